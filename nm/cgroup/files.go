@@ -1,0 +1,73 @@
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// write sets a control file. It goes round package os, which would register each file with the poller.
+func write(dir, file, value string) error {
+	path := filepath.Join(dir, file)
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		// Lowering a memory limit gives way to any signal, and Go's runtime sends itself many.
+		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+			_, err = unix.Write(fd, []byte(value))
+		}
+		err = errors.Join(err, unix.Close(fd))
+	}
+	if err != nil {
+		return fmt.Errorf("writing %q to %s: %w", value, path, err)
+	}
+	return nil
+}
+
+// write sets a file of one controller. Without that controller, the file does not exist.
+func (g *Group) write(controller, file, value string) error {
+	dir, ok := g.dirs[controller]
+	if !ok {
+		return fmt.Errorf("%s: %w", file, fs.ErrNotExist)
+	}
+	return write(dir, file, value)
+}
+
+// optional forgives a control file that this kernel or this group lacks.
+func optional(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// words returns the words of a control file. A group that is gone has none.
+func words(dir, file string) []string {
+	text, _ := os.ReadFile(filepath.Join(dir, file))
+	return strings.Fields(string(text))
+}
+
+// numbers returns a control file that is a list of numbers.
+func numbers(dir, file string) []int64 {
+	var list []int64
+	for _, word := range words(dir, file) {
+		if number, err := strconv.ParseInt(word, 10, 64); err == nil {
+			list = append(list, number)
+		}
+	}
+	return list
+}
+
+// counters returns a control file whose lines are a name and a number.
+func counters(dir, file string) map[string]int64 {
+	named := map[string]int64{}
+	for list := words(dir, file); len(list) >= 2; list = list[2:] {
+		named[list[0]], _ = strconv.ParseInt(list[1], 10, 64)
+	}
+	return named
+}

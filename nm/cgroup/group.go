@@ -1,0 +1,109 @@
+// Package cgroup makes, limits and destroys control groups, v1 and v2, and starts processes inside them.
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	cpu     = "cpu"
+	memory  = "memory"
+	pids    = "pids"
+	freezer = "freezer"
+)
+
+// Group is one cgroup: a directory on v2, and one in each hierarchy on v1. It is safe for concurrent use.
+type Group struct {
+	version int
+	// dirs holds each controller's directory. Controllers may share one.
+	dirs map[string]string
+	// home is where this process's threads belong on v1.
+	home []string
+
+	// mu also keeps Destroy away while a thread of this process is inside the group.
+	mu        sync.Mutex
+	limits    Limits
+	delegated bool
+	destroyed bool
+	watches   []*os.File
+}
+
+// Version returns 1 or 2.
+func (g *Group) Version() int { return g.version }
+
+// Dirs returns the group's directories.
+func (g *Group) Dirs() []string {
+	dirs := make([]string, 0, len(g.dirs))
+	for _, dir := range g.dirs {
+		dirs = append(dirs, dir)
+	}
+	slices.Sort(dirs)
+	return slices.Compact(dirs)
+}
+
+// Child creates a group with no limits beneath g. On v2, a group with children can hold no process itself.
+func (g *Group) Child(name string) (*Group, error) {
+	if !filepath.IsLocal(name) || name == "." || strings.ContainsAny(name, "/\n") {
+		return nil, fmt.Errorf("%q cannot name a cgroup", name)
+	}
+	if err := g.delegate(); err != nil {
+		return nil, err
+	}
+	child := &Group{version: g.version, dirs: map[string]string{}, home: g.home, limits: NoLimits}
+	for controller, dir := range g.dirs {
+		child.dirs[controller] = filepath.Join(dir, name)
+	}
+	dirs := child.Dirs()
+	for i, dir := range dirs {
+		if err := os.Mkdir(dir, 0o755); err != nil {
+			for _, made := range dirs[:i] {
+				err = errors.Join(err, os.Remove(made))
+			}
+			return nil, fmt.Errorf("creating a cgroup: %w", err)
+		}
+	}
+	return child, nil
+}
+
+// delegate gives g's controllers to its children, which v1 does unasked.
+func (g *Group) delegate() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.version == 1 || g.delegated {
+		return nil
+	}
+	var enable string
+	for controller := range g.dirs {
+		enable += "+" + controller + " "
+	}
+	err := g.write(memory, "cgroup.subtree_control", enable)
+	g.delegated = err == nil
+	return err
+}
+
+// subtree lists dir and the directories beneath it, deepest first.
+func subtree(dir string) []string {
+	var info unix.Stat_t
+	if unix.Stat(dir, &info) != nil {
+		return nil
+	}
+	var dirs []string
+	// A directory has two links and one for each child. Most have no child, and listing is slow.
+	if info.Nlink != 2 {
+		entries, _ := os.ReadDir(dir) // It may have just been removed.
+		for _, entry := range entries {
+			if entry.IsDir() {
+				dirs = append(dirs, subtree(filepath.Join(dir, entry.Name()))...)
+			}
+		}
+	}
+	return append(dirs, dir)
+}

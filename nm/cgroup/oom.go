@@ -1,0 +1,111 @@
+package cgroup
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// OutOfMemory reports whether the kernel has killed a process of the group for memory, or, on v2, whether what
+// the group holds above HighMiB cannot be reclaimed. Page cache never counts.
+func (g *Group) OutOfMemory() bool {
+	dir := g.dirs[memory]
+	if g.version == 1 {
+		for _, dir := range subtree(dir) {
+			if counters(dir, "memory.oom_control")["oom_kill"] > 0 {
+				return true
+			}
+		}
+		return false
+	}
+	events := counters(dir, "memory.events")
+	if events["oom"]+events["oom_kill"] > 0 {
+		return true
+	}
+	if events["high"] == 0 {
+		return false
+	}
+	high := numbers(dir, "memory.high")
+	return len(high) > 0 && unreclaimable(counters(dir, "memory.stat")) > high[0]
+}
+
+// unreclaimable sums the bytes of a v2 memory.stat that only killing can free, given that there is no swap.
+func unreclaimable(stat map[string]int64) int64 {
+	kernel := stat["kernel_stack"] + stat["pagetables"] + stat["percpu"] + stat["slab_unreclaimable"]
+	if total, ok := stat["kernel"]; ok {
+		kernel = total - stat["slab_reclaimable"]
+	}
+	// The anonymous lists include shared memory and tmpfs.
+	return stat["active_anon"] + stat["inactive_anon"] + stat["unevictable"] + stat["sock"] + kernel
+}
+
+// OOMs returns a channel that receives once OutOfMemory holds. It is closed after that, or by Destroy.
+// The watch wakes only on the kernel's word, and costs one descriptor.
+func (g *Group) OOMs() (<-chan struct{}, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	ooms := make(chan struct{}, 1)
+	if g.destroyed {
+		close(ooms)
+		return ooms, nil
+	}
+	events, err := g.memoryEvents()
+	if err != nil {
+		return nil, fmt.Errorf("watching a cgroup's memory: %w", err)
+	}
+	g.watches = append(g.watches, events)
+	poller, err := events.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		defer close(ooms)
+		for found := false; !found; {
+			// Read calls back at once and at each event. Destroy waits for the callback, which must be brief.
+			var warned bool
+			if poller.Read(func(fd uintptr) bool {
+				warned, found = g.version == 1 && takeEvent(fd), g.OutOfMemory()
+				return warned || found
+			}) != nil {
+				return
+			}
+			// v1 warns before it picks a victim, and warns every group under an ancestor that is full.
+			for pause := time.Millisecond; warned && !found && pause < 2*time.Second; pause *= 2 {
+				time.Sleep(pause)
+				found = g.OutOfMemory()
+			}
+		}
+		ooms <- struct{}{}
+	}()
+	return ooms, nil
+}
+
+// memoryEvents returns a file that wakes Go's poller whenever the group may be out of memory.
+func (g *Group) memoryEvents() (*os.File, error) {
+	if g.version == 2 {
+		return os.Open(filepath.Join(g.dirs[memory], "memory.events"))
+	}
+	control, err := os.Open(filepath.Join(g.dirs[memory], "memory.oom_control"))
+	if err != nil {
+		return nil, err
+	}
+	defer control.Close() //nolint:errcheck // Nothing was written.
+	fd, err := newEventFD()
+	if err != nil {
+		return nil, err
+	}
+	events := os.NewFile(uintptr(fd), "OOM events")
+	if err := g.write(memory, "cgroup.event_control", fmt.Sprint(fd, control.Fd())); err != nil {
+		_ = events.Close()
+		return nil, err
+	}
+	return events, nil
+}
+
+func takeEvent(eventFD uintptr) bool {
+	_, err := unix.Read(int(eventFD), make([]byte, 8))
+	return err == nil
+}

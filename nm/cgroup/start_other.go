@@ -1,0 +1,15 @@
+//go:build !linux
+
+package cgroup
+
+import (
+	"errors"
+	"os/exec"
+)
+
+var errNotLinux = errors.New("only Linux has cgroups")
+
+// Start fails. So does Own here, so there is no Group to call it on.
+func (g *Group) Start(*exec.Cmd) error { return errNotLinux }
+
+func newEventFD() (int, error) { return 0, errNotLinux }

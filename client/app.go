@@ -1,0 +1,216 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"strings"
+	"sync"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/mailbox"
+)
+
+// AppSpec names an app.
+type AppSpec struct {
+	// Name is for people.
+	Name string
+	// Queue is the user's own if empty.
+	Queue string
+	// Key makes a repeated [Client.Submit] safe: one user and key always mean one app. Empty means a new app.
+	// Do not open an app under the key of an earlier one, whose ask ids the manager remembers.
+	Key string
+}
+
+func (s AppSpec) proto() *api.AppSpec {
+	return &api.AppSpec{Key: cmp.Or(wireText(s.Key), rand.Text()), Name: wireText(s.Name), Queue: wireText(s.Queue)}
+}
+
+// wireText mends what protobuf would refuse to send.
+func wireText(text string) string { return strings.ToValidUTF8(text, "\ufffd") }
+
+// App is a registration with the manager. It owns asks and leases.
+//
+// What its goroutines request travels in batches on one stream, with no added delay. If the stream breaks,
+// the app reconnects for as long as it takes, and nothing that was requested is lost or done twice.
+type App struct {
+	client   *Client
+	spec     *api.AppSpec
+	outbox   *mailbox.Mailbox[step]
+	stop     context.CancelCauseFunc
+	welcomed chan struct{}
+	done     chan struct{}
+
+	// mu guards the rest, with the state of every ask and lease. Holding it to post keeps ask ids rising.
+	mu       sync.Mutex
+	welcome  *api.Welcome
+	outage   error             // Why there is no stream; nil while there is one.
+	asks     map[uint64]*Ask   // Until the manager has finished with them.
+	leases   map[string]*Lease // Until the manager says that they have ended.
+	syncs    []pendingSync     // In order of number.
+	lastAsk  uint64
+	lastSync uint64
+	closing  bool
+	err      error
+}
+
+type pendingSync struct {
+	number uint64
+	echoed chan struct{}
+}
+
+var errNoAnswerYet = errors.New("the manager has not answered yet")
+
+// Open registers an app. The context bounds only the opening; the app lives until [App.Close].
+func (c *Client) Open(ctx context.Context, spec AppSpec) (*App, error) {
+	app := c.OpenAsync(spec)
+	if _, err := app.Welcome(ctx); err != nil {
+		app.stop(err)
+		return nil, err
+	}
+	return app, nil
+}
+
+// OpenAsync is [Client.Open] without the wait, so that the first asks share a round trip with the registration.
+// A failure to register ends the app, and is returned by whatever waits on it.
+func (c *Client) OpenAsync(spec AppSpec) *App {
+	ctx, stop := context.WithCancelCause(context.Background())
+	app := &App{
+		client:   c,
+		spec:     spec.proto(),
+		outbox:   mailbox.New[step](),
+		stop:     stop,
+		welcomed: make(chan struct{}),
+		done:     make(chan struct{}),
+		outage:   errNoAnswerYet,
+		asks:     map[uint64]*Ask{},
+		leases:   map[string]*Lease{},
+	}
+	go func() {
+		defer stop(nil)
+		app.end(app.stayConnected(ctx))
+	}()
+	return app
+}
+
+// Welcome returns the app's id, user and queue, once the manager has told them.
+func (a *App) Welcome(ctx context.Context) (*api.Welcome, error) {
+	if err := a.await(ctx, a.welcomed); err != nil {
+		return nil, err
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.welcome, nil
+}
+
+// Sync returns once the manager has applied and answered everything requested before it.
+func (a *App) Sync(ctx context.Context) error {
+	echoed := make(chan struct{})
+	a.mu.Lock()
+	if !a.closing {
+		a.lastSync++
+		a.syncs = append(a.syncs, pendingSync{a.lastSync, echoed})
+		a.post(step{kind: syncStep, number: a.lastSync})
+	}
+	a.mu.Unlock()
+	return a.await(ctx, echoed)
+}
+
+// Close withdraws the app's asks and releases its leases, except those with a TTL, and waits for the manager to
+// agree. If ctx ends first it stops trying, and the manager does the same when the app's grace runs out.
+// Closing an app that has ended does nothing.
+func (a *App) Close(ctx context.Context) error {
+	a.mu.Lock()
+	if a.err != nil {
+		a.mu.Unlock()
+		return nil
+	}
+	outlive := false
+	for _, ask := range a.asks {
+		ask.abandon(ErrClosed)
+		outlive = outlive || ask.wire.Ttl != nil
+	}
+	a.mu.Unlock()
+	if outlive {
+		// Grants on their way here would outlive the goodbye with nobody to use them. Let them arrive and be released.
+		_ = a.Sync(ctx)
+	}
+
+	a.mu.Lock()
+	a.post(step{kind: goodbyeStep})
+	a.closing = true
+	a.mu.Unlock()
+
+	select {
+	case <-a.done:
+		if err := a.Err(); !errors.Is(err, ErrClosed) {
+			return err
+		}
+		return nil
+	case <-ctx.Done():
+		a.stop(ErrClosed)
+		<-a.done
+		return context.Cause(ctx)
+	}
+}
+
+// Done is closed when the app has ended: it was closed or killed, or the manager will not have it.
+func (a *App) Done() <-chan struct{} { return a.done }
+
+// Err returns nil until the app has ended, and then why: [ErrClosed], an [*EndedError] or the manager's refusal.
+func (a *App) Err() error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.err
+}
+
+func (a *App) await(ctx context.Context, event <-chan struct{}) error {
+	select {
+	case <-event:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-a.done:
+	}
+	select {
+	case <-event:
+		return nil
+	default:
+		return a.Err()
+	}
+}
+
+// post queues a step for the manager. Nothing follows a goodbye.
+func (a *App) post(s step) {
+	if !a.closing {
+		a.outbox.Put(s)
+	}
+}
+
+func (a *App) end(err error) {
+	ending := &api.Ending{Cause: api.Ending_ABANDONED, Message: err.Error(), At: timestamppb.Now()}
+	ended, killed := errors.AsType[*EndedError](err)
+	if killed {
+		ending = ended.Ending
+	} else if errors.Is(err, ErrClosed) {
+		ending.Cause = api.Ending_RELEASED
+	}
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.err, a.closing = err, true
+	for _, ask := range a.asks {
+		ask.finish(err)
+	}
+	for _, lease := range a.leases {
+		if lease.info.GetExpiresAt() == nil || killed {
+			lease.end(ending)
+		} else {
+			lease.end(nil)
+		}
+	}
+	close(a.done)
+}

@@ -1,0 +1,90 @@
+package client
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/sluice-scheduler/sluice/api"
+)
+
+// Status returns the cluster's totals, and who the manager takes the caller for.
+func (c *Client) Status(ctx context.Context) (*api.StatusResponse, error) {
+	return c.manager.Status(ctx, &api.StatusRequest{})
+}
+
+// GetLease describes a live or recently ended lease.
+func (c *Client) GetLease(ctx context.Context, id string) (*api.Lease, error) {
+	lease, err := persist(ctx, c, c.manager.GetLease, &api.GetLeaseRequest{Id: id})
+	if err != nil {
+		return nil, err
+	}
+	lease.Access = nil // It holds a token, and descriptions get logged.
+	return lease, nil
+}
+
+// Release ends leases by id. If any is unknown or someone else's, none is released.
+func (c *Client) Release(ctx context.Context, ids ...string) error {
+	_, err := c.manager.Release(ctx, &api.ReleaseRequest{Leases: ids})
+	return err
+}
+
+// Renew gives leases a new time to live, counted from now. Zero keeps the length that each one has.
+func (c *Client) Renew(ctx context.Context, ttl time.Duration, ids ...string) ([]*api.Lease, error) {
+	response, err := c.manager.Renew(ctx, &api.RenewRequest{Leases: ids, Ttl: durationOrUnset(ttl)})
+	return response.GetLeases(), err
+}
+
+// Kill ends an app, with its asks and leases, or one lease.
+func (c *Client) Kill(ctx context.Context, id string) error {
+	_, err := c.manager.Kill(ctx, &api.KillRequest{Id: id})
+	return err
+}
+
+// Wait returns an app or a lease once it has ended. It waits through a restart of the manager.
+func (c *Client) Wait(ctx context.Context, id string) (*api.WaitResponse, error) {
+	// A wait that is cut short has had no answer, so first learn that there is a manager to wait for.
+	if !c.answered.Load() {
+		if _, err := c.Status(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return persist(ctx, c, c.manager.Wait, &api.WaitRequest{Id: id})
+}
+
+// TokenSpec describes a token to issue.
+type TokenSpec struct {
+	User   string
+	Groups []string
+	Admin  bool
+	// TTL is 90 days if zero.
+	TTL time.Duration
+}
+
+// IssueToken returns what a new user needs to call the manager. It is for administrators.
+func (c *Client) IssueToken(ctx context.Context, spec TokenSpec) (Config, *api.TokenInfo, error) {
+	issued, err := c.manager.IssueToken(ctx, &api.IssueTokenRequest{
+		User: spec.User, Groups: spec.Groups, Admin: spec.Admin, Ttl: durationOrUnset(spec.TTL),
+	})
+	return Config{Addr: issued.GetAddress(), CA: issued.GetCa(), Token: issued.GetToken()}, issued.GetInfo(), err
+}
+
+// RevokeToken stops a token from working. It is for administrators.
+func (c *Client) RevokeToken(ctx context.Context, id string) error {
+	_, err := c.manager.RevokeToken(ctx, &api.RevokeTokenRequest{Id: id})
+	return err
+}
+
+// Tokens describes the tokens that were issued. It is for administrators.
+func (c *Client) Tokens(ctx context.Context) ([]*api.TokenInfo, error) {
+	response, err := c.manager.ListTokens(ctx, &api.ListTokensRequest{})
+	return response.GetTokens(), err
+}
+
+func durationOrUnset(d time.Duration) *durationpb.Duration {
+	if d == 0 {
+		return nil
+	}
+	return durationpb.New(d)
+}

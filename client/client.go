@@ -1,0 +1,104 @@
+// Package client is how Go programs use Sluice.
+//
+// A [Client] reaches one resource manager. An [App] is a registration with it, over one stream that mends itself.
+// An app makes an [Ask] for resources and is granted each [Lease] as room appears. A lease needs no process,
+// but a [Command] can be started in it. Everything here may be used from many goroutines at once.
+//
+// Errors from the manager or a node carry a code that [connect.CodeOf] reads.
+package client
+
+import (
+	"context"
+	"net/http"
+	"sync/atomic"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/internal/transport"
+)
+
+// Resources is an amount of resources: Resources{MilliCPU: 500, MemMiB: 128}. It is a comparable value.
+// Any dimension may be zero, and zero never means unlimited.
+type Resources = resource.Vector
+
+// Count returns whole units of another Mesos scalar, such as "gpus", to be added to other Resources.
+func Count(name string, amount int64) Resources { return resource.Of(name, amount) }
+
+// Messages are small and latency matters, so servers are not invited to compress.
+var noCompression = connect.WithAcceptCompression("gzip", nil, nil)
+
+// Client calls one resource manager and its nodes.
+type Client struct {
+	address string
+	http    *http.Client
+	manager api.ManagerClient
+	nodes   nodePool
+	// answered tells a manager that went away from an address that never was one.
+	answered atomic.Bool
+}
+
+// New checks config and returns a client. It connects on first use.
+func New(config Config) (*Client, error) {
+	address, err := config.baseURL()
+	if err != nil {
+		return nil, err
+	}
+	if err := checkToken(config.Token); err != nil {
+		return nil, err
+	}
+	httpClient, err := transport.NewClient(address, transport.Trust{CA: config.CA})
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{address: address, http: httpClient}
+	caller := bearer{httpClient, func(context.Context) string { return config.Token }}
+	c.manager = api.NewManagerClient(caller, address, noCompression,
+		connect.WithInterceptors(connect.UnaryInterceptorFunc(c.observe)))
+	return c, nil
+}
+
+// Close closes the client's idle connections. Close its apps and wait for its processes first.
+func (c *Client) Close() {
+	c.http.CloseIdleConnections()
+	c.nodes.close()
+}
+
+func (c *Client) observe(call connect.UnaryFunc) connect.UnaryFunc {
+	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
+		response, err := call(ctx, request)
+		if err != nil {
+			return nil, c.describe(err)
+		}
+		c.answered.Store(true)
+		return response, nil
+	}
+}
+
+func (c *Client) describe(err error) error { return describe("the manager at "+c.address, err) }
+
+// bearer puts a token on every request.
+type bearer struct {
+	http  *http.Client
+	token func(context.Context) string
+}
+
+func (b bearer) Do(request *http.Request) (*http.Response, error) {
+	request.Header.Set("Authorization", "Bearer "+b.token(request.Context()))
+	return b.http.Do(request)
+}
+
+// duplex is either two-way stream.
+type duplex interface {
+	CloseRequest() error
+	CloseResponse() error
+}
+
+// hangUpWith ends a stream when ctx is done, which net/http does not notice while the request side is open.
+func hangUpWith(ctx context.Context, stream duplex) {
+	context.AfterFunc(ctx, func() {
+		_ = stream.CloseResponse()
+		_ = stream.CloseRequest()
+	})
+}

@@ -1,0 +1,148 @@
+package client
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/sluice-scheduler/sluice/internal/transport"
+)
+
+const (
+	configVersion  = 1
+	maxConfigBytes = 1 << 20
+)
+
+// Config says where a resource manager is and who is calling. Its JSON is the file that `sluice token` issues.
+// Printing or logging it hides the token.
+type Config struct {
+	// Addr is a URL, or host:port, which means http on loopback and https elsewhere.
+	Addr string
+	// CA is the PEM certificate to trust. If it is empty, the system's roots are trusted.
+	CA    string
+	Token string
+}
+
+type configFile struct {
+	Version int    `json:"version"`
+	Address string `json:"address"`
+	CA      string `json:"ca"`
+	Token   string `json:"token"`
+}
+
+// ReadConfig reads a file that `sluice token` issued, or a bare token, which leaves Addr empty.
+func ReadConfig(r io.Reader) (Config, error) {
+	text, err := readText(r)
+	if err != nil {
+		return Config{}, err
+	}
+	config := Config{Token: string(text)}
+	if bytes.HasPrefix(text, []byte("{")) {
+		if err := json.Unmarshal(text, &config); err != nil {
+			return Config{}, fmt.Errorf("not a file that `sluice token` issued: %w", err)
+		}
+	}
+	return config, checkToken(config.Token)
+}
+
+// readText drops what editors add around a small file's text.
+func readText(r io.Reader) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(r, maxConfigBytes+1))
+	switch {
+	case err != nil:
+		return nil, err
+	case len(text) > maxConfigBytes:
+		return nil, errors.New("the file is over 1 MiB, too large for a token or a certificate")
+	case !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0:
+		return nil, errors.New("the file is not UTF-8 text; if it is UTF-16, save it again as UTF-8")
+	}
+	return bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff"))), nil
+}
+
+func checkToken(token string) error {
+	if token == "" {
+		return errors.New("there is no token")
+	}
+	if i := strings.IndexFunc(token, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' || r == '\'' }); i >= 0 {
+		stray, _ := utf8.DecodeRuneInString(token[i:])
+		return fmt.Errorf("a token is one word of ASCII without quotes, but this one has %+q at position %d", stray, i+1)
+	}
+	return nil
+}
+
+// MarshalJSON writes the issued file, token included.
+func (c Config) MarshalJSON() ([]byte, error) {
+	return json.Marshal(configFile{configVersion, c.Addr, c.CA, c.Token})
+}
+
+// UnmarshalJSON reads the issued file.
+func (c *Config) UnmarshalJSON(data []byte) error {
+	var file configFile
+	if err := json.Unmarshal(data, &file); err != nil {
+		return err
+	}
+	if file.Version != configVersion {
+		return fmt.Errorf(`its "version" is %d, and this build reads version %d`, file.Version, configVersion)
+	}
+	*c = Config{Addr: strings.TrimSpace(file.Address), CA: file.CA, Token: strings.TrimSpace(file.Token)}
+	return nil
+}
+
+// Save replaces the file at path in one step. Only its owner can read it, or enter a directory made for it.
+func (c Config) Save(path string) error {
+	text, err := json.MarshalIndent(c, "", "  ")
+	if err != nil {
+		return err
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file", path)
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	draft, err := os.CreateTemp(filepath.Dir(path), ".sluice-*")
+	if err != nil {
+		return err
+	}
+	_, err = draft.Write(append(text, '\n'))
+	if err = errors.Join(err, draft.Sync(), draft.Close()); err == nil {
+		err = os.Rename(draft.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(draft.Name())
+	}
+	return err
+}
+
+// String hides the token.
+func (c Config) String() string { return c.Addr + " (token hidden)" }
+
+// GoString hides the token from %#v.
+func (c Config) GoString() string { return fmt.Sprintf("client.Config{Addr: %q}", c.Addr) }
+
+// LogValue hides the token from slog.
+func (c Config) LogValue() slog.Value { return slog.StringValue(c.String()) }
+
+func (c Config) baseURL() (string, error) {
+	address := strings.TrimSpace(c.Addr)
+	if host, _, err := net.SplitHostPort(address); err == nil && !strings.Contains(address, "://") {
+		if transport.IsLoopback(host) {
+			address = "http://" + address
+		} else {
+			address = "https://" + address
+		}
+	}
+	if server, err := url.Parse(address); err != nil || server.Hostname() == "" {
+		return "", fmt.Errorf("%q is not a manager's address: write it like host:port or https://host:port", c.Addr)
+	}
+	return strings.TrimRight(address, "/"), nil
+}

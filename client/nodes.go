@@ -1,0 +1,96 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/transport"
+)
+
+// nodeIdleTime is how long an unused node is remembered. Nodes come and go, and a client may run for months.
+const nodeIdleTime = time.Minute
+
+// leaseTokenKey finds a call's token in its context, because the leases on a node share one client.
+type leaseTokenKey struct{}
+
+// dialNode returns a client with a connection of its own, and the function that closes it.
+func dialNode(access *api.NodeAccess) (api.NodeClient, func(), error) {
+	httpClient, err := transport.NewClient(access.GetUrl(), transport.Trust{CertificateSHA256: access.GetCertificateSha256()})
+	if err != nil {
+		return nil, nil, err
+	}
+	if connections, ok := httpClient.Transport.(*http.Transport); ok {
+		// Calls that start together wait for one handshake. Another connection is still made when this one is full.
+		connections.MaxConnsPerHost = 1
+		// For a connection whose last stream was still closing when it was told to close.
+		connections.IdleConnTimeout = nodeIdleTime
+	}
+	caller := bearer{httpClient, func(ctx context.Context) string {
+		token, _ := ctx.Value(leaseTokenKey{}).(string)
+		return token
+	}}
+	return api.NewNodeClient(caller, access.GetUrl(), noCompression), httpClient.CloseIdleConnections, nil
+}
+
+// nodePool shares one client for each node. Its zero value is empty.
+type nodePool struct {
+	mu    sync.Mutex
+	nodes map[nodeKey]*pooledNode
+}
+
+// nodeKey has the certificate because a new node may take an old one's port.
+type nodeKey struct{ url, certificate string }
+
+type pooledNode struct {
+	api.NodeClient
+	hangUp    func()
+	borrowers int
+	idle      *time.Timer
+}
+
+func (p *nodePool) borrow(access *api.NodeAccess) (client api.NodeClient, giveBack func(), err error) {
+	key := nodeKey{access.GetUrl(), string(access.GetCertificateSha256())}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	node := p.nodes[key]
+	if node == nil {
+		node = &pooledNode{}
+		if node.NodeClient, node.hangUp, err = dialNode(access); err != nil {
+			return nil, nil, err
+		}
+		node.idle = time.AfterFunc(nodeIdleTime, func() { p.forgetIfIdle(key, node) })
+		if p.nodes == nil {
+			p.nodes = map[nodeKey]*pooledNode{}
+		}
+		p.nodes[key] = node
+	}
+	node.borrowers++
+	return node, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		node.borrowers--
+		node.idle.Reset(nodeIdleTime)
+	}, nil
+}
+
+func (p *nodePool) forgetIfIdle(key nodeKey, node *pooledNode) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if node.borrowers == 0 && p.nodes[key] == node {
+		delete(p.nodes, key)
+		node.hangUp()
+	}
+}
+
+func (p *nodePool) close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, node := range p.nodes {
+		node.idle.Stop()
+		node.hangUp()
+	}
+	p.nodes = nil
+}

@@ -1,0 +1,223 @@
+package client
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"syscall"
+
+	"connectrpc.com/connect"
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/archive"
+)
+
+const chunkBytes = 64 << 10
+
+type execStream = connect.BidiStreamForClientSimple[api.ExecRequest, api.ExecResponse]
+
+// Command is a process to start in a lease, as the lease's owner.
+type Command struct {
+	// Args is the program and its arguments. No shell reads them; the program is looked up in the command's PATH.
+	Args []string
+	// Env is "KEY=value" pairs, over a clean environment.
+	Env []string
+	// Dir is the lease's private directory if empty, and a relative path is taken from there.
+	Dir string
+	// Files are local files and directories to copy into the private directory first.
+	Files []string
+	// Stdin is /dev/null if nil. As with os/exec, a Read may still be pending after the command has ended.
+	Stdin io.Reader
+	// Stdout and Stderr are written from one goroutine, without loss: a slow writer slows the command. Nil discards.
+	Stdout, Stderr io.Writer
+	// EndsLease ends the lease when this command ends. A lease takes one such command.
+	EndsLease bool
+}
+
+func (c Command) proto() *api.Command {
+	return &api.Command{Argv: byteStrings(c.Args), Env: byteStrings(c.Env), Dir: []byte(c.Dir)}
+}
+
+func byteStrings(texts []string) [][]byte {
+	converted := make([][]byte, len(texts))
+	for i, text := range texts {
+		converted[i] = []byte(text)
+	}
+	return converted
+}
+
+// Process is a command that has started.
+type Process struct {
+	route  *route
+	pid    uint32
+	done   chan struct{}
+	ending *api.Ending
+	err    error
+}
+
+// Start returns once the command is running in the lease. If the node could not start it, the error is an
+// [*EndedError]. When ctx ends, so do the command's input and the copying of its output, but it runs on into the logs:
+// to stop it, signal it or release the lease.
+func (l *Lease) Start(ctx context.Context, command Command) (*Process, error) {
+	return l.route.start(ctx, command)
+}
+
+// Start is [Lease.Start] for a lease known by its id.
+func (c *Client) Start(ctx context.Context, lease string, command Command) (*Process, error) {
+	return c.routeTo(lease).start(ctx, command)
+}
+
+// Pid returns the process's id on its node.
+func (p *Process) Pid() int { return int(p.pid) }
+
+// Signal signals the command's process group.
+func (p *Process) Signal(ctx context.Context, signal syscall.Signal) error {
+	return p.route.callShared(ctx, func(ctx context.Context, node api.NodeClient) error {
+		_, err := node.Signal(ctx, &api.SignalRequest{Pid: p.pid, Signal: unix.SignalName(signal)})
+		return err
+	})
+}
+
+// Wait returns how the command ended, once all its output is written. A status other than zero is not an error:
+// an error means that the node was lost, a writer failed or Start's context ended, so that the ending is unknown.
+func (p *Process) Wait() (*api.Ending, error) {
+	<-p.done
+	return p.ending, p.err
+}
+
+func (r *route) start(ctx context.Context, command Command) (*Process, error) {
+	connectTo := r.client.nodes.borrow
+	if command.Stdin != nil {
+		// Unread input fills a connection's flow-control window, and would hold up signals and other commands.
+		connectTo = dialNode
+	}
+	p := &Process{route: r, done: make(chan struct{})}
+	err := r.call(ctx, func(ctx context.Context, access *api.NodeAccess) error {
+		node, giveBack, err := connectTo(access)
+		if err != nil {
+			return err
+		}
+		ctx, hangUp := context.WithCancelCause(ctx)
+		stream, err := p.launch(ctx, node, command)
+		if err != nil {
+			hangUp(nil)
+			giveBack()
+			return err
+		}
+		if command.Stdin != nil {
+			go sendInput(stream, command.Stdin, hangUp)
+		}
+		go func() {
+			defer close(p.done)
+			defer giveBack()
+			defer hangUp(nil)
+			if p.ending, p.err = receiveOutput(stream, command); p.err != nil && ctx.Err() != nil {
+				p.err = context.Cause(ctx)
+			}
+			p.err = describeNode(access, p.err)
+			_ = stream.CloseResponse() // Now, so that the connection is idle when it is given back.
+		}()
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Process) launch(ctx context.Context, node api.NodeClient, command Command) (*execStream, error) {
+	stream, err := node.Exec(ctx)
+	if err != nil {
+		return nil, err
+	}
+	hangUpWith(ctx, stream)
+	// EOF means that the node has stopped listening, and its answer says why.
+	if err := sendCommand(stream, command); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	first, err := stream.Receive()
+	if err != nil {
+		return nil, err
+	}
+	if ending := first.GetEnding(); ending != nil {
+		return nil, &EndedError{ending}
+	}
+	p.pid = first.GetPid()
+	return stream, nil
+}
+
+func sendCommand(stream *execStream, command Command) error {
+	start := &api.ExecStart{
+		Command: command.proto(), EndsLease: command.EndsLease, Files: len(command.Files) > 0, Stdin: command.Stdin != nil,
+	}
+	if err := stream.Send(&api.ExecRequest{Step: &api.ExecRequest_Start{Start: start}}); err != nil || !start.Files {
+		return err
+	}
+	tar := bufio.NewWriterSize(filesWriter{stream}, chunkBytes)
+	if err := archive.Pack(tar, command.Files...); err != nil {
+		return err
+	}
+	if err := tar.Flush(); err != nil {
+		return err
+	}
+	return stream.Send(&api.ExecRequest{Step: &api.ExecRequest_FilesEnd{FilesEnd: true}})
+}
+
+type filesWriter struct{ stream *execStream }
+
+func (w filesWriter) Write(p []byte) (int, error) {
+	for chunk := range slices.Chunk(p, chunkBytes) {
+		if err := w.stream.Send(&api.ExecRequest{Step: &api.ExecRequest_Files{Files: chunk}}); err != nil {
+			return 0, err
+		}
+	}
+	return len(p), nil
+}
+
+// sendInput reports a failed read, so that half an input does not pass for all of it.
+func sendInput(stream *execStream, stdin io.Reader, fail func(error)) {
+	buffer := make([]byte, chunkBytes)
+	for {
+		n, err := stdin.Read(buffer)
+		if n > 0 && stream.Send(&api.ExecRequest{Step: &api.ExecRequest_Stdin{Stdin: buffer[:n]}}) != nil {
+			return
+		}
+		if errors.Is(err, io.EOF) {
+			_ = stream.CloseRequest()
+			return
+		}
+		if err != nil {
+			fail(fmt.Errorf("reading the command's input: %w", err))
+			return
+		}
+	}
+}
+
+func receiveOutput(stream *execStream, command Command) (*api.Ending, error) {
+	for {
+		response, err := stream.Receive()
+		if err != nil {
+			return nil, err
+		}
+		if ending := response.GetEnding(); ending != nil {
+			return ending, nil
+		}
+		if err := writeOutput(response.GetOutput(), command.Stdout, command.Stderr); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func writeOutput(output *api.Output, stdout, stderr io.Writer) (err error) {
+	if len(output.GetStdout()) > 0 && stdout != nil {
+		_, err = stdout.Write(output.GetStdout())
+	}
+	if len(output.GetStderr()) > 0 && stderr != nil && err == nil {
+		_, err = stderr.Write(output.GetStderr())
+	}
+	return err
+}

@@ -1,0 +1,151 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+
+	"connectrpc.com/connect"
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/sluice-scheduler/sluice/api"
+)
+
+type sessionStream = connect.BidiStreamForClientSimple[api.SessionRequest, api.SessionResponse]
+
+// stayConnected holds one stream after another, and returns why the app has ended.
+func (a *App) stayConnected(ctx context.Context) error {
+	pauses := newBackoff(ctx)
+	err := backoff.Retry(func() error {
+		err := a.converse(ctx)
+		if _, killed := errors.AsType[*EndedError](err); killed || errors.Is(err, ErrClosed) {
+			return backoff.Permanent(err)
+		}
+		err = a.client.describe(err)
+
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		switch {
+		case a.welcome == nil:
+			return backoff.Permanent(err)
+		case a.closing && connect.CodeOf(err) == connect.CodeFailedPrecondition:
+			return backoff.Permanent(ErrClosed) // The goodbye arrived, and its answer was lost.
+		case !isPassing(err):
+			return backoff.Permanent(err)
+		case a.outage == nil:
+			pauses.Reset()
+			for _, ask := range a.asks {
+				if ask.withdrawing {
+					ask.fail(&AskError{Reason: err.Error()})
+				}
+			}
+		}
+		a.outage = err
+		return err
+	}, pauses)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// converse runs one stream to its end.
+func (a *App) converse(ctx context.Context) error {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	stream, err := a.client.manager.Session(ctx)
+	if err != nil {
+		return err
+	}
+	hangUpWith(ctx, stream)
+
+	saidGoodbye := make(chan bool)
+	go func() { saidGoodbye <- a.send(ctx, stream) }()
+	for err == nil {
+		var response *api.SessionResponse
+		if response, err = stream.Receive(); err == nil {
+			err = a.apply(response)
+		}
+	}
+	hangUp()
+	if <-saidGoodbye && errors.Is(err, io.EOF) {
+		return ErrClosed
+	}
+	return err
+}
+
+// send is a group commit: each batch is whatever was posted while the last one was being written.
+// It leaves the reporting of a broken stream to the receiving side, which is told the cause.
+func (a *App) send(ctx context.Context, stream *sessionStream) (saidGoodbye bool) {
+	var request api.SessionRequest
+	var steps []step
+	hello := a.hello()
+	for {
+		steps = a.outbox.Take(steps)
+		for rest := steps; len(rest) > 0 || hello != nil; {
+			rest = fill(&request, rest)
+			request.Hello, hello = hello, nil
+			if err := stream.Send(&request); err != nil || request.Goodbye {
+				return request.Goodbye
+			}
+		}
+		select {
+		case <-a.outbox.Ready():
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+func (a *App) apply(response *api.SessionResponse) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if welcome := response.GetWelcome(); welcome != nil {
+		if a.welcome == nil {
+			close(a.welcomed)
+		}
+		a.welcome, a.outage = welcome, nil
+		a.client.answered.Store(true)
+	}
+	a.admit(response.GetGranted())
+	for _, ended := range response.GetEnded() {
+		if lease := a.leases[ended.GetId()]; lease != nil {
+			lease.end(ended.GetEnding())
+		}
+	}
+	for _, closed := range response.GetClosed() {
+		if ask := a.asks[closed.GetAsk()]; ask != nil {
+			ask.finish(&AskError{Refused: closed.GetRefused(), Reason: closed.GetReason()})
+		}
+	}
+	for _, waiting := range response.GetWaiting() {
+		if ask := a.asks[waiting.GetAsk()]; ask != nil {
+			ask.explain(waiting.GetReason())
+		}
+	}
+	echoed := 0
+	for ; echoed < len(a.syncs) && a.syncs[echoed].number <= response.GetSync(); echoed++ {
+		close(a.syncs[echoed].echoed)
+	}
+	a.syncs = slices.Delete(a.syncs, 0, echoed)
+	if ending := response.GetAppEnded(); ending != nil {
+		return &EndedError{ending}
+	}
+	return nil
+}
+
+func (a *App) admit(granted []*api.Lease) {
+	for _, info := range granted {
+		if a.leases[info.GetId()] != nil {
+			continue
+		}
+		lease := newLease(a, info)
+		a.leases[info.GetId()] = lease
+		if ask := a.asks[info.GetAsk()]; ask != nil {
+			ask.grant(lease)
+		} else {
+			lease.release()
+		}
+	}
+}

@@ -1,0 +1,207 @@
+package elastic
+
+import (
+	"time"
+
+	"github.com/sluice-scheduler/sluice/internal/deadline"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+// State is how far an agent's node has come.
+type State int
+
+// An agent has at most one node.
+const (
+	Absent State = iota
+	// Starting is a node that was launched and has not reported.
+	Starting
+	Ready
+	// Away is a node whose stream is down. It keeps its leases and takes no more.
+	Away
+	// Unfit is a node that cannot enforce leases.
+	Unfit
+)
+
+// After a failed launch an agent is left alone for a time, which doubles with each further failure.
+const (
+	shortestRest = time.Second
+	longestRest  = time.Minute
+)
+
+// Agent is a Mesos agent, and the node on it if there is one.
+type Agent struct {
+	ID string
+	// Owner is the caller's.
+	Owner any
+
+	cluster *Cluster
+	holding
+
+	restUntil time.Time
+	rest      time.Duration
+	// passedOver is the pacer's count of revives, plus one, when some offer here was last left unused.
+	passedOver uint64
+
+	timer                   deadline.Entry[*Agent]
+	isChanged, isUnreviewed bool
+}
+
+// holding is all that goes when a node does.
+type holding struct {
+	state    State
+	node     string
+	uncapped bool
+	// blocks have reached the node, and are in order of arrival. launching have not.
+	blocks, launching []*block
+	// young and old are the sums of blocks, by age; coming is the sum of launching.
+	young, old, coming resource.Vector
+
+	// load is the sum of the leases placed, and granted the part of it that has been granted.
+	// granted never exceeds young + old, unless Mesos has just killed a block.
+	load, granted resource.Vector
+	// pinned is the part of load that rests on old blocks. It is at most load and old.
+	// Counting only that much of old as capacity is what keeps aged room from new asks.
+	pinned resource.Vector
+	// era counts the times that blocks aged. Only a lease of an earlier era can be pinned.
+	era Era
+	// grain is the smallest lease since the node was last empty, in each dimension that one has had.
+	grain resource.Vector
+	// grown is set when a placement in this step needs more than the capacity.
+	grown bool
+
+	peaks []peak
+	// slack is set when a young block may have become spare.
+	slack bool
+	swap  swap
+}
+
+// Era is given by Place and owed back to Release or Unplace.
+type Era uint32
+
+// State returns the state of the agent's node.
+func (a *Agent) State() State { return a.state }
+
+// Held returns the sum and number of the node's blocks, launched or arrived.
+func (a *Agent) Held() (resource.Vector, int) {
+	return a.young.Add(a.old).Add(a.coming), len(a.blocks) + len(a.launching)
+}
+
+// Leased returns the sum of the granted leases.
+func (a *Agent) Leased() resource.Vector { return a.granted }
+
+// Resting reports whether the agent's offers are being turned down after a failure.
+func (a *Agent) Resting() bool { return !a.restUntil.IsZero() }
+
+// Room returns what leases may be placed on: capacity, and what can be added to it from offers.
+func (a *Agent) Room() (held, offered resource.Vector) {
+	if a.state == Away || a.state == Unfit {
+		return held, offered
+	}
+	bundle := a.cluster.book.Of(a.ID)
+	if bundle == nil || a.Resting() {
+		return a.capacity(), offered
+	}
+	offered = bundle.Left()
+	if a.state == Absent {
+		if _, found := bundle.RoleWith(Overhead); !found {
+			return held, resource.Vector{}
+		}
+		offered = offered.Sub(Overhead)
+	}
+	return a.capacity(), a.capped(offered)
+}
+
+// Place charges a lease to the agent's Room. The next Step launches whatever it needs.
+func (a *Agent) Place(size resource.Vector) Era {
+	a.load = a.load.Add(size)
+	for name, amount := range size.All {
+		if grain := a.grain.Get(name); grain == 0 || amount < grain {
+			a.grain = a.grain.Add(resource.Of(name, amount-grain))
+		}
+	}
+	a.grown = a.grown || !a.load.Fits(a.capacity())
+	return a.era
+}
+
+// Grant marks a placed lease as granted, if the blocks that have reached the node cover it.
+func (a *Agent) Grant(size resource.Vector) bool {
+	if a.state != Ready || !size.Fits(a.young.Add(a.pinned).Beyond(a.granted)) {
+		return false
+	}
+	a.granted = a.granted.Add(size)
+	return true
+}
+
+// Adopt charges a lease that was granted before this Cluster existed.
+func (a *Agent) Adopt(size resource.Vector) Era {
+	era := a.Place(size)
+	a.granted, a.grown = a.granted.Add(size), false
+	return era
+}
+
+// Release takes a granted lease off the node.
+func (a *Agent) Release(size resource.Vector, era Era, now time.Time) {
+	a.granted = a.granted.Sub(size)
+	a.Unplace(size, era, now)
+}
+
+// Unplace takes off a lease that was placed and not granted.
+func (a *Agent) Unplace(size resource.Vector, era Era, now time.Time) {
+	a.notePeak(now)
+	if a.load = a.load.Sub(size); a.load.IsZero() {
+		a.grain = resource.Vector{}
+	}
+	if !a.pinned.IsZero() {
+		if era < a.era {
+			a.pinned = a.pinned.Beyond(size)
+		}
+		a.pinned = a.pinned.Min(a.load)
+		a.change()
+	}
+	if a.passedOver > a.cluster.pacer.revives {
+		// What was too little by itself may be enough with the room just freed.
+		a.cluster.LookAgain()
+	}
+	a.needsReview()
+}
+
+// Stranded reports whether some placed lease can no longer count on being granted.
+func (a *Agent) Stranded() bool {
+	usable := a.state == Starting || a.state == Ready
+	return a.load != a.granted && (!usable || !a.load.Fits(a.capacity().Max(a.granted)))
+}
+
+// Rest turns the agent's offers down for a while, and returns for how long.
+func (a *Agent) Rest(now time.Time) time.Duration {
+	if !a.Resting() {
+		a.rest = min(max(2*a.rest, shortestRest), longestRest)
+		a.restUntil = now.Add(a.rest)
+		a.change()
+	}
+	return a.rest
+}
+
+func (a *Agent) capacity() resource.Vector { return a.young.Add(a.coming).Add(a.pinned) }
+
+// capped limits what may be added to the node.
+func (a *Agent) capped(more resource.Vector) resource.Vector {
+	if held, _ := a.Held(); !a.uncapped {
+		more.MilliCPU = max(min(more.MilliCPU, MaxMilliCPU-held.MilliCPU), 0)
+	}
+	return more
+}
+
+func (a *Agent) change() {
+	if !a.isChanged {
+		a.isChanged = true
+		a.cluster.changed = append(a.cluster.changed, a)
+	}
+	a.needsReview()
+}
+
+func (a *Agent) needsReview() {
+	if !a.isUnreviewed {
+		a.isUnreviewed = true
+		a.cluster.unreviewed = append(a.cluster.unreviewed, a)
+	}
+}

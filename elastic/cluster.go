@@ -1,0 +1,177 @@
+// Package elastic turns demand and offers into nodes and blocks, and gives blocks back.
+// It is a state machine with no clock, lock or I/O: feed it events, then call Step.
+package elastic
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/internal/deadline"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/offers"
+)
+
+// What a node takes for itself. None of it is capacity.
+var (
+	ExecutorSize = resource.Vector{MilliCPU: 100, MemMiB: 64}
+	AnchorSize   = resource.Vector{MilliCPU: 10, MemMiB: 32}
+	Overhead     = ExecutorSize.Add(AnchorSize)
+)
+
+// MaxMilliCPU is the most that a node may hold unless it is known to be on cgroup v1.
+// On v2, Mesos destroys a container of more than 100 CPUs.
+var MaxMilliCPU = 100_000 - Overhead.MilliCPU
+
+// Config is the operator's choices.
+type Config struct {
+	// Linger is how long a block stays after its leases could do without it.
+	Linger time.Duration
+	// BlockAge is how long a block's room serves new asks.
+	BlockAge time.Duration
+	// Prefix makes the ids of nodes and blocks differ from those of every other Cluster. It has no dot.
+	Prefix string
+}
+
+// Effects is what a Step decided. The offers are answered before a Revive or Suppress is sent.
+type Effects struct {
+	Accepts  []Accept
+	Declines []string
+	Retires  []Retire
+	Revive   bool
+	Suppress bool
+}
+
+// Accept launches tasks on one agent with one role's offers.
+type Accept struct {
+	Agent  *Agent
+	Offers []string
+	Role   string
+	// Node is set if the node itself is to be launched, ahead of the blocks.
+	Node   *NodeLaunch
+	Blocks []BlockLaunch
+}
+
+// NodeLaunch is the resources for a new node.
+type NodeLaunch struct {
+	ID               string
+	Executor, Anchor []offers.Part
+	Port             offers.PortRange
+}
+
+// BlockLaunch is the resources for a new block. Its id is the node's, a dot and a suffix.
+type BlockLaunch struct {
+	ID    string
+	Parts []offers.Part
+}
+
+// Retire tells a node to finish a block.
+type Retire struct {
+	Agent *Agent
+	Block string
+}
+
+// Cluster is the agents that Sluice knows, with what it holds on them.
+type Cluster struct {
+	config Config
+	agents map[string]*Agent
+	book   *offers.Book
+	pacer  pacer
+	timers deadline.Queue[*Agent]
+	// unreviewed lists the agents that the next Step must look at; changed those whose Room may differ.
+	unreviewed, changed []*Agent
+	// swaps counts the agents that want offers in order to shrink.
+	swaps  int
+	serial uint64
+}
+
+// New returns a cluster with no agents and no connection to Mesos.
+func New(config Config) *Cluster {
+	return &Cluster{config: config, agents: map[string]*Agent{}, book: offers.NewBook()}
+}
+
+// AddAgent adds an agent with no node.
+func (c *Cluster) AddAgent(id string, owner any) *Agent {
+	a := &Agent{ID: id, Owner: owner, cluster: c}
+	a.timer.Value = a
+	c.agents[id] = a
+	return a
+}
+
+// RemoveAgent forgets an agent that has no node and no offers.
+func (c *Cluster) RemoveAgent(a *Agent) {
+	c.timers.Set(&a.timer, time.Time{})
+	delete(c.agents, a.ID)
+}
+
+// Subscribed starts a new connection to Mesos, with offers suppressed.
+func (c *Cluster) Subscribed() {
+	c.Disconnected()
+	c.pacer.connected, c.pacer.suppressed = true, true
+}
+
+// Disconnected voids all offers.
+func (c *Cluster) Disconnected() {
+	c.pacer.connected = false
+	for _, bundle := range c.book.Drain() {
+		c.agents[bundle.Agent].change()
+	}
+}
+
+// Offer enters an offer for an agent that has been added. The next Step answers it.
+func (c *Cluster) Offer(offer offers.Offer) {
+	c.book.Add(offer)
+	c.agents[offer.Agent].change()
+}
+
+// Rescind withdraws an offer.
+func (c *Cluster) Rescind(id string) {
+	if agent := c.book.Rescind(id); agent != "" {
+		c.agents[agent].change()
+	}
+}
+
+// LookAgain says that Mesos may now have something to offer that is worth a REVIVE.
+func (c *Cluster) LookAgain() { c.pacer.stale = true }
+
+// Changed yields each agent whose Room may have changed since it was last yielded.
+func (c *Cluster) Changed(yield func(*Agent) bool) {
+	for i := 0; i < len(c.changed); i++ {
+		c.changed[i].isChanged = false
+		if !yield(c.changed[i]) {
+			c.changed = c.changed[i+1:]
+			return
+		}
+	}
+	c.changed = c.changed[:0]
+}
+
+// Advance applies the passing of time. Call it before placing, so that aged room serves no new ask.
+func (c *Cluster) Advance(now time.Time) {
+	for a := range c.timers.Due(now) {
+		a.advance(now)
+	}
+}
+
+// Step covers what was placed, answers every offer and retires what can go.
+// Demand says whether anything still waits for room.
+func (c *Cluster) Step(now time.Time, demand bool) Effects {
+	var effects Effects
+	for _, bundle := range c.book.Drain() {
+		c.agents[bundle.Agent].answer(bundle, now, &effects)
+	}
+	for _, a := range c.unreviewed {
+		a.review(now, &effects)
+		a.isUnreviewed = false
+	}
+	c.unreviewed = c.unreviewed[:0]
+	c.pacer.step(now, demand || c.swaps > 0, &effects)
+	return effects
+}
+
+// Next returns when Advance and Step are next due, or the zero time.
+func (c *Cluster) Next() time.Time { return deadline.Earliest(c.timers.Next(), c.pacer.due) }
+
+func (c *Cluster) newID() string {
+	c.serial++
+	return c.config.Prefix + strconv.FormatUint(c.serial, 36)
+}

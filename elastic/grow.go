@@ -1,0 +1,98 @@
+package elastic
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/offers"
+)
+
+// maxLadderSpan bounds the ratio of a ladder to its bottom rung, and so its rungs to eleven.
+const maxLadderSpan = 1024
+
+// coarsestGrain caps a ladder's bottom rung even under large leases, since a small lease
+// may take over their room on an agent that has nothing left to swap with.
+var coarsestGrain = resource.Vector{MilliCPU: 1000, MemMiB: 1024}
+
+// answer accepts what the agent needs of its offers, and declines the rest.
+func (a *Agent) answer(bundle *offers.Bundle, now time.Time, effects *Effects) {
+	var accepts []Accept
+	if a.grown && a.state == Absent {
+		accepts = append(accepts, a.launchNode(bundle))
+	}
+	var want resource.Vector
+	if a.grown {
+		want = a.load.Beyond(a.capacity()).Min(bundle.Left())
+	} else {
+		want = a.startSwap(bundle.Left())
+	}
+	for _, size := range ladder(want, a.grain, a.young.Add(a.coming)) {
+		for _, claim := range bundle.Take(size) {
+			at := slices.IndexFunc(accepts, func(accept Accept) bool { return accept.Role == claim.Role })
+			if at < 0 {
+				at, accepts = len(accepts), append(accepts, Accept{Agent: a, Role: claim.Role})
+			}
+			accepts[at].Blocks = append(accepts[at].Blocks, a.launchBlock(claim, now))
+		}
+	}
+	for _, role := range bundle.Roles() {
+		if at := slices.IndexFunc(accepts, func(accept Accept) bool { return accept.Role == role }); at >= 0 {
+			accepts[at].Offers = bundle.IDs(role)
+		} else {
+			effects.Declines = append(effects.Declines, bundle.IDs(role)...)
+		}
+	}
+	effects.Accepts = append(effects.Accepts, accepts...)
+	if !bundle.Left().IsZero() {
+		a.passedOver = a.cluster.pacer.revives + 1
+	}
+	a.grown = false
+	a.change()
+}
+
+func (a *Agent) launchNode(bundle *offers.Bundle) Accept {
+	role, _ := bundle.RoleWith(Overhead)
+	a.node, a.state = "node-"+a.cluster.newID(), Starting
+	return Accept{Agent: a, Role: role, Node: &NodeLaunch{
+		ID:       a.node,
+		Executor: bundle.TakeFrom(role, ExecutorSize).Parts,
+		Anchor:   bundle.TakeFrom(role, AnchorSize).Parts,
+		Port:     bundle.Port(role, uint32(a.cluster.serial)),
+	}}
+}
+
+func (a *Agent) launchBlock(claim offers.Claim, now time.Time) BlockLaunch {
+	b := &block{id: a.node + "." + a.cluster.newID(), size: offers.Sum(claim.Parts), since: now}
+	a.launching = append(a.launching, b)
+	a.coming = a.coming.Add(b.size)
+	return BlockLaunch{ID: b.id, Parts: claim.Parts}
+}
+
+// ladder cuts want into blocks. In each dimension no rung is larger than all that is below it
+// (1, 1, 2, 4...), counting what is already held, so that few blocks can shrink in small steps.
+// The bottom rungs of all dimensions share blocks, which makes a lone lease one task.
+// Higher ones do not, so that CPU can go back while memory stays.
+func ladder(want, grain, held resource.Vector) []resource.Vector {
+	var shared, apart []resource.Vector
+	for name, left := range want.All {
+		bottom := grain.Get(name)
+		if coarsest := coarsestGrain.Get(name); coarsest > 0 {
+			bottom = min(bottom, coarsest)
+		}
+		bottom = max(bottom, (left+maxLadderSpan-1)/maxLadderSpan)
+		for below, step := held.Get(name), 0; left > 0; step++ {
+			rung := min(max(below, bottom), left)
+			switch size := resource.Of(name, rung); {
+			case rung > bottom || step > 1:
+				apart = append(apart, size)
+			case step < len(shared):
+				shared[step] = shared[step].Add(size)
+			default:
+				shared = append(shared, size)
+			}
+			below, left = below+rung, left-rung
+		}
+	}
+	return append(shared, apart...)
+}

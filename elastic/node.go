@@ -1,0 +1,122 @@
+package elastic
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+type block struct {
+	id   string
+	size resource.Vector
+	// since is when the block was launched, and then when it arrived.
+	since time.Time
+	old   bool
+}
+
+// Block is a block as its node reports it.
+type Block struct {
+	ID   string
+	Size resource.Vector
+	Age  time.Duration
+}
+
+// Expect records a node that an earlier manager launched, and that has yet to report.
+func (a *Agent) Expect(node string) {
+	a.node = node
+	a.setState(Away)
+}
+
+// Joined takes a node's full list of blocks. Adopt its leases first.
+// A node that cannot enforce is not fit; one on cgroup v1 need not keep to MaxMilliCPU.
+func (a *Agent) Joined(blocks []Block, fit, uncapped bool, now time.Time) {
+	a.blocks, a.uncapped = nil, uncapped
+	a.young, a.old, a.pinned = resource.Vector{}, resource.Vector{}, resource.Vector{}
+	for _, b := range slices.SortedFunc(slices.Values(blocks), func(x, y Block) int { return cmp.Compare(y.Age, x.Age) }) {
+		a.Arrived(b, now)
+	}
+	a.advance(now)
+	if fit {
+		a.setState(Ready)
+	} else {
+		a.setState(Unfit)
+	}
+}
+
+// Left records that the node's stream broke.
+func (a *Agent) Left() { a.setState(Away) }
+
+// Gone records that the node has ended. Take its leases off first.
+func (a *Agent) Gone() {
+	a.dropSwap()
+	a.holding = holding{}
+	a.setState(Absent)
+}
+
+// Arrived records that a block has reached the node.
+func (a *Agent) Arrived(b Block, now time.Time) {
+	if a.dropLaunching(b.ID) {
+		a.rest = 0
+	}
+	a.blocks = append(a.blocks, &block{id: b.ID, size: b.Size, since: now.Add(-b.Age)})
+	a.young = a.young.Add(b.Size)
+	a.slack = true
+	a.change()
+	if len(a.launching) == 0 {
+		// A REVIVE that overtook the ACCEPT found the rest of this agent still on offer.
+		a.cluster.LookAgain()
+	}
+}
+
+// Lost records that a block never started or was killed, and reports whether it was known.
+func (a *Agent) Lost(id string) bool {
+	if at := slices.IndexFunc(a.blocks, func(b *block) bool { return b.id == id }); at >= 0 {
+		a.dropBlock(a.blocks[at])
+	} else if !a.dropLaunching(id) {
+		return false
+	}
+	// Leases that the young blocks no longer cover rest on the old ones.
+	a.pinned = a.pinned.Max(a.granted.Beyond(a.young.Add(a.coming)).Min(a.old))
+	a.slack = true
+	a.change()
+	return true
+}
+
+// Launching returns the blocks that have not reached the node, and were launched before a time.
+func (a *Agent) Launching(before time.Time) []string {
+	var ids []string
+	for _, b := range a.launching {
+		if !b.since.After(before) {
+			ids = append(ids, b.id)
+		}
+	}
+	return ids
+}
+
+func (a *Agent) setState(state State) {
+	a.state = state
+	a.change()
+	a.cluster.LookAgain()
+}
+
+func (a *Agent) dropLaunching(id string) bool {
+	at := slices.IndexFunc(a.launching, func(b *block) bool { return b.id == id })
+	if at >= 0 {
+		a.coming = a.coming.Sub(a.launching[at].size)
+		a.launching = slices.Delete(a.launching, at, at+1)
+	}
+	return at >= 0
+}
+
+func (a *Agent) dropBlock(b *block) {
+	a.blocks = slices.DeleteFunc(a.blocks, func(other *block) bool { return other == b })
+	if b.old {
+		a.old = a.old.Sub(b.size)
+		a.pinned = a.pinned.Min(a.old)
+	} else {
+		a.young = a.young.Sub(b.size)
+	}
+	a.change()
+}

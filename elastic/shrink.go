@@ -1,0 +1,113 @@
+package elastic
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/internal/deadline"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+// peaksPerLinger bounds the history of load. A block may go early by this fraction of the linger.
+const peaksPerLinger = 8
+
+// peak is the highest load from which a lease ended in a short span that began at since.
+type peak struct {
+	since time.Time
+	load  resource.Vector
+}
+
+func (a *Agent) notePeak(now time.Time) {
+	if n := len(a.peaks); n > 0 && now.Sub(a.peaks[n-1].since) < a.cluster.config.Linger/peaksPerLinger {
+		a.peaks[n-1].load = a.peaks[n-1].load.Max(a.load)
+		return
+	}
+	a.peaks = append(a.peaks, peak{now, a.load})
+}
+
+// need is the highest load within the linger.
+func (a *Agent) need() resource.Vector {
+	need := a.load
+	for _, p := range a.peaks {
+		need = need.Max(p.load)
+	}
+	return need
+}
+
+func (a *Agent) advance(now time.Time) {
+	config := a.cluster.config
+	for len(a.peaks) > 0 && now.Sub(a.peaks[0].since) >= config.Linger {
+		a.peaks, a.slack = a.peaks[1:], true
+	}
+	for b := a.oldestYoung(); b != nil && now.Sub(b.since) >= config.BlockAge; b = a.oldestYoung() {
+		a.pinned = a.pinned.Add(b.size).Min(a.load)
+		a.markOld(b)
+	}
+	if a.Resting() && !now.Before(a.restUntil) {
+		a.restUntil = time.Time{}
+		a.cluster.LookAgain()
+	}
+	a.advanceSwap(now)
+	a.change()
+}
+
+func (a *Agent) oldestYoung() *block {
+	for _, b := range a.blocks {
+		if !b.old {
+			return b
+		}
+	}
+	return nil
+}
+
+func (a *Agent) markOld(b *block) {
+	b.old = true
+	a.young, a.old = a.young.Sub(b.size), a.old.Add(b.size)
+	a.era++
+}
+
+// review retires the blocks that the node can do without, and sets its timer.
+func (a *Agent) review(now time.Time, effects *Effects) {
+	if a.state == Ready || a.state == Unfit {
+		if !a.old.IsZero() {
+			a.retire(true, effects, func() resource.Vector { return a.young.Add(a.old).Beyond(a.load) })
+		}
+		if a.slack {
+			a.slack = false
+			need := a.need()
+			a.retire(false, effects, func() resource.Vector { return a.young.Add(a.pinned).Beyond(need) })
+			a.considerSwap(now)
+		}
+	}
+	next := deadline.Earliest(a.restUntil, a.swap.until)
+	if len(a.peaks) > 0 {
+		next = deadline.Earliest(next, a.peaks[0].since.Add(a.cluster.config.Linger))
+	}
+	if b := a.oldestYoung(); b != nil {
+		next = deadline.Earliest(next, b.since.Add(a.cluster.config.BlockAge))
+	}
+	a.cluster.timers.Set(&a.timer, next)
+}
+
+// retire finishes old or young blocks that fit in what is spare, the largest first,
+// which leaves the small rungs for the next step down.
+func (a *Agent) retire(old bool, effects *Effects, spare func() resource.Vector) {
+	var candidates []*block
+	room := spare()
+	for _, b := range a.blocks {
+		if b.old == old && b.size.Fits(room) {
+			candidates = append(candidates, b)
+		}
+	}
+	held := a.young.Add(a.old)
+	slices.SortStableFunc(candidates, func(x, y *block) int {
+		return cmp.Compare(y.size.DominantShare(held), x.size.DominantShare(held))
+	})
+	for _, b := range candidates {
+		if b.size.Fits(spare()) {
+			a.dropBlock(b)
+			effects.Retires = append(effects.Retires, Retire{a, b.id})
+		}
+	}
+}

@@ -1,0 +1,132 @@
+package offers
+
+import (
+	"slices"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+// Bundle is all the open offers for one agent. A nil Bundle has nothing.
+type Bundle struct {
+	Agent  string
+	offers []Offer
+}
+
+// Claim is resources taken for one task, which can have only one role.
+type Claim struct {
+	Role  string
+	Parts []Part
+}
+
+// Roles returns the roles that have offers, in order of arrival.
+func (b *Bundle) Roles() []string {
+	var roles []string
+	for _, offer := range b.offers {
+		if !slices.Contains(roles, offer.Role) {
+			roles = append(roles, offer.Role)
+		}
+	}
+	return roles
+}
+
+// IDs returns one role's offers, which one ACCEPT may merge.
+func (b *Bundle) IDs(role string) []string {
+	var ids []string
+	for _, offer := range b.offers {
+		if offer.Role == role {
+			ids = append(ids, offer.ID)
+		}
+	}
+	return ids
+}
+
+// Left returns what has not been taken, over all roles.
+func (b *Bundle) Left() resource.Vector {
+	var left resource.Vector
+	if b != nil {
+		for _, offer := range b.offers {
+			left = left.Add(Sum(offer.Parts))
+		}
+	}
+	return left
+}
+
+// RoleWith returns a role whose offers alone have size and a port.
+func (b *Bundle) RoleWith(size resource.Vector) (role string, found bool) {
+	if b == nil {
+		return "", false
+	}
+	for _, candidate := range b.offers {
+		if len(candidate.Ports) == 0 {
+			continue
+		}
+		var left resource.Vector
+		for _, offer := range b.offers {
+			if offer.Role == candidate.Role {
+				left = left.Add(Sum(offer.Parts))
+			}
+		}
+		if size.Fits(left) {
+			return candidate.Role, true
+		}
+	}
+	return "", false
+}
+
+// Take takes size, or as much of it as is left, with a claim for each role that it draws on.
+// Reserved resources go first, since no other framework can use them.
+func (b *Bundle) Take(size resource.Vector) []Claim {
+	return b.take(size, func(string) bool { return true })
+}
+
+// TakeFrom takes size from a role that has it.
+func (b *Bundle) TakeFrom(role string, size resource.Vector) Claim {
+	return b.take(size, func(r string) bool { return r == role })[0]
+}
+
+// Port returns one port of a role that has some, a reserved one if it can.
+// Callers vary choice so that a port which something else squats on is not tried for ever.
+func (b *Bundle) Port(role string, choice uint32) PortRange {
+	var best *PortRange
+	for _, offer := range b.offers {
+		for i, ports := range offer.Ports {
+			if offer.Role == role && (best == nil || ports.Origin.Reserved && !best.Origin.Reserved) {
+				best = &offer.Ports[i]
+			}
+		}
+	}
+	port := best.First + choice%(best.Last-best.First+1)
+	return PortRange{First: port, Last: port, Origin: best.Origin}
+}
+
+func (b *Bundle) take(size resource.Vector, allowed func(role string) bool) []Claim {
+	var claims []Claim
+	for _, reserved := range [...]bool{true, false} {
+		for _, offer := range b.offers {
+			for i := range offer.Parts {
+				part := &offer.Parts[i]
+				amount := min(part.Amount, size.Get(part.Name))
+				if amount > 0 && part.Origin.Reserved == reserved && allowed(offer.Role) {
+					part.Amount -= amount
+					size = size.Sub(resource.Of(part.Name, amount))
+					claims = addToClaims(claims, offer.Role, Part{part.Name, amount, part.Origin})
+				}
+			}
+		}
+	}
+	return claims
+}
+
+func addToClaims(claims []Claim, role string, part Part) []Claim {
+	at := slices.IndexFunc(claims, func(c Claim) bool { return c.Role == role })
+	if at < 0 {
+		return append(claims, Claim{Role: role, Parts: []Part{part}})
+	}
+	claim := &claims[at]
+	if same := slices.IndexFunc(claim.Parts, func(p Part) bool { return p.Name == part.Name && p.Origin == part.Origin }); same >= 0 {
+		claim.Parts[same].Amount += part.Amount
+	} else {
+		claim.Parts = append(claim.Parts, part)
+	}
+	return claims
+}

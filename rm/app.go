@@ -1,0 +1,164 @@
+package rm
+
+import (
+	"cmp"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base32"
+	"fmt"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/deadline"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/rm/fair"
+)
+
+// appIDLength gives 70 bits: among a million apps, two share an id less than once in a billion.
+const appIDLength = 14
+
+// identity is all that it takes to register an app. It never changes.
+// Attached apps are not stored: a client's hello and a node's records both carry this.
+type identity struct{ id, user, name, queue string }
+
+func identify(user string, spec *api.AppSpec) (identity, error) {
+	if longest := max(len(spec.GetKey()), len(spec.GetName())); longest > maxNameBytes {
+		return identity{}, refuse(connect.CodeInvalidArgument, "the app's key or name has %d bytes; the limit is %d", longest, maxNameBytes)
+	}
+	queue := fair.UserQueue(user)
+	if spec.GetQueue() != "" {
+		var err error
+		if queue, err = fair.QueuePath(spec.GetQueue()); err != nil {
+			return identity{}, invalid(err)
+		}
+	}
+	// With the user in the digest, nobody can name another's app.
+	digest := sha256.Sum256([]byte(user + "\x00" + cmp.Or(spec.GetKey(), rand.Text())))
+	id := strings.ToLower(base32.StdEncoding.EncodeToString(digest[:])[:appIDLength])
+	return identity{id: id, user: user, name: spec.GetName(), queue: queue}, nil
+}
+
+// app is live while it has a stream, a grace, an ask or a lease.
+type app struct {
+	identity
+	serial uint64
+	// share is set exactly while the app is live.
+	share *fair.App
+	job   *job
+
+	session *session
+	// grace runs while the app has no stream and may have tethered leases.
+	grace deadline.Entry[func()]
+	// presented is set once the client has told this manager what it holds.
+	presented bool
+	// claims has the nodes, yet to report, on which the client says it has leases.
+	claims map[string]*node
+
+	// asks has the unfinished ones. They last only as long as the stream: a client presents them again.
+	asks    map[uint64]*ask
+	lastAsk uint64
+	// leases includes the remembered; live and leased do not.
+	leases roll[*lease]
+	live   int
+	leased resource.Vector
+
+	startedAt, endedAt time.Time
+	// failure is the first thing that went wrong; killed is set for good.
+	failure string
+	killed  *api.Ending
+	// ended is closed while the app is not live.
+	ended      chan struct{}
+	remembered int
+}
+
+func (a *app) isLive() bool { return a.share != nil }
+
+// openApp returns the live app with an identity, which may be new or may have ended before.
+func (m *Manager) openApp(who identity) *app {
+	a := m.apps.byID[who.id]
+	if a == nil {
+		a = &app{identity: who, startedAt: m.now, asks: map[uint64]*ask{}}
+		a.serial = m.apps.put(a.id, a)
+		a.grace.Value = func() { m.abandon(a) }
+	}
+	if !a.isLive() {
+		a.share, a.ended, a.endedAt = m.scheduler.AddApp(a.queue), make(chan struct{}), time.Time{}
+		m.liveApps++
+	}
+	return a
+}
+
+func (a *app) noteEnding(l *lease) {
+	if a.failure == "" && failed(l.ending) {
+		a.failure = fmt.Sprintf("lease %s: %s", l.id, l.ending.GetMessage())
+	}
+}
+
+// finishIfIdle ends an app that nothing keeps alive.
+func (m *Manager) finishIfIdle(a *app) {
+	if !a.isLive() || a.live > 0 || len(a.asks) > 0 || a.session != nil || !a.grace.At().IsZero() {
+		return
+	}
+	m.closeApp(a, m.now)
+	if a.job != nil {
+		m.endJob(a.job)
+	} else {
+		m.rememberApp(a)
+	}
+}
+
+func (m *Manager) closeApp(a *app, at time.Time) {
+	m.scheduler.RemoveApp(a.share)
+	m.liveApps--
+	a.share, a.endedAt = nil, at
+	close(a.ended)
+}
+
+func (m *Manager) abandon(a *app) {
+	m.windUp(a, (*lease).tethered, m.ending(api.Ending_ABANDONED, "its app did not reconnect within %v", m.config.ClientGrace))
+}
+
+func (m *Manager) killApp(a *app, ending *api.Ending) {
+	if !a.isLive() {
+		return
+	}
+	a.killed = ending
+	if a.job != nil {
+		m.saveJob(a.job)
+	}
+	m.windUp(a, (*lease).live, ending)
+	if s := a.session; s != nil {
+		m.hangUp(s, notice{kind: appEndedNotice, ending: ending})
+		m.finishIfIdle(a)
+	}
+}
+
+// windUp withdraws everything that an app asks for, and ends some of its leases.
+func (m *Manager) windUp(a *app, which func(*lease) bool, ending *api.Ending) {
+	m.dropAsks(a)
+	m.dropClaims(a)
+	for _, l := range a.leases.where(which) {
+		m.release(l, ending)
+	}
+	m.timers.Set(&a.grace, time.Time{})
+	m.finishIfIdle(a)
+}
+
+func (a *app) state() api.App_State {
+	switch {
+	case a.killed != nil:
+		return api.App_KILLED
+	case !a.isLive() && a.failure != "":
+		return api.App_FAILED
+	case !a.isLive():
+		return api.App_FINISHED
+	case !a.grace.At().IsZero():
+		return api.App_DISCONNECTED
+	case a.live == 0 && len(a.asks) > 0:
+		return api.App_WAITING
+	}
+	return api.App_RUNNING
+}

@@ -1,0 +1,37 @@
+package auth
+
+import (
+	"context"
+	"net/http"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/transport"
+)
+
+type callerKey struct{}
+
+// Caller returns who made a call that passed Guard.
+func Caller(ctx context.Context) *api.TokenInfo {
+	return ctx.Value(callerKey{}).(*api.TokenInfo)
+}
+
+// Guard refuses calls without a valid token before their bodies are read. If the token expires
+// or is revoked during a call, the call's context ends, and its cause is the error to return.
+func (t *Tokens) Guard(next http.Handler) http.Handler {
+	refusals := connect.NewErrorWriter()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		known, err := t.check(transport.BearerToken(r.Header))
+		if err != nil {
+			_ = refusals.Write(w, r, connect.NewError(connect.CodeUnauthenticated, err)) // Only a caller that left misses it.
+			return
+		}
+		ctx, cancel := context.WithCancelCause(context.WithValue(r.Context(), callerKey{}, known.record.GetInfo()))
+		defer cancel(nil)
+		defer context.AfterFunc(known.valid, func() {
+			cancel(connect.NewError(connect.CodeUnauthenticated, context.Cause(known.valid)))
+		})()
+		next.ServeHTTP(w, r.WithContext(ctx))
+	})
+}

@@ -1,0 +1,157 @@
+// Package auth issues the tokens that name users, and checks them on every call.
+package auth
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/rm/store"
+)
+
+const (
+	// DefaultTTL is a token's lifetime unless its issuer sets one.
+	DefaultTTL = 90 * 24 * time.Hour
+	maxGroups  = 1024
+	// tokenPrefix lets secret scanners recognise a token.
+	tokenPrefix = "sluice_"
+	idLength    = 10
+)
+
+var accountName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.@$-]{0,63}$`)
+
+// Errors that callers tell apart.
+var (
+	ErrInvalid  = errors.New("cannot issue this token")
+	ErrNotFound = errors.New("there is no token with that id")
+
+	errMissing = errors.New("this call has no token: send the header \"Authorization: Bearer <token>\"")
+	errUnknown = errors.New("the token is revoked, or not from this cluster; an administrator issues one with `sluice token`")
+	errRevoked = errors.New("the token was revoked")
+)
+
+// Tokens is the set of valid tokens. Only hashes of their secrets are kept.
+type Tokens struct {
+	store *store.Store
+	mu    sync.RWMutex
+	byID  map[string]*token
+}
+
+type token struct {
+	record *store.TokenRecord
+	// valid ends at expiry or revocation, and with it the calls that are still open.
+	valid  context.Context
+	revoke func()
+}
+
+// Load reads the tokens from the store, and drops the expired.
+func Load(s *store.Store) (*Tokens, error) {
+	records, err := store.Load[store.TokenRecord](s, store.Tokens)
+	t := &Tokens{store: s, byID: map[string]*token{}}
+	for id, record := range records {
+		if record.GetInfo().GetExpiresAt().AsTime().Before(time.Now()) {
+			s.Delete(store.Tokens, id)
+		} else {
+			t.add(record)
+		}
+	}
+	return t, err
+}
+
+// Issue makes and stores a token.
+func (t *Tokens) Issue(ctx context.Context, request *api.IssueTokenRequest) (*api.TokenInfo, string, error) {
+	ttl := DefaultTTL
+	if request.GetTtl() != nil {
+		ttl = request.GetTtl().AsDuration()
+	}
+	if ttl <= 0 {
+		return nil, "", fmt.Errorf("%w: its ttl, %v, must be above zero", ErrInvalid, ttl)
+	}
+	if len(request.GetGroups()) > maxGroups {
+		return nil, "", fmt.Errorf("%w: it has %d groups; the limit is %d", ErrInvalid, len(request.GetGroups()), maxGroups)
+	}
+	for _, name := range append([]string{request.GetUser()}, request.GetGroups()...) {
+		if !accountName.MatchString(name) {
+			return nil, "", fmt.Errorf("%w: %.80q is not a user or group name (up to 64 letters, digits and _.@$-)", ErrInvalid, name)
+		}
+	}
+	id, secret := strings.ToLower(rand.Text()[:idLength]), rand.Text()
+	digest := sha256.Sum256([]byte(secret))
+	record := &store.TokenRecord{SecretSha256: digest[:], Info: &api.TokenInfo{
+		Id: id, User: request.GetUser(), Groups: request.GetGroups(), Admin: request.GetAdmin(),
+		ExpiresAt: timestamppb.New(time.Now().Add(ttl)),
+	}}
+	t.store.Put(store.Tokens, id, record)
+	t.add(record)
+	return record.GetInfo(), tokenPrefix + id + "_" + secret, t.store.Sync(ctx)
+}
+
+// Revoke ends a token, and the calls that were opened with it.
+func (t *Tokens) Revoke(ctx context.Context, id string) error {
+	t.mu.Lock()
+	revoked := t.byID[id]
+	delete(t.byID, id)
+	t.mu.Unlock()
+	if revoked == nil {
+		return ErrNotFound
+	}
+	t.store.Delete(store.Tokens, id)
+	defer revoked.revoke() // Last, as this very call may bear the token.
+	return t.store.Sync(ctx)
+}
+
+// List returns the valid tokens, by user and id.
+func (t *Tokens) List() []*api.TokenInfo {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	var list []*api.TokenInfo
+	for _, known := range t.byID {
+		if known.valid.Err() == nil {
+			list = append(list, known.record.GetInfo())
+		}
+	}
+	slices.SortFunc(list, func(a, b *api.TokenInfo) int {
+		return cmp.Or(cmp.Compare(a.GetUser(), b.GetUser()), cmp.Compare(a.GetId(), b.GetId()))
+	})
+	return list
+}
+
+func (t *Tokens) check(text string) (*token, error) {
+	if text == "" {
+		return nil, errMissing
+	}
+	id, secret, _ := strings.Cut(strings.TrimPrefix(text, tokenPrefix), "_")
+	t.mu.RLock()
+	known := t.byID[id]
+	t.mu.RUnlock()
+	digest := sha256.Sum256([]byte(secret))
+	if known == nil || subtle.ConstantTimeCompare(digest[:], known.record.GetSecretSha256()) != 1 {
+		return nil, errUnknown
+	}
+	return known, context.Cause(known.valid)
+}
+
+func (t *Tokens) add(record *store.TokenRecord) {
+	expiry := record.GetInfo().GetExpiresAt().AsTime()
+	unrevoked, revoke := context.WithCancelCause(context.Background())
+	valid, stopTimer := context.WithDeadlineCause(unrevoked, expiry,
+		fmt.Errorf("the token expired at %s; an administrator issues one with `sluice token`", expiry.Format(time.RFC3339)))
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.byID[record.GetInfo().GetId()] = &token{record: record, valid: valid, revoke: func() {
+		revoke(errRevoked)
+		stopTimer()
+	}}
+}

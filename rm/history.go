@@ -1,0 +1,62 @@
+package rm
+
+import "github.com/sluice-scheduler/sluice/rm/store"
+
+// How much of what has ended is remembered. docs/limits.md states these.
+const (
+	endedLeasesKept = 100_000
+	endedAppsKept   = 10_000
+	endedJobsKept   = 10_000
+	// endedAttemptsKept is over all ended jobs, but the newest job is always kept whole.
+	endedAttemptsKept = 200_000
+)
+
+// history lists what has ended, the oldest first. A job's leases go with the job.
+type history struct {
+	leases     []*lease
+	apps, jobs []*app
+	attempts   int
+}
+
+func (m *Manager) rememberLease(l *lease) {
+	h := &m.history
+	if h.leases = append(h.leases, l); len(h.leases) > endedLeasesKept {
+		oldest := shift(&h.leases)
+		m.leases.drop(oldest.id, oldest.serial)
+		oldest.app.leases.remove(oldest.serial)
+	}
+}
+
+func (m *Manager) rememberApp(a *app) {
+	h := &m.history
+	a.remembered++
+	if h.apps = append(h.apps, a); len(h.apps) > endedAppsKept {
+		// An app that came back has a later entry, or will.
+		oldest := shift(&h.apps)
+		if oldest.remembered--; oldest.remembered == 0 && !oldest.isLive() {
+			m.apps.drop(oldest.id, oldest.serial)
+		}
+	}
+}
+
+func (m *Manager) rememberJob(a *app) {
+	h := &m.history
+	h.jobs, h.attempts = append(h.jobs, a), h.attempts+a.leases.size()
+	for len(h.jobs) > endedJobsKept || h.attempts > endedAttemptsKept && len(h.jobs) > 1 {
+		oldest := shift(&h.jobs)
+		h.attempts -= oldest.leases.size()
+		// The job goes first: a start that finds attempts without their job drops them.
+		m.store.Delete(store.Jobs, oldest.id)
+		for _, l := range oldest.leases.where(everything) {
+			m.leases.drop(l.id, l.serial)
+			m.store.Delete(store.Attempts, l.id)
+		}
+		m.apps.drop(oldest.id, oldest.serial)
+	}
+}
+
+func shift[T any](queue *[]*T) *T {
+	first := (*queue)[0]
+	(*queue)[0], *queue = nil, (*queue)[1:]
+	return first
+}

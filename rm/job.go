@@ -1,0 +1,129 @@
+package rm
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/rm/store"
+)
+
+// jobAsk is the id of a job's one ask, which is entered again whenever more copies may start.
+const jobAsk = 1
+
+// job is a detached app: the manager plays its client.
+type job struct {
+	app *app
+	// request never changes, but is replaced by a smaller one at the end.
+	request *api.SubmitRequest
+	// Copies from unstarted on have had no try; again lists the tries that are owed to earlier ones.
+	unstarted         uint32
+	again             []*api.Attempt
+	succeeded, failed uint32
+	nextIndex         uint32
+}
+
+// attempt is what makes a lease a job's.
+type attempt struct {
+	*api.Attempt
+	// stored belongs to the loop.
+	stored bool
+}
+
+func (j *job) copies() uint32 { return cmp.Or(j.request.GetCopies(), 1) }
+
+// refill asks for a lease for every copy that may start.
+func (m *Manager) refill(j *job) {
+	a := j.app
+	if a.killed != nil {
+		return
+	}
+	startable := int64(j.copies()-j.unstarted) + int64(len(j.again))
+	if limit := int64(j.request.GetParallel()); limit > 0 {
+		startable = min(startable, limit-int64(a.live))
+	}
+	if k := a.asks[jobAsk]; k != nil {
+		m.scheduler.SetWanted(&k.Ask, startable-k.placed)
+	} else if startable > 0 {
+		m.enterAsk(a, &api.Ask{Id: jobAsk, Size: j.request.GetSize()}, startable, j.nextIndex)
+	}
+}
+
+func (m *Manager) beginAttempt(j *job, l *lease) {
+	if len(j.again) > 0 {
+		l.attempt = &attempt{Attempt: shift(&j.again)}
+	} else {
+		l.attempt = &attempt{Attempt: &api.Attempt{Copy: j.unstarted}}
+		j.unstarted++
+	}
+	j.nextIndex = l.index + 1
+	m.saveAttempt(l)
+	m.whenStored(func() {
+		if l.attempt.stored = true; l.live() {
+			m.startAttempt(l)
+		}
+	})
+}
+
+func (m *Manager) startAttempt(l *lease) {
+	j := l.app.job
+	command := j.request.GetCommand()
+	env := append(slices.Clone(command.GetEnv()),
+		fmt.Appendf(nil, "SLUICE_INDEX=%d", l.attempt.GetCopy()), fmt.Appendf(nil, "SLUICE_COUNT=%d", j.copies()))
+	m.order(l.node, order{kind: startOrder, start: &nodelink.Start{
+		Lease: l.id, Files: j.request.GetFiles(),
+		Command: &api.Command{Argv: command.GetArgv(), Dir: command.GetDir(), Env: env},
+	}})
+}
+
+func (m *Manager) endAttempt(j *job, l *lease) {
+	m.saveAttempt(l)
+	j.score(l)
+	m.refill(j)
+}
+
+// score counts a copy's latest try, which has ended.
+func (j *job) score(l *lease) {
+	cause := l.ending.GetCause()
+	stopped := cause == api.Ending_KILLED || cause == api.Ending_RELEASED
+	switch {
+	case cause == api.Ending_EXITED && l.ending.GetExitCode() == 0:
+		j.succeeded++
+	case !stopped && l.attempt.GetTry() < j.request.GetRetries():
+		j.again = append(j.again, &api.Attempt{Copy: l.attempt.GetCopy(), Try: l.attempt.GetTry() + 1})
+	default:
+		j.failed++
+		j.app.failure = cmp.Or(j.app.failure, fmt.Sprintf("copy %d: %s", l.attempt.GetCopy(), l.ending.GetMessage()))
+	}
+}
+
+func (m *Manager) endJob(j *job) {
+	// The environment may hold secrets, and the files take room.
+	j.request = proto.CloneOf(j.request)
+	j.request.Command, j.request.Files = nil, nil
+	m.saveJob(j)
+	m.rememberJob(j.app)
+}
+
+func (m *Manager) saveJob(j *job) {
+	a := j.app
+	record := &store.JobRecord{
+		User: a.user, Queue: a.queue, Request: j.request, StartedAt: timestamppb.New(a.startedAt),
+		State: a.state(), Message: cmp.Or(a.killed.GetMessage(), a.failure),
+	}
+	if !a.isLive() {
+		record.EndedAt = timestamppb.New(a.endedAt)
+	}
+	m.store.Put(store.Jobs, a.id, record)
+}
+
+func (m *Manager) saveAttempt(l *lease) {
+	m.store.Put(store.Attempts, l.id, &store.AttemptRecord{
+		Attempt: l.attempt.Attempt, Node: l.node.id, Host: l.node.host, GrantedAt: timestamppb.New(l.grantedAt), Ending: l.ending,
+	})
+}

@@ -1,0 +1,186 @@
+package rm
+
+import (
+	"context"
+	"time"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/mailbox"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+)
+
+// Bounds on one message of orders. A start can carry megabytes, so it ends its message.
+const ordersPerMessage = 1000
+
+// helloTimeout is how long a stream may stay open without proving itself.
+const helloTimeout = 30 * time.Second
+
+type orderKind uint8
+
+const (
+	welcomeOrder orderKind = iota
+	grantOrder
+	releaseOrder
+	startOrder
+	retireOrder
+	acknowledgeOrder
+	// hangUpOrder ends the stream.
+	hangUpOrder
+)
+
+// order is cheap to make on the loop. The link's writer turns it into a message.
+type order struct {
+	kind orderKind
+	// id is a lease's or a block's.
+	id string
+	// Only the fields of lease that never change may be read.
+	lease  *lease
+	ttl    time.Duration
+	ending *api.Ending
+	start  *nodelink.Start
+	facts  *nodeFacts
+}
+
+func grantOf(l *lease) order { return order{kind: grantOrder, lease: l, ttl: l.ttl} }
+
+// link is the manager's end of one stream from a node.
+type link struct {
+	// batch belongs to the loop, which moves it to the outbox at the end of each step.
+	batch  []order
+	outbox *mailbox.Mailbox[order]
+}
+
+func newLink() *link { return &link{outbox: mailbox.New[order]()} }
+
+func (l *link) flush() {
+	l.outbox.Put(l.batch...)
+	clear(l.batch)
+	l.batch = l.batch[:0]
+}
+
+// order sends to a node if its stream is up. If not, its next report shows what it missed.
+func (m *Manager) order(n *node, o order) {
+	if n.link == nil {
+		return
+	}
+	if len(n.link.batch) == 0 {
+		m.busyLinks = append(m.busyLinks, n.link)
+	}
+	n.link.batch = append(n.link.batch, o)
+}
+
+func (m *Manager) dropLink(n *node) {
+	m.order(n, order{kind: hangUpOrder})
+	n.link = nil
+}
+
+type linkService struct{ *Manager }
+
+type linkStream = connect.BidiStream[nodelink.Report, nodelink.Orders]
+
+func (s linkService) Join(ctx context.Context, stream *linkStream) error {
+	first, err := receiveWithin(ctx, helloTimeout, stream.Receive)
+	if err != nil {
+		return err
+	}
+	n, err := onLoop(s.Manager, func() (*node, error) { return s.admit(first.GetHello()) })
+	if err != nil {
+		return err
+	}
+	// A node that has leases must be known to the next manager.
+	if err := s.store.Sync(ctx); err != nil {
+		return connect.NewError(connect.CodeUnavailable, err)
+	}
+	l, err := onLoop(s.Manager, func() (*link, error) { return s.join(n, first) })
+	if err != nil {
+		return err
+	}
+	defer s.post(func() { s.left(n, l) })
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		for {
+			report, err := stream.Receive()
+			if err != nil {
+				cancel(err)
+				return
+			}
+			s.post(func() { s.report(n, l, report) })
+		}
+	}()
+	return s.writeOrders(ctx, l, stream)
+}
+
+func (s linkService) writeOrders(ctx context.Context, l *link, stream *linkStream) error {
+	var batch []order
+	for {
+		if err := s.await(ctx, l.outbox.Ready()); err != nil {
+			return err
+		}
+		batch = l.outbox.Take(batch)
+		message := &nodelink.Orders{Epoch: s.store.Epoch}
+		for i, o := range batch {
+			if o.kind == hangUpOrder {
+				return refuse(connect.CodeUnavailable, "the manager has dropped this stream")
+			}
+			o.addTo(message)
+			if i == len(batch)-1 || o.kind == startOrder || len(message.GetOrders()) == ordersPerMessage {
+				if err := stream.Send(message); err != nil {
+					return err
+				}
+				message = &nodelink.Orders{Epoch: s.store.Epoch}
+			}
+		}
+	}
+}
+
+func (o order) addTo(message *nodelink.Orders) {
+	next := new(nodelink.Order)
+	switch o.kind {
+	case welcomeOrder:
+		message.Welcome = &nodelink.Welcome{TokenKey: o.facts.tokenKey, Now: timestamppb.Now()}
+		return
+	case grantOrder:
+		l := o.lease
+		grant := &nodelink.Grant{
+			Lease: l.id, Size: l.size.Proto(), User: l.app.user, AppName: l.app.name, Queue: l.app.queue,
+			GrantedAt: timestamppb.New(l.grantedAt), Detached: l.attempt != nil,
+		}
+		if o.ttl > 0 {
+			grant.Ttl = durationpb.New(o.ttl)
+		}
+		next.Order = &nodelink.Order_Grant{Grant: grant}
+	case releaseOrder:
+		next.Order = &nodelink.Order_Release{Release: &nodelink.Release{Lease: o.id, Ending: o.ending}}
+	case startOrder:
+		next.Order = &nodelink.Order_Start{Start: o.start}
+	case retireOrder:
+		next.Order = &nodelink.Order_Retire{Retire: o.id}
+	case acknowledgeOrder:
+		next.Order = &nodelink.Order_Acknowledge{Acknowledge: o.id}
+	}
+	message.Orders = append(message.Orders, next)
+}
+
+// receiveWithin gives up on a silent peer. The receive itself ends when the handler returns.
+func receiveWithin[T any](ctx context.Context, limit time.Duration, receive func() (*T, error)) (*T, error) {
+	var message *T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		message, err = receive()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return message, err
+	case <-time.After(limit):
+		return nil, refuse(connect.CodeDeadlineExceeded, "no hello came within %v", limit)
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}

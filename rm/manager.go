@@ -1,0 +1,216 @@
+// Package rm is the resource manager. One loop owns the scheduler, the offers and all the books,
+// and works in batches. Encoding, authentication and the disk stay on other goroutines.
+package rm
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-scheduler/sluice/elastic"
+	"github.com/sluice-scheduler/sluice/internal/deadline"
+	"github.com/sluice-scheduler/sluice/internal/mailbox"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/rm/auth"
+	"github.com/sluice-scheduler/sluice/rm/fair"
+	"github.com/sluice-scheduler/sluice/rm/store"
+)
+
+// Config is the operator's choices. Every duration but Linger must be above zero.
+type Config struct {
+	// URL and CA are how clients and nodes reach the manager.
+	URL, CA string
+	// Linger and BlockAge are as in elastic.Config.
+	Linger, BlockAge time.Duration
+	// ClientGrace is how long an app has to reconnect.
+	ClientGrace time.Duration
+	// NodeCutoff is how long a node that cannot reach the manager keeps its work.
+	NodeCutoff time.Duration
+	// Unenforced turns cgroups off.
+	Unenforced bool
+	// AllowRoot lets work run as uid 0.
+	AllowRoot bool
+	// DevUser is who started `sluice dev`, if every node is on this machine.
+	DevUser string
+	Log     *slog.Logger
+}
+
+// placementsPerBatch keeps a burst from holding up the answers to everything else.
+const placementsPerBatch = 20_000
+
+var errStopped = connect.NewError(connect.CodeUnavailable, errors.New("the manager is stopping"))
+
+// Manager is the resource manager.
+type Manager struct {
+	config  Config
+	log     *slog.Logger
+	store   *store.Store
+	tokens  *auth.Tokens
+	inbox   *mailbox.Mailbox[func()]
+	stopped chan struct{}
+	// key is the root of the nodes' keys for lease tokens.
+	key []byte
+
+	// Everything below belongs to the loop.
+
+	// now is read once for each batch.
+	now       time.Time
+	startedAt time.Time
+	outer     Outer
+	link      outerLink
+	scheduler *fair.Scheduler
+	cluster   *elastic.Cluster
+	timers    deadline.Queue[func()]
+	fleet     fleet
+
+	agents map[string]*agent
+	nodes  table[*node]
+	// apps and leases include the recently ended, which history lists in order of ending.
+	apps    table[*app]
+	leases  table[*lease]
+	history history
+
+	liveApps, liveLeases int
+	leased               resource.Vector
+	// placed counts the leases that wait for their blocks.
+	placed int64
+
+	// These have something to send at the end of the batch.
+	busySessions []*session
+	busyLinks    []*link
+}
+
+// New returns a manager with what the store holds. Nothing happens until Run.
+func New(config Config, s *store.Store, tokens *auth.Tokens, key []byte) (*Manager, error) {
+	m := &Manager{
+		config: config, log: config.Log, store: s, tokens: tokens, key: key,
+		inbox:     mailbox.New[func()](),
+		stopped:   make(chan struct{}),
+		now:       time.Now(),
+		startedAt: time.Now(),
+		scheduler: fair.New(),
+		cluster: elastic.New(elastic.Config{
+			Linger: config.Linger, BlockAge: config.BlockAge, Prefix: strings.ToLower(rand.Text()[:6]),
+		}),
+		agents: map[string]*agent{},
+		fleet:  fleet{doubted: map[*ask]struct{}{}},
+	}
+	return m, m.restore()
+}
+
+// Run is the event loop. It returns when ctx ends, or with an error when the store fails.
+func (m *Manager) Run(ctx context.Context, outer Outer) error {
+	defer close(m.stopped)
+	m.outer = outer
+	alarm := time.NewTimer(0)
+	defer alarm.Stop()
+	var batch []func()
+	var armedFor time.Time
+	for {
+		select {
+		case <-m.inbox.Ready():
+		case <-alarm.C:
+			armedFor = time.Time{}
+		case <-m.store.Stopped():
+			return m.store.Err()
+		case <-ctx.Done():
+			return nil
+		}
+		batch = m.inbox.Take(batch)
+		m.step(time.Now(), batch)
+		// An alarm that rings early is harmless, and cheaper than moving it in every batch.
+		if next := deadline.Earliest(m.timers.Next(), m.cluster.Next()); deadline.Earliest(armedFor, next) != armedFor {
+			armedFor = next
+			alarm.Reset(time.Until(next))
+		}
+	}
+}
+
+// step applies one batch of events, and sends everything that follows from it.
+func (m *Manager) step(now time.Time, events []func()) {
+	m.now = now
+	for _, event := range events {
+		event()
+	}
+	for due := range m.timers.Due(now) {
+		due()
+	}
+	m.scheduler.SetTotal(m.fleet.total)
+	m.cluster.Advance(now)
+	m.syncRooms()
+	m.schedule()
+	m.apply(m.cluster.Step(now, m.scheduler.Waiting() > 0))
+	if m.syncRooms() && m.scheduler.Waiting() > 0 {
+		m.post(func() {}) // The step may have made room: a swap does.
+	}
+	m.flush()
+}
+
+func (m *Manager) schedule() {
+	for range placementsPerBatch {
+		wish, slot := m.scheduler.Next()
+		if wish == nil {
+			if m.scheduler.TakeShortage() {
+				m.cluster.LookAgain()
+			}
+			return
+		}
+		m.place(wish.Owner.(*ask), slot.Owner.(*agent))
+	}
+	m.cluster.LookAgain()
+	m.post(func() {})
+}
+
+// flush wakes the clients' writers last, since Go runs the last goroutine woken first.
+func (m *Manager) flush() {
+	for _, l := range m.busyLinks {
+		l.flush()
+	}
+	for _, s := range m.busySessions {
+		s.flush()
+	}
+	clear(m.busyLinks)
+	clear(m.busySessions)
+	m.busyLinks, m.busySessions = m.busyLinks[:0], m.busySessions[:0]
+}
+
+// post runs event on the loop, later.
+func (m *Manager) post(event func()) { m.inbox.Put(event) }
+
+// whenStored runs event on the loop once all that has been put in the store is on disk.
+func (m *Manager) whenStored(event func()) { m.store.Then(func() { m.post(event) }) }
+
+// onLoop runs call on the loop and waits for its result.
+func onLoop[T any](m *Manager, call func() (T, error)) (T, error) {
+	var result T
+	done := make(chan error, 1)
+	m.post(func() {
+		var err error
+		result, err = call()
+		done <- err
+	})
+	select {
+	case err := <-done:
+		return result, err
+	case <-m.stopped:
+		var none T
+		return none, errStopped
+	}
+}
+
+// await waits for ready, or says why the call cannot go on.
+func (m *Manager) await(ctx context.Context, ready <-chan struct{}) error {
+	select {
+	case <-ready:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-m.stopped:
+		return errStopped
+	}
+}

@@ -1,0 +1,213 @@
+package rm
+
+import (
+	"crypto/rand"
+	"fmt"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/elastic"
+	"github.com/sluice-scheduler/sluice/internal/deadline"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/rm/store"
+)
+
+const (
+	// joinTimeout is above the minute that Mesos gives an executor to be fetched and subscribe.
+	joinTimeout = 90 * time.Second
+	// unfitLifetime is how long an unfit node stays on show before its agent is tried afresh.
+	unfitLifetime = 5 * time.Minute
+	// cutoffMargin makes sure that a cut-off node has stopped its work before that is called lost.
+	cutoffMargin = time.Minute
+	// launchPatience is how long a block may take before Mesos is asked about it.
+	launchPatience = 10 * time.Second
+)
+
+// node is one run of a node manager. Ended leases keep pointing to it after it has gone.
+type node struct {
+	id, host string
+	serial   uint64
+	agent    *agent
+	executor []byte
+	// secret is set until the first join, and keyDigest from then on.
+	secret, keyDigest []byte
+
+	link *link
+	// facts is from the latest join, or nil if the node has not reported to this manager or has gone.
+	facts  *nodeFacts
+	leases roll[*lease]
+	// claims has the leases that reconnecting apps say are here, until the node reports.
+	claims map[string]*app
+
+	// expiry gives up on a node that is not ready; checkup follows up blocks that have not arrived.
+	expiry, checkup deadline.Entry[func()]
+}
+
+// nodeFacts never changes, so writers may read it off the loop.
+type nodeFacts struct {
+	url                  string
+	certificate          []byte
+	tokenKey             []byte
+	enforcement, problem string
+	agentAuthenticates   bool
+	pid                  uint32
+}
+
+func (n *node) anchor() Task { return Task{n.id + anchorSuffix, n.agent.ID} }
+
+func (m *Manager) addNode(id string, a *agent, executor []byte) *node {
+	n := &node{id: id, host: a.host, agent: a, executor: executor}
+	n.serial = m.nodes.put(id, n)
+	n.expiry.Value = func() { m.giveUp(n) }
+	n.checkup.Value = func() { m.checkUp(n) }
+	a.node = n
+	return n
+}
+
+// apply carries out a step of the elastic cluster.
+func (m *Manager) apply(effects elastic.Effects) {
+	for _, accept := range effects.Accepts {
+		m.launch(accept)
+	}
+	if len(effects.Declines) > 0 {
+		m.outer.Decline(effects.Declines)
+	}
+	if effects.Suppress {
+		m.outer.Suppress()
+	}
+	if effects.Revive {
+		m.outer.Revive()
+	}
+	for _, retire := range effects.Retires {
+		m.order(retire.Agent.Owner.(*agent).node, order{kind: retireOrder, id: retire.Block})
+	}
+}
+
+func (m *Manager) launch(accept elastic.Accept) {
+	a := accept.Agent.Owner.(*agent)
+	launch := Launch{Agent: a.ID, Role: accept.Role, Offers: accept.Offers, Blocks: accept.Blocks}
+	if start := accept.Node; start != nil {
+		n := m.addNode(start.ID, a, m.outer.Executor(start.ID, accept.Role, start.Executor))
+		n.secret = []byte(rand.Text())
+		m.timers.Set(&n.expiry, m.now.Add(joinTimeout))
+		launch.Anchor = &Anchor{ID: n.anchor().ID, Parts: start.Anchor, Port: start.Port, Data: m.bootstrap(n, start.Port.First)}
+		m.log.Info("starting a node", "node", n.id, "host", a.host)
+	}
+	launch.Executor = a.node.executor
+	m.outer.Launch(launch)
+	m.timers.Set(&a.node.checkup, deadline.Earliest(a.node.checkup.At(), m.now.Add(launchPatience)))
+}
+
+func (m *Manager) bootstrap(n *node, port uint32) []byte {
+	data, err := proto.Marshal(&nodelink.Bootstrap{
+		ManagerUrl: m.config.URL, Ca: m.config.CA, Secret: n.secret, Port: port,
+		Unenforced: m.config.Unenforced, AllowRoot: m.config.AllowRoot, Cutoff: durationpb.New(m.config.NodeCutoff),
+	})
+	if err != nil {
+		m.log.Error("cannot describe the manager to a node", "error", err)
+	}
+	return data
+}
+
+func (m *Manager) taskUpdate(u Update) {
+	n := m.nodes.byID[u.Task.node()]
+	switch {
+	case u.State == TaskUnreachable:
+		// The node's own stream tells more than the master's view of its agent.
+	case n == nil && u.State == TaskAlive:
+		m.outer.Kill(u.Task)
+	case u.State == TaskAlive:
+	case n == nil:
+		m.cluster.LookAgain()
+	case strings.HasSuffix(u.Task.ID, anchorSuffix):
+		if u.State != TaskDropped {
+			m.rest(n.agent, u.Message)
+		}
+		m.loseNode(n, u.Message)
+	default:
+		if n.agent.Lost(u.Task.ID) {
+			if u.State == TaskFailed {
+				m.rest(n.agent, u.Message)
+			}
+			m.settle(n.agent)
+		}
+		m.cluster.LookAgain()
+	}
+}
+
+// reconcileAll finds out what became of calls that the last connection may have lost.
+func (m *Manager) reconcileAll() {
+	var tasks []Task
+	for _, n := range m.nodes.where(everything) {
+		tasks = append(tasks, n.unconfirmed(m.now)...)
+	}
+	if len(tasks) > 0 {
+		m.outer.Reconcile(tasks)
+	}
+	m.outer.Reconcile(nil)
+}
+
+// unconfirmed returns the tasks, launched before a time, that the node is not vouching for.
+func (n *node) unconfirmed(before time.Time) []Task {
+	var tasks []Task
+	if n.link == nil {
+		tasks = append(tasks, n.anchor())
+	}
+	for _, id := range n.agent.Launching(before) {
+		tasks = append(tasks, Task{id, n.agent.ID})
+	}
+	return tasks
+}
+
+// checkUp goes on asking, since a master that has just failed over answers with silence.
+func (m *Manager) checkUp(n *node) {
+	if overdue := n.unconfirmed(m.now.Add(-launchPatience)); len(overdue) > 0 && m.link.up {
+		m.outer.Reconcile(overdue)
+	}
+	if len(n.unconfirmed(m.now)) > 0 {
+		m.timers.Set(&n.checkup, m.now.Add(launchPatience))
+	}
+}
+
+// awaitReturn starts the clocks on a node whose stream is down.
+func (m *Manager) awaitReturn(n *node) {
+	m.timers.Set(&n.expiry, m.now.Add(m.config.NodeCutoff+cutoffMargin))
+	m.timers.Set(&n.checkup, m.now.Add(launchPatience))
+}
+
+func (m *Manager) giveUp(n *node) {
+	problem := fmt.Sprintf("the node was out of reach for more than %v", m.config.NodeCutoff)
+	switch n.agent.State() {
+	case elastic.Starting:
+		problem = fmt.Sprintf("the node did not reach %s within %v", m.config.URL, joinTimeout)
+	case elastic.Unfit:
+		problem = n.facts.problem
+	}
+	m.outer.Kill(n.anchor())
+	m.rest(n.agent, problem)
+	m.loseNode(n, problem)
+}
+
+func (m *Manager) loseNode(n *node, why string) {
+	m.log.Info("a node is gone", "node", n.id, "host", n.host, "why", why)
+	m.dropLink(n)
+	n.agent.Left()
+	m.settle(n.agent)
+	ending := m.ending(api.Ending_LOST, "node %s on %s is gone: %s", n.id, n.host, why)
+	for _, l := range n.leases.where(everything) {
+		m.endLease(l, ending)
+	}
+	m.settleClaims(n, ending)
+	m.timers.Set(&n.expiry, time.Time{})
+	m.timers.Set(&n.checkup, time.Time{})
+	m.nodes.drop(n.id, n.serial)
+	if n.keyDigest != nil {
+		m.store.Delete(store.Nodes, n.id)
+	}
+	n.agent.Gone()
+	n.agent.node, n.facts = nil, nil
+}

@@ -1,0 +1,174 @@
+package rm
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/elastic"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/rm/store"
+)
+
+const nodeKeyBytes = 32
+
+// admit checks who a joining node is. Its first join spends the secret, and binds the node's key.
+func (m *Manager) admit(hello *nodelink.Hello) (*node, error) {
+	n := m.nodes.byID[hello.GetNode()]
+	digest := sha256.Sum256(hello.GetKey())
+	switch {
+	case n == nil || n.agent.ID != hello.GetAgent() || len(hello.GetKey()) != nodeKeyBytes:
+	case n.keyDigest == nil && hmac.Equal(n.secret, hello.GetSecret()):
+		n.secret, n.keyDigest = nil, digest[:]
+		m.store.Put(store.Nodes, n.id, &store.NodeRecord{Agent: n.agent.ID, Host: n.host, KeySha256: n.keyDigest, Executor: n.executor})
+		return n, nil
+	case hmac.Equal(n.keyDigest, digest[:]):
+		return n, nil
+	}
+	return nil, refuse(connect.CodeUnauthenticated, "this manager did not start the node %.100q on the agent %.100q, or has given it up",
+		hello.GetNode(), hello.GetAgent())
+}
+
+// join makes the books agree with a node's first report on a stream.
+func (m *Manager) join(n *node, first *nodelink.Report) (*link, error) {
+	hello := first.GetHello()
+	if m.nodes.byID[n.id] != n {
+		return nil, refuse(connect.CodeUnauthenticated, "the node %s has been given up", n.id)
+	}
+	if hello.GetEpoch() > m.store.Epoch {
+		return nil, refuse(connect.CodeFailedPrecondition, "the node has seen epoch %d, and this manager has only %d", hello.GetEpoch(), m.store.Epoch)
+	}
+	m.dropLink(n)
+	grantsSent := n.facts != nil
+	n.link, n.facts = newLink(), m.factsOf(hello)
+	m.order(n, order{kind: welcomeOrder, facts: n.facts})
+
+	reported := make(map[*lease]bool, len(hello.GetLeases()))
+	for _, grant := range hello.GetLeases() {
+		reported[m.leaseReported(n, grant)] = true
+	}
+	for _, ended := range first.GetEnded() {
+		m.endingReported(n, ended)
+	}
+	missing := m.ending(api.Ending_LOST, "node %s on %s had no record of it after the manager's restart", n.id, n.host)
+	for _, l := range n.leases.where(everything) {
+		if !reported[l] && !grantsSent {
+			m.endLease(l, missing)
+			continue
+		}
+		// The node keeps every ending until it is acknowledged, so what it lacks never reached it.
+		m.order(n, grantOf(l))
+		if l.attempt != nil && l.attempt.stored {
+			m.startAttempt(l)
+		}
+	}
+	m.settleClaims(n, missing)
+
+	var blocks []elastic.Block
+	for _, b := range first.GetArrived() {
+		blocks = append(blocks, blockOf(b))
+	}
+	n.agent.Joined(blocks, hello.GetProblem() == "", hello.GetEnforcement() == "cgroup v1", m.now)
+	m.settle(n.agent)
+	m.announce(n)
+	return n.link, nil
+}
+
+func (m *Manager) announce(n *node) {
+	if problem := n.facts.problem; problem != "" {
+		m.log.Warn("a node takes no leases", "node", n.id, "host", n.host, "problem", problem)
+		n.agent.problem, n.agent.problemAt, m.fleet.troubled = problem, m.now, n.agent
+		m.timers.Set(&n.expiry, m.now.Add(unfitLifetime))
+		return
+	}
+	m.log.Info("a node joined", "node", n.id, "host", n.host, "enforcement", n.facts.enforcement, "leases", n.leases.size())
+	n.agent.problem = ""
+	m.timers.Set(&n.expiry, time.Time{})
+	if !n.facts.agentAuthenticates && !m.fleet.openAgentSeen {
+		m.fleet.openAgentSeen = true
+		m.log.Warn(openAgentsWarning, "host", n.host)
+	}
+}
+
+func (m *Manager) factsOf(hello *nodelink.Hello) *nodeFacts {
+	derive := hmac.New(sha256.New, m.key)
+	derive.Write([]byte("lease tokens of " + hello.GetNode()))
+	return &nodeFacts{
+		url: hello.GetUrl(), certificate: hello.GetCertificateSha256(), tokenKey: derive.Sum(nil),
+		enforcement: hello.GetEnforcement(), problem: hello.GetProblem(),
+		agentAuthenticates: hello.GetAgentAuthenticates(), pid: hello.GetPid(),
+	}
+}
+
+func (m *Manager) report(n *node, from *link, r *nodelink.Report) {
+	if n.link != from {
+		return
+	}
+	for _, b := range r.GetArrived() {
+		n.agent.Arrived(blockOf(b), m.now)
+	}
+	for _, ended := range r.GetEnded() {
+		m.endingReported(n, ended)
+	}
+	for _, id := range r.GetKilled() {
+		n.agent.Lost(id)
+	}
+	m.settle(n.agent)
+}
+
+func (m *Manager) left(n *node, from *link) {
+	if n.link == from {
+		m.dropLink(n)
+		n.agent.Left()
+		m.settle(n.agent)
+		m.awaitReturn(n)
+	}
+}
+
+// leaseReported returns the live lease that a node's record stands for, or has the node end it.
+func (m *Manager) leaseReported(n *node, grant *nodelink.Grant) *lease {
+	l := m.leases.byID[grant.GetLease()]
+	if l == nil {
+		l = m.adopt(n, grant)
+	}
+	if l != nil && l.node == n && l.ending == nil {
+		return l
+	}
+	ending := m.ending(api.Ending_RELEASED, "its owner no longer holds it")
+	if l != nil && l.node == n {
+		ending = l.ending
+	}
+	m.order(n, order{kind: releaseOrder, id: grant.GetLease(), ending: ending})
+	return nil
+}
+
+func (m *Manager) endingReported(n *node, ended *nodelink.Ended) {
+	id := ended.GetGrant().GetLease()
+	l := m.leases.byID[id]
+	if l == nil {
+		l = m.adopt(n, ended.GetGrant())
+	}
+	acknowledge := func() { m.order(n, order{kind: acknowledgeOrder, id: id}) }
+	switch {
+	case l == nil || l.node != n:
+	case l.ending == nil:
+		m.endLease(l, ended.GetEnding())
+	case l.ending.GetCause() == api.Ending_RELEASED && l.attempt == nil:
+		// The owner heard of the end from the node, and let go before this report came.
+		l.ending = ended.GetEnding()
+		l.app.noteEnding(l)
+	}
+	if l != nil && l.attempt != nil {
+		m.whenStored(acknowledge)
+	} else {
+		acknowledge()
+	}
+}
+
+func blockOf(b *nodelink.Block) elastic.Block {
+	return elastic.Block{ID: b.GetId(), Size: resource.FromProto(b.GetSize()), Age: b.GetAge().AsDuration()}
+}

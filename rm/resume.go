@@ -1,0 +1,150 @@
+package rm
+
+import (
+	"time"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/deadline"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/rm/fair"
+)
+
+// attach gives an app a new stream, and makes the books agree with what its client holds.
+func (m *Manager) attach(s *session, who identity, hello *api.Hello) error {
+	switch known := m.apps.byID[who.id]; {
+	case known == nil:
+	case known.job != nil:
+		return refuse(connect.CodeFailedPrecondition, "this key names the detached job %s", known.id)
+	case known.killed != nil:
+		return refuse(connect.CodeFailedPrecondition, "the app %s has ended: %s", known.id, known.killed.GetMessage())
+	case known.queue != who.queue:
+		return refuse(connect.CodeFailedPrecondition, "this key names the app %s, which is in %s, not %s", known.id, known.queue, who.queue)
+	}
+	a := m.openApp(who)
+	if a.session != nil {
+		m.hangUp(a.session, notice{kind: hangUpNotice, err: refuse(connect.CodeAborted, "a newer stream has taken over the app %s", a.id)})
+	}
+	a.session, a.presented, s.app = s, true, a
+	m.timers.Set(&a.grace, time.Time{})
+	m.dropAsks(a)
+	m.dropClaims(a)
+	m.tell(a, notice{kind: welcomeNotice, welcome: &api.Welcome{
+		App: a.id, User: a.user, Queue: a.queue, Grace: durationpb.New(m.config.ClientGrace), DevUser: m.config.DevUser,
+	}})
+	m.resume(a, hello)
+	return nil
+}
+
+func (m *Manager) resume(a *app, hello *api.Hello) {
+	held := make(map[string]bool, len(hello.GetHeld()))
+	for _, claim := range hello.GetHeld() {
+		held[claim.GetId()] = true
+		m.checkClaim(a, claim)
+	}
+	resumed := make(map[uint64]*api.ResumedAsk, len(hello.GetAsks()))
+	for _, r := range hello.GetAsks() {
+		resumed[r.GetAsk().GetId()] = r
+	}
+	for _, l := range a.leases.where((*lease).live) {
+		r := resumed[l.ask]
+		switch {
+		case held[l.id]:
+		case r != nil && l.index >= r.GetNextIndex() && int64(r.GetReceived()) < askCount(r.GetAsk()) &&
+			l.size == resource.FromProto(r.GetAsk().GetSize()):
+			r.Received++
+			m.tell(a, grantNotice(l))
+		case l.tethered():
+			m.release(l, m.ending(api.Ending_RELEASED, "its owner no longer holds it"))
+		}
+	}
+	for _, r := range hello.GetAsks() {
+		id, wanted := r.GetAsk().GetId(), askCount(r.GetAsk())-int64(r.GetReceived())
+		if a.lastAsk = max(a.lastAsk, id); wanted > 0 && a.asks[id] == nil {
+			m.enterAsk(a, r.GetAsk(), wanted, r.GetNextIndex())
+		}
+	}
+}
+
+// checkClaim tells a client if a lease that it presents has not survived, or waits for the node to say.
+func (m *Manager) checkClaim(a *app, claim *api.HeldLease) {
+	id := claim.GetId()
+	l, n := m.leases.byID[id], m.nodes.byID[claim.GetNode()]
+	switch owner, _, _, _ := parseLeaseID(id); {
+	case owner == a.id && l != nil:
+		if !l.live() {
+			m.tell(a, notice{kind: endedNotice, id: id, ending: l.ending})
+		}
+	case owner == a.id && n != nil && n.facts == nil && a.claims[id] == nil:
+		if a.claims == nil {
+			a.claims = map[string]*node{}
+		}
+		if n.claims == nil {
+			n.claims = map[string]*app{}
+		}
+		a.claims[id], n.claims[id] = n, a
+	default:
+		m.tell(a, notice{kind: endedNotice, id: id, ending: m.ending(api.Ending_LOST,
+			"neither the manager nor the node %.100q has a record of it", claim.GetNode())})
+	}
+}
+
+func (a *app) dropClaim(id string) {
+	if n := a.claims[id]; n != nil {
+		delete(n.claims, id)
+		delete(a.claims, id)
+	}
+}
+
+func (m *Manager) dropClaims(a *app) {
+	for id := range a.claims {
+		a.dropClaim(id)
+	}
+}
+
+// settleClaims ends the claims that a node's report, or its loss, has left standing.
+func (m *Manager) settleClaims(n *node, ending *api.Ending) {
+	for id, a := range n.claims {
+		a.dropClaim(id)
+		m.tell(a, notice{kind: endedNotice, id: id, ending: ending})
+	}
+}
+
+// adopt books a lease of an earlier manager's from its node's record. It returns nil if nobody wants it.
+func (m *Manager) adopt(n *node, grant *nodelink.Grant) *lease {
+	id, ttl := grant.GetLease(), grant.GetTtl().AsDuration()
+	appID, askID, index, wellFormed := parseLeaseID(id)
+	queue, err := fair.QueuePath(grant.GetQueue())
+	known := m.apps.byID[appID]
+	// A detached lease that is not on the books was never stored, so it never started.
+	if !wellFormed || err != nil || grant.GetDetached() {
+		return nil
+	}
+	if known != nil && (known.killed != nil || known.job != nil || known.presented && ttl == 0 && known.claims[id] != n) {
+		return nil
+	}
+	a := m.openApp(identity{id: appID, user: grant.GetUser(), name: grant.GetAppName(), queue: queue})
+	a.dropClaim(id)
+	l := &lease{
+		id: id, app: a, ask: askID, index: index, node: n,
+		size: resource.FromProto(grant.GetSize()), grantedAt: grant.GetGrantedAt().AsTime(),
+	}
+	a.startedAt = deadline.Earliest(a.startedAt, l.grantedAt)
+	m.charge(l)
+	// Both clocks start afresh: the manager's downtime uses up no client's time.
+	m.setTTL(l, ttl)
+	if ttl == 0 && a.session == nil {
+		m.timers.Set(&a.grace, m.now.Add(m.config.ClientGrace))
+	}
+	return l
+}
+
+// charge books a lease that the scheduler did not place.
+func (m *Manager) charge(l *lease) {
+	l.era = l.node.agent.Adopt(l.size)
+	m.scheduler.Charge(l.app.share, l.node.agent.slot, l.size)
+	m.book(l)
+}

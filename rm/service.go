@@ -1,0 +1,128 @@
+package rm
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/rm/auth"
+)
+
+// service is the users' API. Its methods run off the loop.
+type service struct{ *Manager }
+
+// Handler serves users, behind their tokens, and nodes, which prove themselves in their first message.
+func (m *Manager) Handler() http.Handler {
+	mux := http.NewServeMux()
+	// Compression costs more than it saves on small messages, and Go's default client asks for it.
+	plain := connect.WithCompressMinBytes(maxResumeBytes)
+	path, calls := api.NewManagerHandler(service{m}, plain, connect.WithReadMaxBytes(maxMessageBytes), connect.WithCodec(strictJSON{"json"}), connect.WithCodec(strictJSON{"json; charset=utf-8"}))
+	_, sessions := api.NewManagerHandler(service{m}, plain, connect.WithReadMaxBytes(maxResumeBytes))
+	mux.Handle(path, m.tokens.Guard(calls))
+	mux.Handle(api.ManagerSessionProcedure, m.tokens.Guard(sessions))
+	mux.Handle(nodelink.NewLinkHandler(linkService{m}, plain, connect.WithReadMaxBytes(maxResumeBytes)))
+	return mux
+}
+
+func (s service) Status(ctx context.Context, _ *api.StatusRequest) (*api.StatusResponse, error) {
+	return onLoop(s.Manager, func() (*api.StatusResponse, error) {
+		status := s.describe()
+		status.User, status.Admin = auth.Caller(ctx).GetUser(), auth.Caller(ctx).GetAdmin()
+		return status, nil
+	})
+}
+
+func (s service) ListNodes(_ context.Context, request *api.ListNodesRequest) (*api.ListNodesResponse, error) {
+	return onLoop(s.Manager, func() (*api.ListNodesResponse, error) {
+		nodes, next := s.nodes.page(request.GetPage(), everything)
+		return &api.ListNodesResponse{Nodes: mapAll(nodes, describeNode), Next: next}, nil
+	})
+}
+
+func (s service) ListApps(ctx context.Context, request *api.ListAppsRequest) (*api.ListAppsResponse, error) {
+	return onLoop(s.Manager, func() (*api.ListAppsResponse, error) {
+		apps, next := s.apps.page(request.GetPage(), func(a *app) bool { return request.GetEnded() || a.isLive() })
+		return &api.ListAppsResponse{Next: next, Apps: mapAll(apps, func(a *app) *api.App {
+			message := s.describeApp(a)
+			if !mayTouch(ctx, a) {
+				message.Message = "" // It can quote the command.
+			}
+			return message
+		})}, nil
+	})
+}
+
+func (s service) ListLeases(ctx context.Context, request *api.ListLeasesRequest) (*api.ListLeasesResponse, error) {
+	var next uint64
+	views, err := onLoop(s.Manager, func() ([]leaseView, error) {
+		from := &s.leases.roll
+		if id := request.GetApp(); id != "" {
+			a := s.apps.byID[id]
+			if a == nil {
+				return nil, unknown(id)
+			}
+			from = &a.leases
+		}
+		var leases []*lease
+		leases, next = from.page(request.GetPage(), func(l *lease) bool { return request.GetEnded() || l.live() })
+		return mapAll(leases, func(l *lease) leaseView {
+			v := l.view(false)
+			if e := v.ending; e != nil && !mayTouch(ctx, l.app) {
+				v.ending = &api.Ending{Cause: e.GetCause(), ExitCode: e.GetExitCode(), At: e.GetAt()}
+			}
+			return v
+		}), nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &api.ListLeasesResponse{Leases: leaseProtos(views), Next: next}, nil
+}
+
+func (s service) IssueToken(ctx context.Context, request *api.IssueTokenRequest) (*api.IssueTokenResponse, error) {
+	if err := requireAdmin(ctx); err != nil {
+		return nil, err
+	}
+	info, token, err := s.tokens.Issue(ctx, request)
+	if errors.Is(err, auth.ErrInvalid) {
+		return nil, invalid(err)
+	}
+	return &api.IssueTokenResponse{Info: info, Token: token, Address: s.config.URL, Ca: s.config.CA}, err
+}
+
+func (s service) RevokeToken(ctx context.Context, request *api.RevokeTokenRequest) (*api.RevokeTokenResponse, error) {
+	if err := requireAdmin(ctx); err != nil {
+		return nil, err
+	}
+	err := s.tokens.Revoke(ctx, request.GetId())
+	if errors.Is(err, auth.ErrNotFound) {
+		return nil, connect.NewError(connect.CodeNotFound, err)
+	}
+	return &api.RevokeTokenResponse{}, err
+}
+
+func (s service) ListTokens(ctx context.Context, _ *api.ListTokensRequest) (*api.ListTokensResponse, error) {
+	if err := requireAdmin(ctx); err != nil {
+		return nil, err
+	}
+	return &api.ListTokensResponse{Tokens: s.tokens.List()}, nil
+}
+
+func requireAdmin(ctx context.Context) error {
+	if caller := auth.Caller(ctx); !caller.GetAdmin() {
+		return refuse(connect.CodePermissionDenied, "only an administrator manages tokens, and %s's token is not one's", caller.GetUser())
+	}
+	return nil
+}
+
+func mapAll[From, To any](list []From, convert func(From) To) []To {
+	converted := make([]To, len(list))
+	for i, item := range list {
+		converted[i] = convert(item)
+	}
+	return converted
+}

@@ -1,0 +1,124 @@
+package rm
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/rm/auth"
+)
+
+// noticesPerMessage keeps a response far below the 4 MiB that gRPC clients take by default.
+const noticesPerMessage = 2000
+
+type sessionStream = connect.BidiStream[api.SessionRequest, api.SessionResponse]
+
+func (s service) Session(ctx context.Context, stream *sessionStream) error {
+	first, err := receiveWithin(ctx, helloTimeout, stream.Receive)
+	if err != nil {
+		return err
+	}
+	if first.GetHello().GetApp().GetKey() == "" {
+		return refuse(connect.CodeInvalidArgument, "a session starts with a hello that has the app's key")
+	}
+	who, err := identify(auth.Caller(ctx).GetUser(), first.GetHello().GetApp())
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	session, inFlight := newSession(), make(chan struct{}, requestsInFlight)
+	inFlight <- struct{}{}
+	s.post(func() {
+		if err := s.attach(session, who, first.GetHello()); err != nil {
+			cancel(err)
+		}
+		s.serveRequest(session, first)
+	})
+	defer s.post(func() { s.detach(session) })
+	go func() {
+		// A client that has only closed its side may go on reading.
+		if err := s.readRequests(ctx, session, stream, inFlight); !errors.Is(err, io.EOF) {
+			cancel(err)
+		}
+	}()
+	return s.writeNotices(ctx, session, stream, inFlight)
+}
+
+func (s service) readRequests(ctx context.Context, session *session, stream *sessionStream, inFlight chan<- struct{}) error {
+	for {
+		request, err := stream.Receive()
+		if err != nil {
+			return err
+		}
+		if request.GetHello() != nil {
+			return refuse(connect.CodeInvalidArgument, "only the first request of a session has a hello")
+		}
+		select {
+		case inFlight <- struct{}{}:
+			s.post(func() { s.serveRequest(session, request) })
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (s service) writeNotices(ctx context.Context, session *session, stream *sessionStream, inFlight <-chan struct{}) error {
+	var batch []notice
+	for {
+		if err := s.await(ctx, session.outbox.Ready()); err != nil {
+			return err
+		}
+		batch = session.outbox.Take(batch)
+		for notices := range slices.Chunk(batch, noticesPerMessage) {
+			if response := respond(notices, time.Now()); response != nil {
+				if err := stream.Send(response); err != nil {
+					return err
+				}
+			}
+			for i := range notices {
+				for range notices[i].requests {
+					<-inFlight
+				}
+				if notices[i].kind >= appEndedNotice {
+					return notices[i].err
+				}
+			}
+		}
+	}
+}
+
+// respond returns nil if the notices have nothing for the client.
+func respond(notices []notice, now time.Time) *api.SessionResponse {
+	response, empty := new(api.SessionResponse), true
+	for i := range notices {
+		switch n := &notices[i]; {
+		case n.kind == welcomeNotice:
+			response.Welcome = n.welcome
+		case n.kind == grantedNotice:
+			response.Granted = append(response.Granted, n.lease.proto(now))
+		case n.kind == endedNotice:
+			response.Ended = append(response.Ended, &api.LeaseEnded{Id: n.id, Ending: n.ending})
+		case n.kind == closedNotice:
+			response.Closed = append(response.Closed, n.closed)
+		case n.kind == waitingNotice:
+			response.Waiting = append(response.Waiting, n.waiting)
+		case n.kind == appEndedNotice:
+			response.AppEnded = n.ending
+		case n.sync > 0:
+			response.Sync = n.sync
+		default:
+			continue
+		}
+		empty = false
+	}
+	if empty {
+		return nil
+	}
+	return response
+}

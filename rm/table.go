@@ -1,0 +1,89 @@
+package rm
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+
+	"github.com/sluice-scheduler/sluice/api"
+)
+
+// roll keeps values in the order they were added, and can be read a page at a time while it changes.
+type roll[T comparable] struct {
+	// entries rise in serial. A removed one keeps its serial and has the zero value.
+	entries []rollEntry[T]
+	removed int
+}
+
+type rollEntry[T comparable] struct {
+	serial uint64
+	value  T
+}
+
+func (r *roll[T]) add(serial uint64, value T) {
+	r.entries = append(r.entries, rollEntry[T]{serial, value})
+}
+
+func (r *roll[T]) remove(serial uint64) {
+	var none T
+	r.entries[r.after(serial-1)].value = none
+	if r.removed++; r.removed > len(r.entries)/2 {
+		r.entries = slices.DeleteFunc(r.entries, func(e rollEntry[T]) bool { return e.value == none })
+		r.removed = 0
+	}
+}
+
+func (r *roll[T]) size() int { return len(r.entries) - r.removed }
+
+func (r *roll[T]) after(serial uint64) int {
+	return sort.Search(len(r.entries), func(i int) bool { return r.entries[i].serial > serial })
+}
+
+// where returns the values that pass keep, in a slice of their own.
+func (r *roll[T]) where(keep func(T) bool) []T {
+	values, _ := r.scan(0, len(r.entries), keep)
+	return values
+}
+
+func (r *roll[T]) page(page *api.Page, keep func(T) bool) (values []T, next uint64) {
+	return r.scan(page.GetAfter(), int(min(cmp.Or(page.GetSize(), defaultPageSize), maxPageSize)), keep)
+}
+
+func (r *roll[T]) scan(after uint64, limit int, keep func(T) bool) (values []T, next uint64) {
+	var none T
+	for _, e := range r.entries[r.after(after):] {
+		if e.value == none || !keep(e.value) {
+			continue
+		}
+		if len(values) == limit {
+			return values, after
+		}
+		values, after = append(values, e.value), e.serial
+	}
+	return values, 0
+}
+
+func everything[T any](T) bool { return true }
+
+// table is a roll that can also be searched by id.
+type table[T comparable] struct {
+	roll[T]
+	byID map[string]T
+	last uint64
+}
+
+// put adds a value and returns its serial, which drop needs.
+func (t *table[T]) put(id string, value T) uint64 {
+	if t.byID == nil {
+		t.byID = map[string]T{}
+	}
+	t.last++
+	t.byID[id] = value
+	t.add(t.last, value)
+	return t.last
+}
+
+func (t *table[T]) drop(id string, serial uint64) {
+	delete(t.byID, id)
+	t.remove(serial)
+}

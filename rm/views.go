@@ -1,0 +1,116 @@
+package rm
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/elastic"
+	"github.com/sluice-scheduler/sluice/internal/leasetoken"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/internal/version"
+)
+
+const waitingAsksShown = 10
+
+// leaseView is a lease at one moment, which can be turned into a message off the loop.
+type leaseView struct {
+	lease     *lease
+	expiresAt time.Time
+	ending    *api.Ending
+	// node is set if the reader may call the lease's node.
+	node *nodeFacts
+}
+
+func (l *lease) view(withAccess bool) leaseView {
+	v := leaseView{lease: l, expiresAt: l.expiry.At(), ending: l.ending}
+	if withAccess {
+		v.node = l.node.facts
+	}
+	return v
+}
+
+func (v leaseView) proto(now time.Time) *api.Lease {
+	l := v.lease
+	message := &api.Lease{
+		Id: l.id, App: l.app.id, Ask: l.ask, Index: l.index, User: l.app.user, Queue: l.app.queue, Size: l.size.Proto(),
+		Node: l.node.id, Host: l.node.host, GrantedAt: timestamppb.New(l.grantedAt), ExpiresAt: timestamp(v.expiresAt), Ending: v.ending,
+	}
+	if l.attempt != nil {
+		message.Attempt = l.attempt.Attempt
+	}
+	if n := v.node; n != nil {
+		message.Access = &api.NodeAccess{Url: n.url, CertificateSha256: n.certificate, Token: leasetoken.Sign(n.tokenKey, l.id, now)}
+	}
+	return message
+}
+
+func leaseProtos(views []leaseView) []*api.Lease {
+	now, messages := time.Now(), make([]*api.Lease, len(views))
+	for i, v := range views {
+		messages[i] = v.proto(now)
+	}
+	return messages
+}
+
+func timestamp(t time.Time) *timestamppb.Timestamp {
+	if t.IsZero() {
+		return nil
+	}
+	return timestamppb.New(t)
+}
+
+func (m *Manager) describeApp(a *app) *api.App {
+	message := &api.App{
+		Id: a.id, Name: a.name, User: a.user, Queue: a.queue, State: a.state(), Leased: a.leased.Proto(), Leases: uint32(a.live),
+		StartedAt: timestamp(a.startedAt), EndedAt: timestamp(a.endedAt), Message: cmp.Or(a.killed.GetMessage(), a.failure),
+	}
+	ids := slices.Sorted(maps.Keys(a.asks))
+	for _, id := range ids[:min(len(ids), waitingAsksShown)] {
+		message.Waiting = append(message.Waiting, m.describeWait(a.asks[id]))
+	}
+	if j := a.job; j != nil {
+		message.Job = &api.JobProgress{Copies: j.copies(), Succeeded: j.succeeded, Failed: j.failed}
+	}
+	return message
+}
+
+var nodeStates = map[elastic.State]api.NodeInfo_State{
+	elastic.Starting: api.NodeInfo_STARTING,
+	elastic.Ready:    api.NodeInfo_READY,
+	elastic.Away:     api.NodeInfo_DISCONNECTED,
+	elastic.Unfit:    api.NodeInfo_UNFIT,
+}
+
+func describeNode(n *node) *api.NodeInfo {
+	held, blocks := n.agent.Held()
+	message := &api.NodeInfo{
+		Id: n.id, Host: n.host, Agent: n.agent.ID, State: nodeStates[n.agent.State()], Problem: n.agent.problem,
+		Held: held.Proto(), Leased: n.agent.Leased().Proto(), Blocks: uint32(blocks), Leases: uint32(n.leases.size()),
+	}
+	if n.facts != nil {
+		message.Enforcement, message.Pid = n.facts.enforcement, n.facts.pid
+	}
+	return message
+}
+
+func (m *Manager) describe() *api.StatusResponse {
+	var held resource.Vector
+	for _, n := range m.nodes.byID {
+		blocks, _ := n.agent.Held()
+		held = held.Add(blocks)
+	}
+	return &api.StatusResponse{
+		Version: version.String(), DevUser: m.config.DevUser,
+		Master: m.link.Master, Subscribed: m.link.up, FrameworkId: m.link.FrameworkID,
+		Agents: uint32(len(m.agents)), Nodes: uint32(m.nodes.size()), Apps: uint32(m.liveApps), Leases: uint32(m.liveLeases),
+		Waiting: uint64(m.scheduler.Waiting() + m.placed),
+		Total:   m.fleet.total.Proto(), Held: held.Proto(), Leased: m.leased.Proto(),
+		Overhead: elastic.Overhead.Times(int64(m.nodes.size())).Proto(),
+		Warnings: m.warnings(),
+	}
+}

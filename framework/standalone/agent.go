@@ -1,0 +1,137 @@
+package standalone
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	mesos "github.com/mesos/mesos-go/api/v1/lib"
+)
+
+// reregistrationTimeout is how long a restarted agent waits for its executors. It always waits that long.
+const reregistrationTimeout = 2 * time.Second
+
+type agentState int
+
+const (
+	agentRegistered agentState = iota
+	agentDown
+	agentRecovering // serving executors' SUBSCRIBE, but not yet back with the master
+)
+
+type containerKey struct{ frameworkID, executorID string }
+
+type agent struct {
+	info       mesos.AgentInfo
+	registered time.Time
+	total      bundle
+	free       bundle // neither offered nor used
+	containers map[containerKey]*container
+
+	state    agentState
+	recovery timer
+	deferred []func() // traffic with the master, held while the agent is away
+}
+
+func (a *agent) port() int   { return int(a.info.GetPort()) }
+func (a *agent) pid() string { return "slave(1)@" + address(a.port()) }
+
+func (c *Cluster) addAgent(spec Agent, ports *portFinder) error {
+	if spec.Hostname == "" || c.agentNamed(spec.Hostname) != nil {
+		return errors.New("each agent needs a hostname of its own")
+	}
+	attributes, err := parseAttributes(spec.Attributes)
+	if err != nil {
+		return fmt.Errorf("attributes: %w", err)
+	}
+	resources, err := parseResources(spec.Resources)
+	if err != nil {
+		return fmt.Errorf("resources: %w", err)
+	}
+	if resources, err = withMachineDefaults(resources, ports); err != nil {
+		return err
+	}
+	total, err := bundleOf(resources)
+	if err != nil {
+		return err
+	}
+	a := &agent{registered: c.cfg.clock.Now(), total: total, free: total, containers: map[containerKey]*container{}}
+	port, err := c.listen(handler(func(w http.ResponseWriter, r *http.Request) *refusal { return c.serveExecutor(a, w, r) }))
+	if err != nil {
+		return err
+	}
+	a.info = mesos.AgentInfo{
+		ID:         &mesos.AgentID{Value: fmt.Sprintf("%s-S%d", c.id, len(c.agents))},
+		Hostname:   spec.Hostname,
+		Port:       new(int32(port)),
+		Resources:  total.wire(""),
+		Attributes: attributes,
+	}
+	c.agents = append(c.agents, a)
+	c.capacity.add(total, +1)
+	return nil
+}
+
+func (c *Cluster) agentNamed(hostname string) *agent {
+	return c.findAgent(func(a *agent) bool { return a.info.Hostname == hostname })
+}
+
+func (c *Cluster) agentWithID(id string) *agent {
+	return c.findAgent(func(a *agent) bool { return a.info.ID.Value == id })
+}
+
+func (c *Cluster) findAgent(match func(*agent) bool) *agent {
+	for _, a := range c.agents {
+		if match(a) {
+			return a
+		}
+	}
+	return nil
+}
+
+// whenRegistered runs f now, or as soon as the agent is back with the master.
+func (a *agent) whenRegistered(f func()) {
+	if a.state == agentRegistered {
+		f()
+	} else {
+		a.deferred = append(a.deferred, f)
+	}
+}
+
+func (c *Cluster) restartAgent(a *agent, downtime time.Duration) {
+	a.state = agentDown
+	c.rescind(func(o *offer) bool { return o.agent == a })
+	for _, ct := range a.containers {
+		ct.stream.end()
+		ct.stream, ct.subscribed = nil, false
+		if !ct.framework.info.GetCheckpoint() {
+			for _, t := range ct.sortedTasks() {
+				c.tell(t.framework, t.info.TaskID, a.info.ID, outcome{mesos.TASK_LOST, mesos.REASON_AGENT_DISCONNECTED, "Agent " + a.info.Hostname + " disconnected"})
+				t.forget()
+			}
+			ct.kill()
+		}
+	}
+	stop(a.recovery)
+	a.recovery = c.after(downtime, func() {
+		a.state = agentRecovering
+		a.recovery = c.after(reregistrationTimeout, func() { c.reregister(a) })
+	})
+}
+
+func (c *Cluster) reregister(a *agent) {
+	a.state = agentRegistered
+	for _, ct := range a.containers {
+		if !ct.subscribed && !ct.bare && !ct.ending {
+			ct.destroy(outcome{mesos.TASK_GONE, mesos.REASON_EXECUTOR_REREGISTRATION_TIMEOUT, "Executor did not reregister within 2secs"})
+		}
+		for _, t := range ct.sortedTasks() {
+			c.forward(t, c.cfg.UpdateRetryInterval)
+		}
+	}
+	for _, f := range a.deferred {
+		f()
+	}
+	a.deferred = nil
+}

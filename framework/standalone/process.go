@@ -1,0 +1,114 @@
+package standalone
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+
+	mesos "github.com/mesos/mesos-go/api/v1/lib"
+	"github.com/prometheus/procfs"
+
+	"github.com/sluice-scheduler/sluice/nm/cgroup"
+)
+
+// watchdogScript ends its process group when its input closes, as it does however this process dies. A parent-death
+// signal would reach only the shell around an executor, and would also fire when the thread that forked it ends.
+const watchdogScript = `trap '' TERM; read _; kill -TERM 0; sleep 2; kill -KILL 0`
+
+// process is an executor, in a process group that its watchdog leads.
+type process struct {
+	cmd, watchdog *exec.Cmd
+	isolated      bool
+}
+
+// startProcess starts a command in its sandbox, and in group unless that is nil.
+func startProcess(command *mesos.CommandInfo, sandbox string, environment []string, group *cgroup.Group) (*process, error) {
+	cmd := exec.Command("/bin/sh", "-c", command.GetValue())
+	if !command.GetShell() {
+		if cmd = exec.Command(command.GetValue()); len(command.Arguments) > 0 {
+			cmd.Args = command.Arguments // these include argv[0]
+		}
+	}
+	stdout, stdoutErr := os.Create(filepath.Join(sandbox, "stdout"))
+	stderr, stderrErr := os.Create(filepath.Join(sandbox, "stderr"))
+	defer func() { _, _ = stdout.Close(), stderr.Close() }() // the child writes through its own copies
+	if err := errors.Join(stdoutErr, stderrErr); err != nil {
+		return nil, err
+	}
+	watchdog, err := startWatchdog()
+	if err != nil {
+		return nil, err
+	}
+	p := &process{cmd: cmd, watchdog: watchdog, isolated: group != nil}
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = sandbox, environment, stdout, stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: watchdog.Process.Pid}
+	if group != nil {
+		err = group.Start(cmd)
+	} else {
+		err = cmd.Start()
+	}
+	if err != nil {
+		p.endGroup()
+		return nil, err
+	}
+	return p, nil
+}
+
+func startWatchdog() (*exec.Cmd, error) {
+	watchdog := exec.Command("/bin/sh", "-c", watchdogScript)
+	watchdog.Dir, watchdog.Env = "/", []string{"PATH=" + os.Getenv("PATH")}
+	watchdog.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if _, err := watchdog.StdinPipe(); err != nil { // the Cmd keeps it open until Wait
+		return nil, err
+	}
+	return watchdog, watchdog.Start()
+}
+
+// wait returns once the executor has exited, killing it when ctx ends.
+func (p *process) wait(ctx context.Context) syscall.WaitStatus {
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		_ = p.cmd.Wait() // the status says it all
+	}()
+	select {
+	case <-exited:
+	case <-ctx.Done():
+		var doomed []int
+		if !p.isolated {
+			doomed = descendants(p.cmd.Process.Pid)
+		}
+		_ = p.cmd.Process.Kill() // it may just have exited, and so may they
+		for _, pid := range doomed {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
+		<-exited
+	}
+	p.endGroup()
+	return p.cmd.ProcessState.Sys().(syscall.WaitStatus)
+}
+
+// endGroup kills the process group. Its id cannot have been reused, since its leader is reaped only here.
+func (p *process) endGroup() {
+	_ = syscall.Kill(-p.watchdog.Process.Pid, syscall.SIGKILL)
+	_ = p.watchdog.Wait() // it reports that signal
+}
+
+// descendants finds what left the process group, where there is no cgroup to list it. Without /proc it finds nothing.
+func descendants(root int) []int {
+	all, _ := procfs.AllProcs()
+	children := map[int][]int{}
+	for _, p := range all {
+		if stat, err := p.Stat(); err == nil {
+			children[stat.PPID] = append(children[stat.PPID], p.PID)
+		}
+	}
+	found := children[root]
+	for i := 0; i < len(found); i++ {
+		found = append(found, children[found[i]]...)
+	}
+	return found
+}

@@ -1,0 +1,98 @@
+package standalone
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"strings"
+
+	"github.com/gogo/protobuf/jsonpb"
+	"github.com/gogo/protobuf/proto"
+)
+
+const maxCallBytes = 64 << 20
+
+// refusal is an HTTP error. Its text follows Mesos, since clients log it and some match on it.
+type refusal struct {
+	status int
+	text   string
+}
+
+func refuse(status int, format string, args ...any) *refusal {
+	return &refusal{status, fmt.Sprintf(format, args...)}
+}
+
+// handler either answers a request or returns why it will not.
+type handler func(http.ResponseWriter, *http.Request) *refusal
+
+// ServeHTTP implements http.Handler.
+func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if no := h(w, r); no != nil {
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		w.WriteHeader(no.status)
+		_, _ = io.WriteString(w, no.text) // fails only if the client has gone
+	}
+}
+
+type mediaType string
+
+const (
+	mediaJSON     mediaType = "application/json"
+	mediaProtobuf mediaType = "application/x-protobuf"
+)
+
+// quotedInteger finds the 64-bit fields, which jsonpb writes as strings and Mesos as numbers. The JSON methods of
+// mesos-go get those right, but can neither read nor write the "Infinity" of a task limit.
+var quotedInteger = regexp.MustCompile(`("(?:begin|end|nanoseconds)":)"(-?\d+)"`)
+
+func (m mediaType) marshal(message proto.Message) ([]byte, error) {
+	if m == mediaProtobuf {
+		return proto.Marshal(message)
+	}
+	var text bytes.Buffer
+	err := (&jsonpb.Marshaler{OrigName: true}).Marshal(&text, message)
+	return quotedInteger.ReplaceAll(text.Bytes(), []byte("$1$2")), err
+}
+
+func (m mediaType) unmarshal(data []byte, message proto.Message) error {
+	if m == mediaProtobuf {
+		return proto.Unmarshal(data, message)
+	}
+	return (&jsonpb.Unmarshaler{AllowUnknownFields: true}).Unmarshal(bytes.NewReader(data), message)
+}
+
+func readCall(w http.ResponseWriter, r *http.Request, call proto.Message) *refusal {
+	media := mediaType(r.Header.Get("Content-Type"))
+	switch {
+	case r.Method != http.MethodPost:
+		w.Header().Set("Allow", http.MethodPost)
+		return refuse(http.StatusMethodNotAllowed, "Expecting one of { 'POST' }, but received '%s'", r.Method)
+	case media == "":
+		return refuse(http.StatusBadRequest, "Expecting 'Content-Type' to be present")
+	case media != mediaJSON && media != mediaProtobuf:
+		return refuse(http.StatusUnsupportedMediaType, "Expecting 'Content-Type' of %s or %s", mediaJSON, mediaProtobuf)
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxCallBytes))
+	if err == nil {
+		err = media.unmarshal(body, call)
+	}
+	if err != nil {
+		return refuse(http.StatusBadRequest, "Failed to parse body into Call: %v", err)
+	}
+	return nil
+}
+
+// answerType picks the encoding of an answer. JSON wins when the request allows both.
+func answerType(r *http.Request) (mediaType, *refusal) {
+	accept := r.Header.Get("Accept")
+	switch {
+	case accept == "", strings.Contains(accept, "*/*"), strings.Contains(accept, "application/*"),
+		strings.Contains(accept, string(mediaJSON)):
+		return mediaJSON, nil
+	case strings.Contains(accept, string(mediaProtobuf)):
+		return mediaProtobuf, nil
+	}
+	return "", refuse(http.StatusNotAcceptable, "Expecting 'Accept' to allow '%s' or '%s'", mediaProtobuf, mediaJSON)
+}

@@ -24,13 +24,16 @@ func FindConfig() (Config, error) {
 		if err != nil {
 			continue // Without a home directory, nothing was saved.
 		}
-		if config, err := readFile(path, ReadConfig); !errors.Is(err, fs.ErrNotExist) {
+		if config, err := LoadConfig(path); !errors.Is(err, fs.ErrNotExist) {
 			return config, err
 		}
 	}
 	return Config{}, errors.New("no cluster found: start one with `sluice dev`, " +
 		"install an issued token with `sluice login FILE`, or set SLUICE_ADDR and SLUICE_TOKEN_FILE")
 }
+
+// LoadConfig is [ReadConfig] for the file at path.
+func LoadConfig(path string) (Config, error) { return readFile(path, ReadConfig) }
 
 // LoginConfigPath returns where `sluice login` saves its Config.
 func LoginConfigPath() (string, error) { return pathUnder(os.UserConfigDir, "login.json") }
@@ -52,7 +55,7 @@ func configFromEnvironment() (Config, error) {
 		// Falling back on a saved token would send it to a server that it was not issued for.
 		return Config{}, errors.New("SLUICE_ADDR is set but SLUICE_TOKEN_FILE is not: set both, or neither")
 	}
-	config, err := readFile(tokenFile, ReadConfig)
+	config, err := LoadConfig(tokenFile)
 	if err != nil {
 		return Config{}, fmt.Errorf("SLUICE_TOKEN_FILE: %w", err)
 	}

@@ -1,0 +1,99 @@
+// Package console shares one pair of output streams between commands, Sluice's own messages and a progress line.
+package console
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+)
+
+const eraseLine = "\r\x1b[K"
+
+// Console may be written from many goroutines. Each write arrives whole.
+type Console struct {
+	stdout, stderr io.Writer
+	terminal       bool
+
+	mu       sync.Mutex
+	progress string // What the last line of the terminal shows.
+}
+
+// WriteError is a failure of the console's own streams, as opposed to the cluster's.
+type WriteError struct{ Err error }
+
+func (e *WriteError) Error() string { return e.Err.Error() }
+func (e *WriteError) Unwrap() error { return e.Err }
+
+// New returns a console. It shows progress only if stderr is a terminal.
+func New(stdout, stderr io.Writer) *Console {
+	file, isFile := stderr.(*os.File)
+	return &Console{stdout: stdout, stderr: stderr, terminal: isFile && isTerminal(file) && os.Getenv("TERM") != "dumb"}
+}
+
+func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
+
+// Stdout passes bytes on as they are.
+func (c *Console) Stdout() io.Writer { return stream{c, c.stdout} }
+
+// Stderr passes bytes on as they are.
+func (c *Console) Stderr() io.Writer { return stream{c, c.stderr} }
+
+// Sayf writes one line of Sluice's own to standard error.
+func (c *Console) Sayf(format string, args ...any) {
+	_, _ = io.WriteString(c.Stderr(), "sluice: "+Printable(fmt.Sprintf(format, args...))+"\n")
+}
+
+// ShowProgress shows text on a terminal until the next output, which must come in whole lines. "" removes it.
+func (c *Console) ShowProgress(text string) {
+	if !c.terminal {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if text != c.progress {
+		c.progress = text
+		_, _ = io.WriteString(c.stderr, eraseLine+text)
+	}
+}
+
+type stream struct {
+	console *Console
+	to      io.Writer
+}
+
+func (s stream) Write(p []byte) (int, error) {
+	c := s.console
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.progress != "" {
+		_, _ = io.WriteString(c.stderr, eraseLine)
+		c.progress = ""
+	}
+	n, err := s.to.Write(p)
+	if err != nil {
+		return n, &WriteError{err}
+	}
+	return n, nil
+}
+
+// Printable writes as escapes whatever in text could break a line, steer a terminal or reorder what it shows.
+func Printable(text string) string {
+	var safe strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		if unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
+			safe.WriteString(text[:size])
+		} else {
+			safe.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
+		}
+		text = text[size:]
+	}
+	return safe.String()
+}

@@ -1,0 +1,151 @@
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/client/console"
+)
+
+const (
+	minPollInterval = 200 * time.Millisecond
+	// pollRest keeps the following of a huge job from taking more than a tenth of one caller's time at the manager.
+	pollRest = 10
+)
+
+// LogOptions says how to show logs.
+type LogOptions struct {
+	Console *console.Console
+	// Follow goes on until the app or the lease has ended, and takes in leases that are granted later.
+	Follow bool
+	// Format, if nil, passes on the bytes of one command, and prefixes the lines of several.
+	Format LineFormat
+}
+
+type logReader struct {
+	client *client.Client
+	LogOptions
+	unread atomic.Int64
+}
+
+// Logs shows the kept output of a lease, or of all the leases of an app.
+func Logs(ctx context.Context, c *client.Client, id string, options LogOptions) error {
+	r := &logReader{client: c, LogOptions: options}
+	if isLeaseID(id) {
+		return r.show(ctx, Source{Lease: id})
+	}
+	if err := r.showApp(ctx, id); err != nil {
+		return err
+	}
+	if unread := r.unread.Load(); unread > 0 {
+		return fmt.Errorf("the logs of %d of the app's leases could not be read", unread)
+	}
+	return nil
+}
+
+func (r *logReader) showApp(ctx context.Context, app string) error {
+	group, ctx := errgroup.WithContext(ctx)
+	ended := make(chan struct{})
+	group.Go(func() (err error) {
+		if r.Follow {
+			_, err = r.client.Wait(ctx, app)
+		}
+		close(ended)
+		return err
+	})
+	group.Go(func() error {
+		seen := map[string]bool{}
+		for last := !r.Follow; ; {
+			listing, err := r.showNew(ctx, group, app, seen)
+			if err != nil || last {
+				return err
+			}
+			select {
+			case <-ended:
+				last = true
+			case <-time.After(max(minPollInterval, pollRest*listing)):
+			}
+		}
+	})
+	return group.Wait()
+}
+
+// showNew shows the leases that it has not seen: in turn, or in the background if they are to be followed.
+func (r *logReader) showNew(
+	ctx context.Context, background *errgroup.Group, app string, seen map[string]bool,
+) (listing time.Duration, err error) {
+	began, first := time.Now(), len(seen) == 0
+	var fresh []*api.Lease
+	for lease, err := range r.client.Leases(ctx, client.LeaseFilter{App: app, Ended: true}) {
+		if err != nil {
+			return 0, err
+		}
+		if !seen[lease.GetId()] {
+			seen[lease.GetId()], fresh = true, append(fresh, lease)
+		}
+	}
+	listing = time.Since(began)
+	if first && len(fresh) > 0 && r.Format == nil {
+		if r.Format, err = r.chooseFormat(ctx, app, len(fresh)); err != nil {
+			return 0, err
+		}
+	}
+	for _, lease := range fresh {
+		if r.Follow && lease.GetEnding() == nil {
+			background.Go(func() error { return r.showOneOfMany(ctx, lease) })
+		} else if err := r.showOneOfMany(ctx, lease); err != nil {
+			return 0, err
+		}
+	}
+	return listing, nil
+}
+
+func (r *logReader) chooseFormat(ctx context.Context, id string, leases int) (LineFormat, error) {
+	several := leases > 1
+	for app, err := range r.client.Apps(ctx, client.AppFilter{Ended: true}) {
+		if err != nil {
+			return nil, err
+		}
+		if app.GetId() != id {
+			continue
+		}
+		if several = several || len(app.GetWaiting()) > 0; app.GetJob() != nil {
+			several = app.GetJob().GetCopies() > 1
+		}
+		break
+	}
+	if several {
+		return Prefixed, nil
+	}
+	return nil, nil //nolint:nilnil // No format is the choice to pass bytes on.
+}
+
+// showOneOfMany does not let one lost node hide the logs on the others.
+func (r *logReader) showOneOfMany(ctx context.Context, lease *api.Lease) error {
+	err := r.show(ctx, sourceOf(lease))
+	if _, ours := errors.AsType[*console.WriteError](err); ours || err == nil || ctx.Err() != nil {
+		return err
+	}
+	r.unread.Add(1)
+	r.Console.Sayf("%s: %v", lease.GetId(), err)
+	return nil
+}
+
+func (r *logReader) show(ctx context.Context, source Source) error {
+	stdout, stderr, flush := outputs(r.Console, r.Format, source)
+	err := r.client.Logs(ctx, source.Lease, client.LogOptions{
+		Stdout: stdout, Stderr: stderr, Follow: r.Follow,
+		Dropped: func(bytes uint64) {
+			r.Console.Sayf("%s: %d bytes were dropped here to keep the log under its cap", source.Lease, bytes)
+		},
+	})
+	return cmp.Or(err, flush())
+}

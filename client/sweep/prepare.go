@@ -1,0 +1,86 @@
+package sweep
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+// Submit hands a job to the manager, with the checks and the treatment of `sluice dev` that [Run] has.
+func Submit(ctx context.Context, c *client.Client, job client.Job) (app *api.App, err error) {
+	if err := check(job); err != nil {
+		return nil, err
+	}
+	if job.Command, err = askAndAdaptToDev(ctx, c, job.Command); err != nil {
+		return nil, err
+	}
+	return c.Submit(ctx, job)
+}
+
+// check finds, before any wait for a lease, what would only fail after it.
+func check(job client.Job) error {
+	switch {
+	case !resource.ProcessMinimum.Fits(job.Size):
+		return fmt.Errorf("a command needs at least %v; this one would have %v", resource.ProcessMinimum, job.Size)
+	case job.Copies > client.MaxLeasesPerAsk:
+		return fmt.Errorf("a sweep has at most %d copies, not %d", client.MaxLeasesPerAsk, job.Copies)
+	case min(job.Copies, job.Parallel, job.Retries) < 0:
+		return errors.New("copies, parallel copies and retries cannot be negative")
+	}
+	return checkCommand(job.Command)
+}
+
+func checkCommand(command client.Command) error {
+	if len(command.Args) == 0 || command.Args[0] == "" {
+		return errors.New("there is no command to run")
+	}
+	for _, path := range command.Files {
+		if _, err := os.Stat(path); err != nil {
+			return fmt.Errorf("cannot send %s: %w", path, errors.Unwrap(err))
+		}
+	}
+	return nil
+}
+
+// identity is what both Welcome and Status tell.
+type identity interface {
+	GetUser() string
+	GetDevUser() string
+}
+
+func askAndAdaptToDev(ctx context.Context, c *client.Client, command client.Command) (client.Command, error) {
+	status, err := c.Status(ctx)
+	if err != nil {
+		return command, err
+	}
+	return adaptToDev(command, status, false)
+}
+
+// adaptToDev gives a command the caller's environment and directory, if the cluster is the caller's own `sluice dev`.
+// One that is sent files, or whose results are wanted, stays in its lease's private directory.
+func adaptToDev(command client.Command, caller identity, resultsWanted bool) (client.Command, error) {
+	if caller.GetDevUser() == "" || caller.GetDevUser() != caller.GetUser() {
+		return command, nil
+	}
+	inherited := slices.DeleteFunc(os.Environ(), func(pair string) bool {
+		name, _, paired := strings.Cut(pair, "=")
+		return !paired || name == "" || name == "PWD"
+	})
+	if len(command.Files) == 0 && !resultsWanted {
+		dir, err := filepath.Abs(command.Dir)
+		if err != nil {
+			return command, fmt.Errorf("finding the current directory: %w", err)
+		}
+		command.Dir, inherited = dir, append(inherited, "PWD="+dir)
+	}
+	command.Env = slices.Concat(inherited, command.Env)
+	return command, nil
+}

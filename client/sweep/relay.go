@@ -1,0 +1,128 @@
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/client/console"
+)
+
+// killTimeout is how long a killed command has to be reported dead before it is left to its lease's end.
+const killTimeout = 2 * time.Second
+
+// Interrupted is the error of work that a signal cut short.
+type Interrupted struct{ Signal syscall.Signal }
+
+func (e Interrupted) Error() string { return "interrupted by " + unix.SignalName(e.Signal) }
+
+// relay passes the caller's signals on to commands, including those that were starting at the time.
+type relay struct {
+	// alive ends when the commands are no longer waited for; starting, when no more should start.
+	alive, starting     context.Context
+	abort, stopStarting context.CancelCauseFunc
+
+	mu      sync.Mutex
+	running map[*client.Process]bool
+	last    syscall.Signal
+}
+
+func newRelay(ctx context.Context, signals <-chan os.Signal) *relay {
+	r := &relay{running: map[*client.Process]bool{}}
+	r.alive, r.abort = context.WithCancelCause(ctx)
+	r.starting, r.stopStarting = context.WithCancelCause(r.alive)
+	go r.listen(signals)
+	return r
+}
+
+func (r *relay) listen(signals <-chan os.Signal) {
+	for interrupts := 0; ; {
+		select {
+		case <-r.alive.Done():
+			return
+		case received := <-signals:
+			signal, _ := received.(syscall.Signal)
+			r.stopStarting(Interrupted{signal})
+			if signal == syscall.SIGINT {
+				interrupts++
+			}
+			if interrupts > 1 {
+				signal = syscall.SIGKILL
+				time.AfterFunc(killTimeout, func() { r.abort(Interrupted{syscall.SIGINT}) })
+			}
+			r.broadcast(signal)
+		}
+	}
+}
+
+func (r *relay) broadcast(signal syscall.Signal) {
+	r.mu.Lock()
+	r.last = signal
+	running := slices.Collect(maps.Keys(r.running))
+	r.mu.Unlock()
+	for _, process := range running {
+		go r.pass(process, signal)
+	}
+}
+
+// pass ignores failure: the command has just ended, or its node is lost, and either is reported by its Wait.
+func (r *relay) pass(process *client.Process, signal syscall.Signal) {
+	_ = process.Signal(r.alive, signal)
+}
+
+// run starts a command and returns how it ended, which may be by failing to start.
+func (r *relay) run(
+	command client.Command, start func(context.Context, client.Command) (*client.Process, error),
+) (*api.Ending, error) {
+	ctx, cancel := context.WithCancelCause(r.alive)
+	defer cancel(nil)
+	uploaded := func() bool { return true }
+	if len(command.Files) > 0 {
+		uploaded = context.AfterFunc(r.starting, func() {
+			if cause := context.Cause(r.starting); errors.As(cause, &Interrupted{}) {
+				cancel(cause)
+			}
+		})
+	}
+	process, err := start(ctx, command)
+	uploaded()
+	if failed, ok := errors.AsType[*client.EndedError](err); ok {
+		return failed.Ending, nil
+	}
+	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	return r.wait(process)
+}
+
+func (r *relay) wait(process *client.Process) (*api.Ending, error) {
+	r.mu.Lock()
+	r.running[process] = true
+	if r.last != 0 {
+		go r.pass(process, r.last)
+	}
+	r.mu.Unlock()
+
+	ending, err := process.Wait()
+
+	r.mu.Lock()
+	delete(r.running, process)
+	r.mu.Unlock()
+	if _, unread := errors.AsType[*console.WriteError](err); unread {
+		// A local command would die of its closed pipe. This one's pipe stays open, into the logs.
+		ctx, cancel := context.WithTimeout(r.alive, killTimeout)
+		defer cancel()
+		_ = process.Signal(ctx, syscall.SIGKILL)
+	}
+	return ending, err
+}

@@ -1,0 +1,121 @@
+package sweep
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"syscall"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/client/console"
+)
+
+// StatusSluiceFailed is the exit status of a failure that is Sluice's and not the command's.
+const StatusSluiceFailed = 125
+
+const (
+	statusSignalBase = 128
+	statusKilled     = statusSignalBase + int(syscall.SIGKILL)
+)
+
+// Report is how a command's copies ended.
+type Report struct {
+	// Status is the exit status of the lowest index that failed, or zero.
+	Status int `json:"exit_status"`
+	Copies int `json:"copies"`
+	// Failures are in order of index.
+	Failures []Failure `json:"failures"`
+	// Remark is what went wrong beyond them.
+	Remark string `json:"remark"`
+}
+
+// Failure is how the last try of one copy ended.
+type Failure struct {
+	Index int `json:"index"`
+	// Lease is empty if the copy did not start.
+	Lease  string `json:"lease"`
+	Status int    `json:"exit_status"`
+	Reason string `json:"reason"`
+
+	plainExit bool // A shell would say nothing about it.
+}
+
+func newReport(copies int, ended []Failure) Report {
+	report := Report{Copies: copies, Failures: []Failure{}}
+	for _, failure := range ended {
+		if failure.Status != 0 {
+			report.Failures = append(report.Failures, failure)
+		}
+	}
+	slices.SortFunc(report.Failures, func(a, b Failure) int { return cmp.Compare(a.Index, b.Index) })
+	if len(report.Failures) > 0 {
+		report.Status = report.Failures[0].Status
+	}
+	return report
+}
+
+// Say lists the failures. For a single copy that simply exited, its status says it all.
+func (r Report) Say(to *console.Console) {
+	switch {
+	case len(r.Failures) == 0:
+	case r.Copies > 1:
+		to.Sayf("%d of %d copies failed", len(r.Failures), r.Copies)
+		r.sayByIndex(to)
+	case !r.Failures[0].plainExit:
+		to.Sayf("%s", r.Failures[0].Reason)
+	}
+	if r.Remark != "" {
+		to.Sayf("%s", r.Remark)
+	}
+}
+
+func (r Report) sayByIndex(to *console.Console) {
+	for rest := r.Failures; len(rest) > 0; {
+		first, alike := rest[0], 1
+		for alike < len(rest) && rest[alike].Index == first.Index+alike && rest[alike].Reason == first.Reason {
+			alike++
+		}
+		if alike == 1 {
+			to.Sayf("copy %d: %s", first.Index, first.Reason)
+		} else {
+			to.Sayf("copies %d-%d: %s", first.Index, first.Index+alike-1, first.Reason)
+		}
+		rest = rest[alike:]
+	}
+}
+
+func failureOf(ending *api.Ending) Failure {
+	failure := Failure{Status: int(ending.GetExitCode()), Reason: cmp.Or(ending.GetMessage(), ending.GetCause().String())}
+	switch ending.GetCause() {
+	case api.Ending_EXITED:
+		failure.plainExit = true
+	case api.Ending_KILLED, api.Ending_OUT_OF_MEMORY:
+		failure.Status = cmp.Or(failure.Status, statusKilled)
+	case api.Ending_LOST:
+		failure.Status = StatusSluiceFailed
+	default:
+		failure.Status = cmp.Or(failure.Status, StatusSluiceFailed)
+	}
+	return failure
+}
+
+// StatusOf returns the exit status for an error of this package: as a shell reports the same fate, if it has one.
+func StatusOf(err error) int {
+	if interrupted, ok := errors.AsType[Interrupted](err); ok {
+		return statusSignalBase + int(interrupted.Signal)
+	}
+	if ended, ok := errors.AsType[*client.EndedError](err); ok {
+		return failureOf(ended.Ending).Status
+	}
+	if IsClosedPipe(err) {
+		return statusSignalBase + int(syscall.SIGPIPE)
+	}
+	return StatusSluiceFailed
+}
+
+// IsClosedPipe reports whether err only means that the reader of the console's output has had enough.
+func IsClosedPipe(err error) bool {
+	failed, ok := errors.AsType[*console.WriteError](err)
+	return ok && errors.Is(failed, syscall.EPIPE)
+}

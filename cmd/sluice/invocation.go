@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/client/console"
+	"github.com/sluice-scheduler/sluice/client/sweep"
+)
+
+// invocation is what a user's command works with.
+type invocation struct {
+	*console.Console
+	ctx    context.Context
+	args   []string
+	format outputFormat
+}
+
+// localAction gives cmd its work and the -o flag.
+func localAction(cmd *cobra.Command, act func(invocation) error) *cobra.Command {
+	format := textFormat
+	cmd.Flags().VarP(&format, "format", "o", "print as text or json")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return act(invocation{console.New(cmd.OutOrStdout(), cmd.ErrOrStderr()), cmd.Context(), args, format})
+	}
+	return cmd
+}
+
+// clusterAction is localAction for work that needs the cluster.
+func clusterAction(cmd *cobra.Command, act func(invocation, *client.Client) error) *cobra.Command {
+	return localAction(cmd, func(in invocation) error {
+		config, err := client.FindConfig()
+		if err != nil {
+			return err
+		}
+		c, err := client.New(config)
+		if err != nil {
+			return err
+		}
+		return act(in, c)
+	})
+}
+
+// noLimit is the most arguments of a command that takes any number.
+const noLimit = -1
+
+// takes checks the number of arguments, and answers with the command's synopsis.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		usage := cmd.Parent().CommandPath() + " " + cmd.Use
+		switch {
+		case len(args) < least:
+			return fmt.Errorf("missing argument; usage: %s", usage)
+		case most != noLimit && len(args) > most:
+			return fmt.Errorf("unexpected argument %q; usage: %s", args[most], usage)
+		}
+		return nil
+	}
+}
+
+// endingSignals returns the signals that would end this process, less a hangup that nohup said to ignore.
+// From then on a closed pipe is an error and no longer sudden death, so that leases are given back.
+func endingSignals() []os.Signal {
+	signal.Ignore(syscall.SIGPIPE)
+	signals := []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT}
+	if !signal.Ignored(syscall.SIGHUP) {
+		signals = append(signals, syscall.SIGHUP)
+	}
+	return signals
+}
+
+// attached returns the options of a command that stands in for a remote one.
+func (in invocation) attached() sweep.Options {
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, endingSignals()...)
+	// The second Ctrl-C kills the command. A third is for when this process is stuck behind a reader of its output.
+	interrupts := make(chan os.Signal, 2)
+	signal.Notify(interrupts, syscall.SIGINT)
+	go func() {
+		<-interrupts
+		<-interrupts
+		signal.Reset(syscall.SIGINT)
+	}()
+	return sweep.Options{Console: in.Console, Signals: signals}
+}
+
+// exitAs ends this process as a remote command ended.
+func (in invocation) exitAs(report sweep.Report, err error) error {
+	if err != nil {
+		return err
+	}
+	report.Say(in.Console)
+	return exitStatus(report.Status)
+}

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"encoding/json"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/client/console"
+	"github.com/sluice-scheduler/sluice/client/sweep"
+)
+
+func logsCommand() *cobra.Command {
+	var options sweep.LogOptions
+	cmd := clusterAction(&cobra.Command{
+		Use:   "logs [flags] ID",
+		Short: "Show the output of an app or a lease",
+		Args:  takes(1, 1),
+	}, func(in invocation, c *client.Client) error {
+		if options.Console = in.Console; in.format == jsonFormat {
+			options.Format = jsonLines
+		}
+		return sweep.Logs(in.ctx, c, in.args[0], options)
+	})
+	cmd.Flags().BoolVarP(&options.Follow, "follow", "f", false, "go on until it has ended")
+	return cmd
+}
+
+func jsonLines(to *console.Console, source sweep.Source) *console.Lines {
+	return console.NewLines(to.Stdout(), func(out, line []byte) []byte {
+		encoded, _ := json.Marshal(struct { //nolint:errchkjson // Strings and numbers always encode.
+			sweep.Source
+			Text string `json:"text"`
+		}{source, string(line)})
+		return append(append(out, encoded...), '\n')
+	})
+}
+
+func waitCommand() *cobra.Command {
+	var output string
+	cmd := clusterAction(&cobra.Command{
+		Use:         "wait [flags] ID",
+		Short:       "Wait for an app or a lease to end, and exit as `run` would have",
+		Args:        takes(1, 1),
+		Annotations: map[string]string{passesStatus: ""},
+	}, func(in invocation, c *client.Client) error {
+		report, err := sweep.Wait(in.ctx, c, in.args[0], output)
+		if err == nil {
+			err = in.print(report)
+		}
+		return in.exitAs(report, err)
+	})
+	cmd.Flags().StringVar(&output, "output", "", "bring the files that the command made back to this directory")
+	return cmd
+}
+
+func killCommand() *cobra.Command {
+	return clusterAction(&cobra.Command{
+		Use:   "kill ID...",
+		Short: "End apps or leases",
+		Args:  takes(1, noLimit),
+	}, func(in invocation, c *client.Client) (failed error) {
+		for _, id := range in.args {
+			if err := c.Kill(in.ctx, id); err != nil {
+				in.Sayf("%v", err)
+				failed = exitStatus(1)
+			}
+		}
+		return failed
+	})
+}

@@ -1,0 +1,71 @@
+// Command sluice is the resource manager, the node manager and the command line for both.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-scheduler/sluice/client/console"
+	"github.com/sluice-scheduler/sluice/client/sweep"
+)
+
+// exitStatus is an error that makes the process exit with that status, in silence.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// passesStatus annotates commands that exit as a user's command did, and so need another status for their own failures.
+const passesStatus = "passes-status"
+
+func main() {
+	cmd, err := rootCommand().ExecuteC()
+	if err == nil {
+		return
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		os.Exit(int(status))
+	}
+	if !sweep.IsClosedPipe(err) {
+		console.New(os.Stdout, os.Stderr).Sayf("%v", err)
+	}
+	if _, passes := cmd.Annotations[passesStatus]; passes || sweep.IsClosedPipe(err) {
+		os.Exit(sweep.StatusOf(err))
+	}
+	os.Exit(1)
+}
+
+func rootCommand() *cobra.Command {
+	root := group("sluice", "A fair-share resource manager that holds only what it uses of a Mesos cluster")
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
+	})
+	root.AddCommand(
+		runCommand(), leaseCommand(), logsCommand(), waitCommand(), killCommand(),
+		statusCommand(), nodesCommand(), appsCommand(),
+		tokenCommand(), loginCommand(), versionCommand(),
+	)
+	return root
+}
+
+// group returns a command that only holds others. Left to itself, cobra answers a mistyped one with help and success.
+func group(name, short string) *cobra.Command {
+	return &cobra.Command{
+		Use: name, Short: short,
+		SuggestionsMinimumDistance: 2,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return nil
+			}
+			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+				return fmt.Errorf("unknown command %q: did you mean %s?", args[0], strings.Join(near, " or "))
+			}
+			return fmt.Errorf("unknown command %q (see `%s --help`)", args[0], cmd.CommandPath())
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+}

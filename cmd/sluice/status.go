@@ -1,0 +1,121 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/internal/version"
+)
+
+type statusView struct {
+	Version     string        `json:"version"`
+	User        string        `json:"user"`
+	Admin       bool          `json:"admin"`
+	DevUser     string        `json:"dev_user"`
+	Master      string        `json:"master"`
+	Subscribed  bool          `json:"subscribed"`
+	FrameworkID string        `json:"framework_id"`
+	Agents      uint32        `json:"agents"`
+	Nodes       uint32        `json:"nodes"`
+	Apps        uint32        `json:"apps"`
+	Leases      uint32        `json:"leases"`
+	Waiting     uint64        `json:"waiting"`
+	Total       resourcesView `json:"total"`
+	Held        resourcesView `json:"held"`
+	Leased      resourcesView `json:"leased"`
+	Overhead    resourcesView `json:"overhead"`
+	Warnings    []string      `json:"warnings"`
+}
+
+func viewStatus(s *api.StatusResponse) statusView {
+	return statusView{
+		Version: s.GetVersion(), User: s.GetUser(), Admin: s.GetAdmin(), DevUser: s.GetDevUser(),
+		Master: s.GetMaster(), Subscribed: s.GetSubscribed(), FrameworkID: s.GetFrameworkId(),
+		Agents: s.GetAgents(), Nodes: s.GetNodes(), Apps: s.GetApps(), Leases: s.GetLeases(), Waiting: s.GetWaiting(),
+		Total: viewResources(s.GetTotal()), Held: viewResources(s.GetHeld()),
+		Leased: viewResources(s.GetLeased()), Overhead: viewResources(s.GetOverhead()),
+		Warnings: append([]string{}, s.GetWarnings()...),
+	}
+}
+
+func (s statusView) caller() string {
+	if s.Admin {
+		return s.User + " (administrator)"
+	}
+	return s.User
+}
+
+func (s statusView) rows() [][]string {
+	mesos := s.Master + ", not subscribed"
+	if s.Subscribed {
+		mesos = s.Master + ", subscribed as " + s.FrameworkID
+	}
+	rows := [][]string{
+		{"Version", s.Version},
+		{"User", s.caller()},
+		{"Mesos", mesos},
+		{"Agents", fmt.Sprint(s.Agents)},
+		{"Nodes", fmt.Sprint(s.Nodes)},
+		{"Apps", fmt.Sprint(s.Apps)},
+		{"Leases", fmt.Sprintf("%d, and %d waiting", s.Leases, s.Waiting)},
+		{"Total", s.Total.text},
+		{"Held", s.Held.text},
+		{"Leased", s.Leased.text},
+		{"Overhead", s.Overhead.text},
+	}
+	for _, warning := range s.Warnings {
+		rows = append(rows, []string{"Warning", warning})
+	}
+	return rows
+}
+
+func statusCommand() *cobra.Command {
+	return clusterAction(&cobra.Command{
+		Use:   "status",
+		Short: "Show what the cluster has, what Sluice holds and what is leased",
+		Args:  takes(0, 0),
+	}, func(in invocation, c *client.Client) error {
+		status, err := c.Status(in.ctx)
+		if err != nil {
+			return err
+		}
+		view := viewStatus(status)
+		return in.print(view, view.rows()...)
+	})
+}
+
+func nodesCommand() *cobra.Command {
+	return clusterAction(&cobra.Command{
+		Use:   "nodes",
+		Short: "List nodes",
+		Args:  takes(0, 0),
+	}, func(in invocation, c *client.Client) error {
+		return printPages(in, c.Nodes(in.ctx), viewNode)
+	})
+}
+
+func appsCommand() *cobra.Command {
+	var filter client.AppFilter
+	cmd := clusterAction(&cobra.Command{
+		Use:   "apps [flags]",
+		Short: "List apps, and why they wait",
+		Args:  takes(0, 0),
+	}, func(in invocation, c *client.Client) error {
+		return printPages(in, c.Apps(in.ctx, filter), viewApp)
+	})
+	cmd.Flags().BoolVarP(&filter.Ended, "all", "a", false, "include those that ended recently")
+	return cmd
+}
+
+func versionCommand() *cobra.Command {
+	return localAction(&cobra.Command{
+		Use:   "version",
+		Short: "Show which build this is",
+		Args:  takes(0, 0),
+	}, func(in invocation) error {
+		return in.print(map[string]string{"version": version.String()}, []string{"sluice " + version.String()})
+	})
+}

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+const day = 24 * time.Hour
+
+// parsedValue is a flag with a parser of its own.
+type parsedValue[T comparable] struct {
+	value  *T
+	kind   string
+	parse  func(string) (T, error)
+	format func(T) string
+}
+
+func (v parsedValue[T]) Type() string { return v.kind }
+
+func (v parsedValue[T]) Set(text string) (err error) {
+	*v.value, err = v.parse(text)
+	return err
+}
+
+// String is empty for zero, which keeps it out of the help.
+func (v parsedValue[T]) String() string {
+	var zero T
+	if *v.value == zero {
+		return ""
+	}
+	return v.format(*v.value)
+}
+
+func addSizeFlags(flags *pflag.FlagSet, size *client.Resources) {
+	flags.Var(parsedValue[int64]{&size.MilliCPU, "cpus", resource.ParseCPU, resource.FormatCPU},
+		"cpu", "CPUs for each lease, like 2, 0.25 or 250m")
+	flags.Var(parsedValue[int64]{&size.MemMiB, "size", resource.ParseMem, resource.FormatMem},
+		"mem", "memory for each lease, like 256M, 1.5G or plain MiB")
+}
+
+func countValue(count *int, least int) pflag.Value {
+	return parsedValue[int]{count, "number", func(text string) (int, error) {
+		n, err := strconv.Atoi(strings.TrimSpace(text))
+		if err != nil || n < least {
+			return 0, fmt.Errorf("it must be a whole number, at least %d", least)
+		}
+		return n, nil
+	}, strconv.Itoa}
+}
+
+func spanValue(span *time.Duration) pflag.Value {
+	return parsedValue[time.Duration]{span, "duration", parseSpan, time.Duration.String}
+}
+
+// parseSpan reads Go's durations, and days.
+func parseSpan(text string) (time.Duration, error) {
+	text = strings.TrimSpace(text)
+	span, err := time.ParseDuration(text)
+	if days, inDays := strings.CutSuffix(text, "d"); inDays {
+		if span, err = time.ParseDuration(days + "h"); span > math.MaxInt64/24 || strings.ContainsAny(days, "hms-") {
+			return 0, errors.New("it must be a number of days, at most 100000")
+		}
+		span *= day / time.Hour
+	}
+	if err != nil || span <= 0 {
+		return 0, errors.New("it must be a time above zero with a unit, like 30s, 10m, 1h30m or 90d")
+	}
+	return span, nil
+}
+
+// envValue collects K=V, and takes the value of a bare K from the caller.
+type envValue struct{ pairs *[]string }
+
+func (envValue) Type() string   { return "K=V" }
+func (envValue) String() string { return "" }
+
+func (v envValue) Set(text string) error {
+	name, value, given := strings.Cut(text, "=")
+	if name == "" {
+		return errors.New("the variable has no name")
+	}
+	if !given {
+		if value, given = os.LookupEnv(name); !given {
+			return fmt.Errorf("%s is not set here: give it a value, as %[1]s=VALUE", name)
+		}
+	}
+	*v.pairs = append(*v.pairs, name+"="+value)
+	return nil
+}
+
+func addCommandFlags(flags *pflag.FlagSet, command *client.Command) {
+	flags.Var(envValue{&command.Env}, "env", "set a variable, or with a bare K pass on yours (repeatable)")
+	flags.StringVar(&command.Dir, "cwd", "", "the directory to start in")
+	flags.StringArrayVar(&command.Files, "file", nil, "send a file or directory to the lease's private directory (repeatable)")
+}

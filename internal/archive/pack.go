@@ -37,7 +37,7 @@ func Pack(w io.Writer, paths ...string) error {
 		}
 		named[names[i]] = given
 	}
-	p := packer{out: tar.NewWriter(w)}
+	p := packer{out: tar.NewWriter(w), open: os.OpenFile}
 	for i, given := range paths {
 		target, err := filepath.EvalSymlinks(given)
 		if err != nil {
@@ -52,7 +52,20 @@ func Pack(w io.Writer, paths ...string) error {
 
 // PackChanges writes a tar of what dir contains, less what is still as the manifest recorded it.
 func PackChanges(w io.Writer, dir string, sent Manifest) error {
-	p := packer{out: tar.NewWriter(w), omit: sent}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close() //nolint:errcheck // Nothing was written to it.
+	// A running command may swap a file for a link, which must not lead out of dir.
+	open := func(file string, flag int, perm fs.FileMode) (*os.File, error) {
+		relative, err := filepath.Rel(dir, file)
+		if err != nil {
+			return nil, err
+		}
+		return root.OpenFile(relative, flag, perm)
+	}
+	p := packer{out: tar.NewWriter(w), open: open, omit: sent.stamps()}
 	if err := p.addTree(dir, "."); err != nil {
 		return err
 	}
@@ -61,7 +74,8 @@ func PackChanges(w io.Writer, dir string, sent Manifest) error {
 
 type packer struct {
 	out  *tar.Writer
-	omit Manifest
+	open func(file string, flag int, perm fs.FileMode) (*os.File, error)
+	omit map[stamp]bool
 }
 
 func (p packer) addTree(top, topName string) error {
@@ -74,7 +88,7 @@ func (p packer) addTree(top, topName string) error {
 			return err
 		}
 		name := path.Join(topName, filepath.ToSlash(relative))
-		if name == "." || p.omit[name] == stampOf(info) {
+		if name == "." || p.omit[stampOf(name, info)] {
 			return nil
 		}
 		return p.add(file, name, info)
@@ -104,7 +118,7 @@ func (p packer) add(file, name string, info fs.FileInfo) error {
 
 func (p packer) addContent(file string, header *tar.Header) error {
 	// A running command may have put a pipe in the file's place, and opening that would block.
-	content, err := os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	content, err := p.open(file, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return err
 	}

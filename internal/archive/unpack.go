@@ -12,27 +12,12 @@ import (
 	"time"
 )
 
-// Manifest records files as they were unpacked, by name, so that PackChanges can tell which were touched.
-type Manifest map[string]stamp
-
-type stamp struct {
-	mode          fs.FileMode
-	size, modTime int64
-}
-
-func stampOf(info fs.FileInfo) stamp {
-	if info.IsDir() {
-		return stamp{mode: fs.ModeDir}
-	}
-	return stamp{info.Mode(), info.Size(), info.ModTime().UnixNano()}
-}
-
 // Unpack extracts a tar's files, directories and symbolic links into dir, which must exist, replacing files of
 // the same name. It writes nothing outside dir. It keeps modification times and permissions, less setuid and the like.
-func Unpack(r io.Reader, dir string) error { return Manifest{}.Unpack(r, dir) }
+func Unpack(r io.Reader, dir string) error { return new(Manifest).Unpack(r, dir) }
 
 // Unpack is the function Unpack, and also records what it extracts.
-func (m Manifest) Unpack(r io.Reader, dir string) error {
+func (m *Manifest) Unpack(r io.Reader, dir string) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
@@ -58,7 +43,7 @@ func (m Manifest) Unpack(r io.Reader, dir string) error {
 		if err != nil {
 			return err
 		}
-		m[header.Name] = stampOf(info)
+		m.add(header.Name, info)
 		if header.Typeflag == tar.TypeDir {
 			dirs = append(dirs, header)
 		}

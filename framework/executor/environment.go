@@ -1,0 +1,28 @@
+//go:build linux
+
+package executor
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/mesos/mesos-go/api/v1/lib/executor/config"
+)
+
+// Environment is what an agent tells an executor that it starts.
+type Environment struct {
+	config.Config
+	// Token and DomainSocket may be empty.
+	Token, DomainSocket string
+}
+
+// FromEnvironment reads the MESOS_ variables.
+func FromEnvironment() (Environment, error) {
+	basics, err := config.FromEnv()
+	if err != nil {
+		return Environment{}, fmt.Errorf("only a Mesos agent can start a node: %w", err)
+	}
+	return Environment{
+		Config: basics, Token: os.Getenv("MESOS_EXECUTOR_AUTHENTICATION_TOKEN"), DomainSocket: os.Getenv("MESOS_DOMAIN_SOCKET"),
+	}, nil
+}

@@ -1,0 +1,234 @@
+//go:build linux
+
+// Package executor runs a node manager as a Mesos executor. The anchor task starts the node, and every other task
+// is a block of its capacity.
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"net"
+	"time"
+
+	mesos "github.com/mesos/mesos-go/api/v1/lib"
+	v1 "github.com/mesos/mesos-go/api/v1/lib/executor"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/nm"
+)
+
+const (
+	// anchorPatience ends an executor that Mesos started for a stray block, after its node had gone.
+	anchorPatience = 10 * time.Second
+	// lastUpdatesPatience is how long an ending executor waits for the agent to store its last updates.
+	lastUpdatesPatience = 1500 * time.Millisecond
+)
+
+// dismissal is a reason to stop that is no failure.
+type dismissal string
+
+func (d dismissal) Error() string { return string(d) }
+
+// node is what the executor needs of nm.Node.
+type node interface {
+	AddBlock(id string, size resource.Vector)
+	KillBlock(id string)
+	Stop(reason error)
+	Wait() error
+}
+
+type executor struct {
+	env            Environment
+	log            *slog.Logger
+	agent          agent
+	tasks          *tasks
+	anchorID       string
+	anchorPatience time.Duration
+	startNode      func(nm.Config, nm.Outer) (node, error)
+
+	// The rest belongs to the goroutine in run.
+	subscribed *v1.Event_Subscribed
+	node       node
+	// early has the blocks that came before the anchor.
+	early map[string]resource.Vector
+	// ended receives why the node has stopped, or why there will be none.
+	ended chan error
+}
+
+// Run runs a node until Mesos or the end of ctx dismisses it, which is no error, or until it fails.
+func Run(ctx context.Context, env Environment, log *slog.Logger) error {
+	return newExecutor(env, log, func(config nm.Config, outer nm.Outer) (node, error) {
+		return nm.Start(config, outer, log)
+	}).run(ctx)
+}
+
+func newExecutor(env Environment, log *slog.Logger, startNode func(nm.Config, nm.Outer) (node, error)) *executor {
+	return &executor{
+		env: env, log: log, agent: newAgent(env), tasks: newTasks(env.ExecutorID), startNode: startNode,
+		anchorID: env.ExecutorID + ".anchor", anchorPatience: anchorPatience,
+		early: map[string]resource.Vector{}, ended: make(chan error, 1),
+	}
+}
+
+func (e *executor) run(ctx context.Context) error {
+	// Talk with the agent outlasts ctx, for the last updates.
+	talk, hangUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer e.agent.client.CloseIdleConnections()
+	defer hangUp()
+	events, agentLost := make(chan *v1.Event), make(chan error, 1)
+	go e.sendUpdates(talk)
+	go func() {
+		agentLost <- e.staySubscribed(talk, events)
+		hangUp()
+	}()
+
+	interrupted, anchorDue := ctx.Done(), time.After(e.anchorPatience)
+	for {
+		select {
+		case event := <-events:
+			e.handle(talk, event)
+		case <-anchorDue:
+			if e.node == nil {
+				e.stop(fmt.Errorf("no anchor task came within %v", e.anchorPatience))
+			}
+		case <-interrupted:
+			interrupted = nil
+			e.stop(dismissal("it was told to terminate"))
+		case err := <-agentLost:
+			e.stop(err)
+		case reason := <-e.ended:
+			return e.finish(talk, reason, events)
+		}
+	}
+}
+
+func (e *executor) handle(ctx context.Context, event *v1.Event) {
+	switch event.GetType() {
+	case v1.Event_SUBSCRIBED:
+		e.subscribed = event.GetSubscribed()
+	case v1.Event_LAUNCH:
+		e.launch(ctx, event.GetLaunch().GetTask())
+	case v1.Event_KILL:
+		e.kill(event.GetKill().GetTaskID().Value)
+	case v1.Event_SHUTDOWN:
+		e.stop(dismissal("Mesos shut it down"))
+	}
+}
+
+func (e *executor) launch(ctx context.Context, task mesos.TaskInfo) {
+	switch id := task.TaskID.Value; {
+	case id == e.anchorID:
+		if err := e.start(ctx, task.GetData()); err != nil {
+			e.stop(err)
+		}
+	case len(task.GetData()) > 0:
+		e.tasks.set(id, mesos.TASK_FAILED, "only the task "+e.anchorID+" may carry data")
+	case e.node == nil:
+		e.early[id] = sizeOf(task.GetResources())
+	default:
+		e.node.AddBlock(id, sizeOf(task.GetResources()))
+	}
+}
+
+func (e *executor) start(ctx context.Context, data []byte) error {
+	if len(e.ended) > 0 {
+		return nil
+	}
+	bootstrap := new(nodelink.Bootstrap)
+	if err := proto.Unmarshal(data, bootstrap); err != nil {
+		return fmt.Errorf("decoding the anchor task's data: %w", err)
+	}
+	ip, _, err := net.SplitHostPort(e.env.AgentEndpoint)
+	if err != nil {
+		return fmt.Errorf("MESOS_AGENT_ENDPOINT: %w", err)
+	}
+	agent := e.subscribed.GetAgentInfo()
+	started, err := e.startNode(nm.Config{
+		Node: e.env.ExecutorID, Agent: agent.GetID().GetValue(), Host: agent.GetHostname(), IP: ip,
+		Container: e.subscribed.GetContainerID().GetValue(), Sandbox: e.env.Sandbox,
+		AgentAuthenticates: e.agent.authenticates(ctx), Bootstrap: bootstrap,
+	}, e.tasks)
+	if err != nil {
+		return err
+	}
+	e.node = started
+	go func() { e.ended <- started.Wait() }()
+	e.tasks.set(e.anchorID, mesos.TASK_RUNNING, "")
+	for id, size := range e.early {
+		started.AddBlock(id, size)
+	}
+	clear(e.early)
+	return nil
+}
+
+func (e *executor) kill(id string) {
+	switch {
+	case id == e.anchorID:
+		e.stop(dismissal("Mesos killed its anchor task"))
+	case e.node == nil:
+		delete(e.early, id)
+		e.tasks.BlockKilled(id)
+	default:
+		e.node.KillBlock(id)
+	}
+}
+
+func (e *executor) stop(reason error) {
+	switch {
+	case e.node != nil:
+		e.node.Stop(reason)
+	case len(e.ended) == 0:
+		e.ended <- reason
+	}
+}
+
+// finish ends every task. The anchor goes last, since Mesos puts the CPU limit back when it ends.
+func (e *executor) finish(ctx context.Context, reason error, events <-chan *v1.Event) error {
+	state, message := mesos.TASK_FAILED, "the node stopped: "+reason.Error()
+	if errors.As(reason, new(dismissal)) {
+		state, reason = mesos.TASK_KILLED, nil
+	}
+	for _, id := range e.tasks.liveIDs() {
+		if id != e.anchorID {
+			e.tasks.set(id, state, message)
+		}
+	}
+	e.tasks.set(e.anchorID, state, message)
+
+	ctx, cancel := context.WithTimeout(ctx, lastUpdatesPatience)
+	defer cancel()
+	go func() {
+		// Acknowledgements queue behind other events. Mesos itself fails a task that is launched now.
+		for ctx.Err() == nil {
+			select {
+			case <-events:
+			case <-ctx.Done():
+			}
+		}
+	}()
+	if !e.tasks.awaitAcknowledgements(ctx) {
+		e.log.Warn("the agent has not acknowledged the last updates")
+	}
+	return reason
+}
+
+// sizeOf sums a task's scalars. Mesos counts them all in thousandths, and Sluice only CPUs.
+func sizeOf(resources []mesos.Resource) resource.Vector {
+	thousandths := map[string]int64{}
+	for i := range resources {
+		thousandths[resources[i].GetName()] += int64(math.Round(resources[i].GetScalar().GetValue() * 1000))
+	}
+	var size resource.Vector
+	for name, amount := range thousandths {
+		if name != resource.CPUs {
+			amount /= 1000
+		}
+		size = size.Add(resource.Of(name, amount))
+	}
+	return size
+}

@@ -1,0 +1,86 @@
+//go:build linux
+
+package executor
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	v1 "github.com/mesos/mesos-go/api/v1/lib/executor"
+	"github.com/mesos/mesos-go/api/v1/lib/recordio"
+)
+
+// retryPause gives ten tries in the two seconds that a restarted agent waits.
+const retryPause = 200 * time.Millisecond
+
+// staySubscribed passes on the agent's events until ctx ends or the agent is lost for good.
+func (e *executor) staySubscribed(ctx context.Context, events chan<- *v1.Event) error {
+	for lostAt := time.Now(); ; {
+		subscribed, err := e.subscribe(ctx, events)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if subscribed {
+			lostAt = time.Now()
+			e.log.Warn("lost the agent", "error", err)
+		}
+		switch status := statusOf(err); {
+		case status >= 400 && status < 500:
+			return fmt.Errorf("subscribing: %w", err)
+		case !e.env.Checkpoint:
+			return fmt.Errorf("it lost its agent, and the framework does not checkpoint: %w", err)
+		case time.Since(lostAt) >= e.env.RecoveryTimeout:
+			return fmt.Errorf("its agent did not come back within %v: %w", e.env.RecoveryTimeout, err)
+		}
+		pause(ctx)
+	}
+}
+
+// subscribe runs one subscription, and returns why it ended.
+func (e *executor) subscribe(ctx context.Context, events chan<- *v1.Event) (subscribed bool, err error) {
+	call, carried := e.tasks.subscription()
+	body, err := e.agent.open(ctx, call, e.env.Token)
+	if err != nil {
+		return false, err
+	}
+	defer body.Close() //nolint:errcheck // Nothing was written.
+	defer e.tasks.disconnected()
+	for records := recordio.NewReader(body); ; {
+		record, err := records.ReadFrame()
+		if err != nil {
+			return subscribed, err
+		}
+		event := new(v1.Event)
+		if err := event.Unmarshal(record); err != nil {
+			return subscribed, fmt.Errorf("decoding the agent's event: %w", err)
+		}
+		// The record of tasks is kept here, so that it is complete before the next subscription is composed.
+		switch event.GetType() {
+		case v1.Event_SUBSCRIBED:
+			subscribed = true
+			e.tasks.connected(carried)
+		case v1.Event_LAUNCH:
+			if !e.tasks.add(event.GetLaunch().GetTask()) {
+				continue
+			}
+		case v1.Event_ACKNOWLEDGED:
+			e.tasks.acknowledge(event.GetAcknowledged())
+			continue
+		case v1.Event_ERROR:
+			return subscribed, fmt.Errorf("the agent reported: %s", event.GetError().GetMessage())
+		}
+		select {
+		case events <- event:
+		case <-ctx.Done():
+			return subscribed, ctx.Err()
+		}
+	}
+}
+
+func pause(ctx context.Context) {
+	select {
+	case <-time.After(retryPause):
+	case <-ctx.Done():
+	}
+}

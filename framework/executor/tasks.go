@@ -1,0 +1,206 @@
+//go:build linux
+
+package executor
+
+import (
+	"bytes"
+	"context"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	mesos "github.com/mesos/mesos-go/api/v1/lib"
+	v1 "github.com/mesos/mesos-go/api/v1/lib/executor"
+	"github.com/mesos/mesos-go/api/v1/lib/executor/calls"
+)
+
+// tasks is the record of what Mesos launched here, and of what it has yet to hear or acknowledge.
+type tasks struct {
+	executorID string
+
+	mu   sync.Mutex
+	live map[string]bool
+	// unacknowledged has the tasks none of whose updates the agent has stored.
+	unacknowledged map[string]mesos.TaskInfo
+	// updates are unacknowledged, oldest first.
+	updates    []*update
+	subscribed bool
+	// sendable wakes the sender, and acknowledged whoever waits for the last acknowledgement.
+	sendable, acknowledged chan struct{}
+}
+
+type update struct {
+	status mesos.TaskStatus
+	sent   bool
+}
+
+func newTasks(executorID string) *tasks {
+	return &tasks{
+		executorID: executorID, live: map[string]bool{}, unacknowledged: map[string]mesos.TaskInfo{},
+		sendable: make(chan struct{}, 1), acknowledged: make(chan struct{}, 1),
+	}
+}
+
+func wake(waiter chan<- struct{}) {
+	select {
+	case waiter <- struct{}{}:
+	default:
+	}
+}
+
+// add reports whether the task is new.
+func (t *tasks) add(task mesos.TaskInfo) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	id := task.TaskID.Value
+	if t.live[id] {
+		return false
+	}
+	t.live[id], t.unacknowledged[id] = true, task
+	return true
+}
+
+// set queues an update, unless the task has ended. Every state but running ends it.
+func (t *tasks) set(id string, state mesos.TaskState, message string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.live[id] {
+		return
+	}
+	if state != mesos.TASK_RUNNING {
+		delete(t.live, id)
+	}
+	unique := uuid.New()
+	status := mesos.TaskStatus{
+		TaskID: mesos.TaskID{Value: id}, ExecutorID: &mesos.ExecutorID{Value: t.executorID},
+		State: &state, Source: mesos.SOURCE_EXECUTOR.Enum(), UUID: unique[:],
+		Timestamp: new(float64(time.Now().UnixMicro()) / 1e6),
+	}
+	if message != "" {
+		status.Message = new(strings.ToValidUTF8(message, "\uFFFD"))
+	}
+	t.updates = append(t.updates, &update{status: status})
+	wake(t.sendable)
+}
+
+// liveIDs lists the tasks that have not ended.
+func (t *tasks) liveIDs() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Sorted(maps.Keys(t.live))
+}
+
+// acknowledge drops an update, and with it the same task's earlier ones.
+func (t *tasks) acknowledge(ack *v1.Event_Acknowledged) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	id := ack.GetTaskID().Value
+	delete(t.unacknowledged, id)
+	upTo := 1 + slices.IndexFunc(t.updates, func(u *update) bool { return bytes.Equal(u.status.UUID, ack.GetUUID()) })
+	earlier := slices.DeleteFunc(t.updates[:upTo], func(u *update) bool { return u.status.TaskID.Value == id })
+	t.updates = slices.Delete(t.updates, len(earlier), upTo)
+	wake(t.acknowledged)
+}
+
+// subscription returns the call to subscribe with, and the updates that it carries.
+func (t *tasks) subscription() (*v1.Call, []*update) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var updates []v1.Call_Update
+	for _, u := range t.updates {
+		updates = append(updates, v1.Call_Update{Status: u.status})
+	}
+	return calls.Subscribe(slices.Collect(maps.Values(t.unacknowledged)), updates), slices.Clone(t.updates)
+}
+
+func (t *tasks) connected(carried []*update) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, u := range t.updates {
+		u.sent = false
+	}
+	for _, u := range carried {
+		u.sent = true
+	}
+	t.subscribed = true
+	wake(t.sendable)
+}
+
+func (t *tasks) disconnected() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.subscribed = false
+}
+
+// takeUnsent returns the oldest update that is still to be sent, or nil.
+func (t *tasks) takeUnsent() *update {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, u := range t.updates {
+		if t.subscribed && !u.sent {
+			u.sent = true
+			return u
+		}
+	}
+	return nil
+}
+
+func (t *tasks) putBack(u *update) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	u.sent = false
+}
+
+// awaitAcknowledgements reports whether the agent stored every update before ctx ended.
+func (t *tasks) awaitAcknowledgements(ctx context.Context) bool {
+	for {
+		t.mu.Lock()
+		waiting := len(t.updates)
+		t.mu.Unlock()
+		if waiting == 0 {
+			return true
+		}
+		select {
+		case <-t.acknowledged:
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+// sendUpdates sends one update at a time, which keeps them in order.
+func (e *executor) sendUpdates(ctx context.Context) {
+	for ctx.Err() == nil {
+		u := e.tasks.takeUnsent()
+		if u == nil {
+			select {
+			case <-e.tasks.sendable:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		err := e.agent.send(ctx, calls.Update(u.status), e.env.Token)
+		switch {
+		case statusOf(err) == http.StatusBadRequest:
+			// It would never be taken, and would spoil every subscription that carried it.
+			e.log.Error("the agent rejected an update", "task", u.status.TaskID.Value, "error", err)
+			e.tasks.acknowledge(&v1.Event_Acknowledged{TaskID: u.status.TaskID, UUID: u.status.UUID})
+		case err != nil:
+			e.tasks.putBack(u)
+			pause(ctx)
+		}
+	}
+}
+
+// BlockHeld implements nm.Outer.
+func (t *tasks) BlockHeld(id string) { t.set(id, mesos.TASK_RUNNING, "") }
+
+// BlockRetired implements nm.Outer.
+func (t *tasks) BlockRetired(id string) { t.set(id, mesos.TASK_FINISHED, "") }
+
+// BlockKilled implements nm.Outer.
+func (t *tasks) BlockKilled(id string) { t.set(id, mesos.TASK_KILLED, "Mesos killed the block") }

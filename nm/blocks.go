@@ -1,0 +1,100 @@
+//go:build linux
+
+package nm
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+type block struct {
+	size    resource.Vector
+	arrived time.Time
+}
+
+func (b block) proto(id string) *nodelink.Block {
+	return &nodelink.Block{Id: id, Size: b.size.Proto(), Age: durationpb.New(time.Since(b.arrived))}
+}
+
+// AddBlock adds to the node's capacity. A stopping node ignores it.
+func (n *Node) AddBlock(id string, size resource.Vector) {
+	n.update(func() {
+		if _, known := n.blocks[id]; known || n.stopping.Err() != nil {
+			return
+		}
+		b := block{size: size, arrived: time.Now()}
+		n.blocks[id], n.held = b, n.held.Add(size)
+		sent := n.report(func(r *nodelink.Report) { r.Arrived = append(r.Arrived, b.proto(id)) })
+		go func() {
+			sent.wait()
+			n.outer.BlockHeld(id)
+		}()
+	})
+}
+
+// KillBlock takes a block away, and with it the newest leases that the other blocks do not cover.
+// It ignores a block that is already on its way out.
+func (n *Node) KillBlock(id string) {
+	n.update(func() {
+		vacated := n.removeBlock(id, "Mesos killed")
+		if vacated == nil {
+			return
+		}
+		sent := n.report(func(r *nodelink.Report) { r.Killed = append(r.Killed, id) })
+		go func() {
+			vacated()
+			sent.wait()
+			n.outer.BlockKilled(id)
+		}()
+	})
+}
+
+func (n *Node) retire(id string) {
+	// This evicts only if Mesos killed another block while the order was on its way.
+	if vacated := n.removeBlock(id, "the resource manager gave back"); vacated != nil {
+		go func() {
+			vacated()
+			n.outer.BlockRetired(id)
+		}()
+	}
+}
+
+// removeBlock returns a function that waits until all leases ended so far are dead, or nil for an unknown block.
+func (n *Node) removeBlock(id, how string) (vacated func()) {
+	b, known := n.blocks[id]
+	if !known {
+		return nil
+	}
+	delete(n.blocks, id)
+	n.held, n.leaving = n.held.Sub(b.size), n.leaving.Add(b.size)
+	if !n.leased.Fits(n.held) {
+		n.evict(newEnding(api.Ending_LOST, 0, "%s a block of %v on %s, which left %v for leases of %v",
+			how, b.size, n.config.Host, n.held, n.leased))
+	}
+	dying := slices.Collect(maps.Keys(n.dying))
+	return func() {
+		for _, w := range dying {
+			<-w.dead.Done()
+		}
+		n.update(func() { n.leaving = n.leaving.Sub(b.size) })
+	}
+}
+
+// evict ends leases, newest first, until the blocks cover the rest. It spares those with none of what is short.
+func (n *Node) evict(ending *api.Ending) {
+	for _, l := range slices.Backward(n.oldestFirst()) {
+		if !l.size.Min(n.leased.Beyond(n.held)).IsZero() {
+			n.endAndReport(l, ending)
+		}
+	}
+}
+
+// hasRoom reports whether the blocks cover the live leases and the dying ones too.
+func (n *Node) hasRoom() bool { return n.leased.Add(n.dyingSize).Fits(n.held.Add(n.leaving)) }

@@ -1,0 +1,114 @@
+//go:build linux
+
+package nm
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/nm/cgroup"
+	"github.com/sluice-scheduler/sluice/nm/children"
+)
+
+const (
+	// pidsPerCPU bounds a lease's processes and threads, for each CPU or part of one.
+	pidsPerCPU = 4096
+	// startMilliCPU is the least with which an exec is sure not to be throttled.
+	startMilliCPU = 100
+)
+
+// enclosure holds the processes of one lease. Start and Destroy are never called at once.
+type enclosure interface {
+	Start(*exec.Cmd) error
+	OutOfMemory() bool
+	Destroy() error
+}
+
+func (n *Node) chooseEnforcement() {
+	if n.config.Bootstrap.GetUnenforced() {
+		n.identity.Enforcement = "off"
+		return
+	}
+	container, err := cgroup.Container(n.config.Container)
+	if err != nil {
+		n.problem = fmt.Sprintf("the node on %s cannot enforce limits: %v; run its agent as root, with "+
+			"--containerizers=mesos --launcher=linux --isolation=cgroups/cpu,cgroups/mem", n.config.Host, err)
+		n.log.Error(n.problem)
+		return
+	}
+	n.container, n.identity.Enforcement = container, fmt.Sprint("cgroup v", container.Version())
+}
+
+func (w *workspace) newEnclosure() (enclosure, error) {
+	n := w.node
+	if n.container == nil {
+		return unenforced{children.NewFamily("SLUICE_LEASE="+w.lease.id, "SLUICE_NODE="+n.config.Node)}, nil
+	}
+	group, err := n.container.Child("lease-" + w.files.name)
+	if err != nil {
+		return nil, err
+	}
+	ooms, err := group.OOMs()
+	if err != nil {
+		return nil, errors.Join(err, group.Destroy())
+	}
+	go func() {
+		for range ooms {
+			w.end(w.outOfMemory())
+		}
+	}()
+	return &enforced{Group: group, limits: limitsFor(w.lease.size, group.Version())}, nil
+}
+
+func (w *workspace) outOfMemory() *api.Ending {
+	return newEnding(api.Ending_OUT_OF_MEMORY, exitKilled, "the lease ran out of memory: its limit is %s",
+		resource.FormatMem(w.lease.size.MemMiB))
+}
+
+func limitsFor(size resource.Vector, version int) cgroup.Limits {
+	limits := cgroup.NoLimits
+	limits.WeightMilliCPU, limits.QuotaMilliCPU = size.MilliCPU, size.MilliCPU
+	limits.Pids = (size.MilliCPU + 999) / 1000 * pidsPerCPU
+	if version == 1 {
+		limits.MemoryMiB = size.MemMiB
+	} else {
+		// On v2, Mesos destroys the whole container when any group in it reaches a hard limit.
+		limits.HighMiB = size.MemMiB
+	}
+	return limits
+}
+
+type unenforced struct{ *children.Family }
+
+func (unenforced) OutOfMemory() bool { return false }
+
+type enforced struct {
+	*cgroup.Group
+	limits cgroup.Limits
+	used   bool
+}
+
+// Start lifts the CPU limits while the process is born, if they might bite. Until the child has called exec,
+// the forking thread waits for it and Go's garbage collector for that thread, so the whole node would be throttled.
+func (e *enforced) Start(cmd *exec.Cmd) error {
+	birth := e.limits
+	if e.used || birth.QuotaMilliCPU < startMilliCPU {
+		birth.QuotaMilliCPU = cgroup.Unlimited
+		birth.WeightMilliCPU = max(birth.WeightMilliCPU, cgroup.NoLimits.WeightMilliCPU)
+	}
+	e.used = true
+	err := e.Set(birth)
+	if err == nil {
+		err = e.Group.Start(cmd)
+	}
+	if unlimited := e.Set(e.limits); unlimited != nil {
+		return errors.Join(errUnlimited, unlimited)
+	}
+	return err
+}
+
+// errUnlimited means that a lease's limits are not in force, so that it must end.
+var errUnlimited = errors.New("the lease's limits could not be set")

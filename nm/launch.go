@@ -1,0 +1,155 @@
+//go:build linux
+
+package nm
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/nm/account"
+	"github.com/sluice-scheduler/sluice/nm/children"
+)
+
+// Exit codes as shells report them.
+const (
+	exitCannotStart = 126
+	exitNotFound    = 127
+	exitSignalled   = 128
+	exitKilled      = exitSignalled + int(unix.SIGKILL)
+)
+
+// errAbandoned means that the client went away before its command could start. It may try again.
+var errAbandoned = errors.New("the stream ended before the files did")
+
+// launch is a request to start a command.
+type launch struct {
+	*api.ExecStart
+	// files opens a tar to unpack first. It may be nil.
+	files func() (io.Reader, error)
+	// gone is closed when nobody takes the command's output any more.
+	gone <-chan struct{}
+}
+
+// startDetached obeys a Start. It needs the node's lock.
+func (n *Node) startDetached(order *nodelink.Start) {
+	l, known := n.leases[order.GetLease()]
+	if !known {
+		return
+	}
+	w := n.open(l)
+	if w == nil || w.hasMain {
+		return
+	}
+	if err := w.reserve(true); err != nil {
+		n.endAndReport(l, newEnding(api.Ending_START_FAILED, exitCannotStart, "%v", err))
+		return
+	}
+	nobody := make(chan struct{})
+	close(nobody)
+	request := launch{ExecStart: &api.ExecStart{Command: order.GetCommand(), EndsLease: true}, gone: nobody}
+	if len(order.GetFiles()) > 0 {
+		request.files = func() (io.Reader, error) { return gzip.NewReader(bytes.NewReader(order.GetFiles())) }
+	}
+	go w.launch(w.ended, request)
+}
+
+// launch starts a reserved command. Otherwise it returns the ending that says why not, and may end the lease.
+func (w *workspace) launch(ctx context.Context, request launch) (*command, *api.Ending) {
+	owner, err := w.owner()
+	fatal := err != nil || request.GetEndsLease()
+	if err == nil {
+		var c *command
+		if c, err = w.start(ctx, request, owner); err == nil {
+			return c, nil
+		}
+	}
+	abandoned := errors.Is(err, errAbandoned) || errors.Is(err, context.Canceled)
+	failure := newEnding(api.Ending_START_FAILED, exitCannotStart, "%v", err)
+	if errors.Is(err, errNotFound) {
+		failure.ExitCode = exitNotFound
+	}
+	w.node.update(func() {
+		w.commands--
+		w.hasMain = w.hasMain && !request.GetEndsLease()
+		if fatal && !abandoned || errors.Is(err, errUnlimited) {
+			w.node.endAndReport(w.lease, failure)
+		}
+		if w.lease.ending != nil {
+			failure = w.lease.ending
+		}
+	})
+	return nil, failure
+}
+
+func (w *workspace) start(ctx context.Context, request launch, owner *account.Account) (*command, error) {
+	if size := w.lease.size; !resource.ProcessMinimum.Fits(size) {
+		return nil, fmt.Errorf("a process needs at least %v, and the lease has %v", resource.ProcessMinimum, size)
+	}
+	p, err := w.newProgram(request.GetCommand(), owner)
+	if err != nil {
+		return nil, err
+	}
+	if err := w.whileLive(func() error { return w.files.create(owner) }); err != nil {
+		return nil, err
+	}
+	if request.files != nil {
+		tarball, err := request.files()
+		if err == nil {
+			err = w.files.unpack(ctx, owner, tarball)
+		}
+		if err == nil {
+			// Padding may follow the tar's end, and the command's input follows that.
+			_, err = io.Copy(io.Discard, tarball)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("the command's files: %w", err)
+		}
+	}
+	if err := w.node.await(w.ended, w.node.hasRoom); err != nil {
+		return nil, err
+	}
+
+	c := &command{workspace: w, endsLease: request.GetEndsLease(), gone: request.gone}
+	defer c.streams.closeTheirs()
+	err = owner.Do(func() error { return errors.Join(p.locate(), c.streams.open(request.GetStdin())) })
+	if err == nil {
+		err = w.whileLive(func() error { return w.spawn(c, p) })
+	}
+	if err != nil {
+		c.streams.closeOurs()
+		return nil, err
+	}
+	return c, nil
+}
+
+// spawn needs the workspace's lock.
+func (w *workspace) spawn(c *command, p *program) (err error) {
+	if w.enclosure == nil {
+		if w.enclosure, err = w.newEnclosure(); err != nil {
+			return err
+		}
+	}
+	// A program that was just unpacked is busy while another lease's child, not yet at exec, shares our descriptor.
+	for pause := time.Millisecond; ; pause *= 2 {
+		c.Child, err = children.Start(p.cmd(&c.streams), w.enclosure.Start)
+		if !errors.Is(err, unix.ETXTBSY) || pause > 500*time.Millisecond {
+			break
+		}
+		time.Sleep(pause)
+	}
+	if err != nil {
+		return p.explain(err)
+	}
+	c.supervise(w.enclosure)
+	return nil
+}

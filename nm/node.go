@@ -1,0 +1,212 @@
+//go:build linux
+
+// Package nm is the node manager. It holds the blocks that an outer manager gives it, admits the leases that the
+// resource manager grants on them, and runs commands in those leases for clients.
+package nm
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/internal/transport"
+	"github.com/sluice-scheduler/sluice/nm/cgroup"
+)
+
+const (
+	defaultCutoff = 15 * time.Minute
+	// These two bound a stop well within the five seconds that Mesos allows.
+	stopKillTimeout     = 2500 * time.Millisecond
+	stopFarewellTimeout = 500 * time.Millisecond
+	// quietPeriod is how long after its last order or ending a node returns spare memory to the system.
+	quietPeriod = 3 * time.Second
+)
+
+// Config is what the outer manager tells a node about itself.
+type Config struct {
+	Node, Agent, Host string
+	// IP is where the node listens.
+	IP string
+	// Container names the cgroup that the node runs in.
+	Container string
+	// Sandbox is a directory of the node's own.
+	Sandbox            string
+	AgentAuthenticates bool
+	Bootstrap          *nodelink.Bootstrap
+}
+
+// Outer is the manager that blocks come from. Its methods must not wait, and may be called in any order.
+type Outer interface {
+	// BlockHeld follows AddBlock, once the resource manager has been told or cannot be.
+	BlockHeld(id string)
+	// BlockRetired says that the resource manager has given a block back, and that nothing uses it any more.
+	BlockRetired(id string)
+	// BlockKilled follows KillBlock, once nothing uses the block any more.
+	BlockKilled(id string)
+}
+
+// Node is a running node manager. It takes over the reaping of this process's children.
+type Node struct {
+	config Config
+	outer  Outer
+	log    *slog.Logger
+	// container is nil if the node does not enforce, by the operator's choice or because of problem.
+	container *cgroup.Group
+	problem   string
+	sandbox   sandbox
+	// identity is the part of each Hello that never changes.
+	identity  *nodelink.Hello
+	server    *transport.Server
+	collector *collector
+	quiet     *time.Timer
+
+	// stopping ends with the reason to stop, and stopped is closed once that is done.
+	stopping context.Context
+	stop     context.CancelCauseFunc
+	stopped  chan struct{}
+
+	// mu guards the rest. Nothing slow happens under it.
+	mu     sync.Mutex
+	blocks map[string]block
+	// leases has the live leases and the recently ended.
+	leases map[string]*lease
+	// dying has the ended leases whose processes are not yet gone.
+	dying map[*workspace]bool
+	// leased never exceeds held. leaving sums the blocks that wait for dying leases, and dyingSize those leases.
+	held, leased, leaving, dyingSize resource.Vector
+	grants                           uint64
+	openCalls                        int
+	manager                          managerState
+	// changed is nil unless someone waits for a change in any of the above.
+	changed chan struct{}
+}
+
+// Start starts a node with no capacity.
+func Start(config Config, outer Outer, log *slog.Logger) (*Node, error) {
+	n := &Node{
+		config: config, outer: outer, log: log, stopped: make(chan struct{}),
+		blocks: map[string]block{}, leases: map[string]*lease{}, dying: map[*workspace]bool{},
+		manager:  newManagerState(),
+		identity: &nodelink.Hello{Node: config.Node, Agent: config.Agent, Key: make([]byte, 32)},
+	}
+	_, _ = rand.Read(n.identity.Key) // It never fails.
+	bootstrap := config.Bootstrap
+	client, err := transport.NewClient(bootstrap.GetManagerUrl(), transport.Trust{CA: bootstrap.GetCa()})
+	if err != nil {
+		return nil, fmt.Errorf("the resource manager's address: %w", err)
+	}
+	if n.sandbox, err = prepareSandbox(config.Sandbox); err != nil {
+		return nil, fmt.Errorf("preparing the sandbox: %w", err)
+	}
+	n.chooseEnforcement()
+	if err := withholdInheritance(); err != nil {
+		return nil, err
+	}
+	n.stopping, n.stop = context.WithCancelCause(context.Background())
+	n.collector = &collector{retention: retention, maxKept: maxKept, forget: n.forget}
+	n.quiet = time.AfterFunc(quietPeriod, debug.FreeOSMemory)
+	if err := n.listen(); err != nil {
+		return nil, err
+	}
+	log.Info("node started", "node", config.Node, "url", n.identity.GetUrl(), "enforcement", n.identity.GetEnforcement())
+
+	linkCtx, cutLink := context.WithCancel(context.Background())
+	go func() {
+		n.stayLinked(linkCtx, nodelink.NewLinkClient(client, bootstrap.GetManagerUrl()),
+			cmp.Or(bootstrap.GetCutoff().AsDuration(), defaultCutoff))
+		client.CloseIdleConnections()
+	}()
+	context.AfterFunc(n.stopping, func() {
+		defer close(n.stopped)
+		defer cutLink()
+		n.shutDown()
+	})
+	return n, nil
+}
+
+// Stop begins to end all leases and the node. Only the first reason counts.
+func (n *Node) Stop(reason error) { n.stop(reason) }
+
+// Wait returns why the node stopped, once it has. Its blocks are then unused, whether or not Outer heard so.
+func (n *Node) Wait() error {
+	<-n.stopped
+	return context.Cause(n.stopping)
+}
+
+func (n *Node) shutDown() {
+	reason := context.Cause(n.stopping)
+	n.log.Info("node stopping", "reason", reason)
+	n.mu.Lock()
+	for _, l := range n.leases {
+		n.endAndReport(l, n.lostInStop())
+	}
+	// Lest the manager grant on them again.
+	for id := range n.blocks {
+		n.report(func(r *nodelink.Report) { r.Killed = append(r.Killed, id) })
+	}
+	n.blocks, n.held = map[string]block{}, resource.Vector{}
+	n.manager.farewell = true
+	n.report(func(*nodelink.Report) {})
+	n.mu.Unlock()
+
+	if !n.awaitFor(stopKillTimeout, func() bool { return len(n.dying) == 0 }) {
+		n.log.Error("some processes of leases have not died")
+	}
+	n.awaitFor(stopFarewellTimeout, func() bool { return n.openCalls == 0 && !n.manager.linked })
+	n.collector.stop()
+	if err := n.server.Close(); err != nil {
+		n.log.Warn("closing the node's port", "error", err)
+	}
+}
+
+func (n *Node) lostInStop() *api.Ending {
+	return newEnding(api.Ending_LOST, 0, "the node on %s stopped: %v", n.config.Host, context.Cause(n.stopping))
+}
+
+// await returns once holds, which is called under the lock, is true, or else when ctx ends.
+func (n *Node) await(ctx context.Context, holds func() bool) error {
+	for {
+		n.mu.Lock()
+		if holds() {
+			n.mu.Unlock()
+			return nil
+		}
+		if n.changed == nil {
+			n.changed = make(chan struct{})
+		}
+		changed := n.changed
+		n.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (n *Node) awaitFor(limit time.Duration, holds func() bool) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	return !errors.Is(n.await(ctx, holds), context.DeadlineExceeded)
+}
+
+// update makes a change under the lock, and wakes those who await one.
+func (n *Node) update(change func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	change()
+	if n.changed != nil {
+		close(n.changed)
+		n.changed = nil
+	}
+	n.quiet.Reset(quietPeriod)
+}

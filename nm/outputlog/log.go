@@ -1,0 +1,121 @@
+// Package outputlog keeps the latest output of one lease on disk, with its two streams interleaved.
+package outputlog
+
+import (
+	"encoding/binary"
+	"errors"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+
+	"github.com/sluice-scheduler/sluice/api"
+)
+
+// A log is a row of segment files, so that dropping old output is removing a file. A segment is a row of records.
+// A record's header gives its position in all the lease's output, its length, and whether it is standard error.
+// So any gap, whether from the cap or from a full disk, shows as a jump in position.
+const (
+	segmentBytes = 4 << 20
+	// keptSegments leaves 16 MiB in full segments, besides the one being written.
+	keptSegments = 5
+	headerBytes  = 8 + 4 + 1
+)
+
+// Log is safe for concurrent use. It makes no file until there is output.
+type Log struct {
+	dir, name string
+
+	mu sync.Mutex
+	// first is the number of the oldest segment, and sizes has an entry for it and each later one.
+	first   int
+	sizes   []int64
+	newest  *os.File
+	written uint64
+	closed  bool
+	// grown is nil unless a reader waits.
+	grown chan struct{}
+}
+
+// New returns a log whose files are in dir and begin with name.
+func New(dir, name string) *Log { return &Log{dir: dir, name: name} }
+
+func (l *Log) path(segment int) string {
+	return filepath.Join(l.dir, l.name+"."+strconv.Itoa(segment)+".log")
+}
+
+// Append adds a piece of one stream. If it fails, readers see the piece as dropped.
+func (l *Log) Append(piece *api.Output) error {
+	data, stderr := piece.GetStdout(), byte(0)
+	if len(data) == 0 {
+		data, stderr = piece.GetStderr(), 1
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	defer l.wake()
+	header := binary.LittleEndian.AppendUint64(make([]byte, 0, headerBytes), l.written)
+	header = append(binary.LittleEndian.AppendUint32(header, uint32(len(data))), stderr)
+	l.written += uint64(len(data))
+	if l.newest == nil || l.sizes[len(l.sizes)-1] >= segmentBytes {
+		if err := l.rotate(); err != nil {
+			return err
+		}
+	}
+	// The size moves only past whole records, so the next one overwrites what a failure leaves.
+	size := &l.sizes[len(l.sizes)-1]
+	if _, err := l.newest.WriteAt(header, *size); err != nil {
+		return err
+	}
+	if _, err := l.newest.WriteAt(data, *size+headerBytes); err != nil {
+		return err
+	}
+	*size += headerBytes + int64(len(data))
+	return nil
+}
+
+func (l *Log) rotate() error {
+	next, err := os.OpenFile(l.path(l.first+len(l.sizes)), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	if l.newest != nil {
+		err = l.newest.Close()
+	}
+	l.newest, l.sizes = next, append(l.sizes, 0)
+	if len(l.sizes) > keptSegments {
+		err = errors.Join(err, os.Remove(l.path(l.first)))
+		l.first, l.sizes = l.first+1, l.sizes[1:]
+	}
+	return err
+}
+
+func (l *Log) wake() {
+	if l.grown != nil {
+		close(l.grown)
+		l.grown = nil
+	}
+}
+
+// Close says that there will be no more output. The log can still be read.
+func (l *Log) Close() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
+	l.wake()
+	newest := l.newest
+	if l.newest = nil; newest == nil {
+		return nil
+	}
+	return newest.Close()
+}
+
+// Remove deletes a closed log's files.
+func (l *Log) Remove() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var err error
+	for ; len(l.sizes) > 0; l.first, l.sizes = l.first+1, l.sizes[1:] {
+		err = errors.Join(err, os.Remove(l.path(l.first)))
+	}
+	return err
+}

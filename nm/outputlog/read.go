@@ -1,0 +1,119 @@
+package outputlog
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/sluice-scheduler/sluice/api"
+)
+
+// batchBytes is how much of one stream a reader gathers from small records before it sends.
+const batchBytes = 64 << 10
+
+// reader is a place in a log.
+type reader struct {
+	send    func(*api.Output) error
+	segment int
+	offset  int64
+	// position counts the output that has been sent or reported as dropped.
+	position uint64
+}
+
+// Read passes what the log holds to send. With follow, it goes on until the log is closed.
+// A slow reader holds nothing up: it is told what it missed.
+func (l *Log) Read(ctx context.Context, follow bool, send func(*api.Output) error) error {
+	r := &reader{send: send}
+	l.mu.Lock()
+	end := l.written
+	l.mu.Unlock()
+	for follow || r.position < end {
+		next, err := l.next(r)
+		switch {
+		case err != nil:
+		case next.file != nil:
+			err = errors.Join(r.copy(next.file, next.size), next.file.Close())
+		case next.written > r.position:
+			err = send(&api.Output{Dropped: next.written - r.position})
+			r.position = next.written
+		case next.grown == nil:
+			return nil
+		default:
+			select {
+			case <-next.grown:
+			case <-ctx.Done():
+				err = ctx.Err()
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// prospect is what lies ahead of a reader: a segment with unread records, or else the log's end.
+type prospect struct {
+	file    *os.File
+	size    int64
+	written uint64
+	// grown is nil if the log is closed.
+	grown <-chan struct{}
+}
+
+func (l *Log) next(r *reader) (prospect, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if r.segment < l.first {
+		r.segment, r.offset = l.first, 0
+	}
+	for i := r.segment - l.first; i < len(l.sizes); i++ {
+		if r.offset < l.sizes[i] {
+			file, err := os.Open(l.path(r.segment))
+			return prospect{file: file, size: l.sizes[i]}, err
+		}
+		if i+1 < len(l.sizes) {
+			r.segment, r.offset = r.segment+1, 0
+		}
+	}
+	if l.grown == nil && !l.closed {
+		l.grown = make(chan struct{})
+	}
+	return prospect{written: l.written, grown: l.grown}, nil
+}
+
+// copy sends the records from the reader's offset up to size.
+func (r *reader) copy(segment *os.File, size int64) error {
+	in := bufio.NewReader(io.NewSectionReader(segment, r.offset, size-r.offset))
+	var batch *api.Output
+	var stream *[]byte
+	for header := make([]byte, headerBytes); r.offset < size; {
+		if _, err := io.ReadFull(in, header); err != nil {
+			return err
+		}
+		dropped := binary.LittleEndian.Uint64(header) - r.position
+		data, stderr := make([]byte, binary.LittleEndian.Uint32(header[8:])), header[12] == 1
+		if _, err := io.ReadFull(in, data); err != nil {
+			return err
+		}
+		if batch != nil && (dropped > 0 || stderr != (stream == &batch.Stderr) || len(*stream) >= batchBytes) {
+			if err := r.send(batch); err != nil {
+				return err
+			}
+			batch = nil
+		}
+		if batch == nil {
+			batch = &api.Output{Dropped: dropped}
+			if stream = &batch.Stdout; stderr {
+				stream = &batch.Stderr
+			}
+		}
+		*stream = append(*stream, data...)
+		r.offset += headerBytes + int64(len(data))
+		r.position += dropped + uint64(len(data))
+	}
+	return r.send(batch)
+}

@@ -1,0 +1,112 @@
+//go:build linux
+
+package nm
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+)
+
+// reportPatience is how long a stalled link may hold back what Mesos is to be told after a report.
+const reportPatience = time.Second
+
+// managerState is what the node knows of the resource manager, and what it has yet to tell it.
+type managerState struct {
+	epoch uint64
+	// welcome is the latest, and current says that it came on the stream that is open.
+	welcome    *nodelink.Welcome
+	welcomedAt time.Time
+	current    bool
+
+	// linked says that a stream is open. Without one nothing is queued, as the next begins with everything.
+	linked         bool
+	unacknowledged map[string]*nodelink.Ended
+	// next is the report being gathered, if any.
+	next        *nodelink.Report
+	nextSent    receipt
+	reportReady chan struct{}
+	// farewell says that the next report is the last.
+	farewell bool
+}
+
+func newManagerState() managerState {
+	return managerState{unacknowledged: map[string]*nodelink.Ended{}, reportReady: make(chan struct{}, 1)}
+}
+
+// receipt is closed once a report has been sent or given up. It is nil if there was no stream to send it on.
+type receipt chan struct{}
+
+func (r receipt) wait() {
+	if r != nil {
+		select {
+		case <-r:
+		case <-time.After(reportPatience):
+		}
+	}
+}
+
+// report adds to the next report. Like all but takeReport here, it needs the node's lock.
+func (n *Node) report(add func(*nodelink.Report)) receipt {
+	m := &n.manager
+	if !m.linked {
+		return nil
+	}
+	if m.next == nil {
+		m.next, m.nextSent = &nodelink.Report{}, make(receipt)
+	}
+	add(m.next)
+	select {
+	case m.reportReady <- struct{}{}:
+	default:
+	}
+	return m.nextSent
+}
+
+func (n *Node) reportEnded(grant *nodelink.Grant, ending *api.Ending) {
+	ended := &nodelink.Ended{Grant: grant, Ending: ending}
+	n.manager.unacknowledged[grant.GetLease()] = ended
+	n.report(func(r *nodelink.Report) { r.Ended = append(r.Ended, ended) })
+}
+
+func (n *Node) takeReport() (report *nodelink.Report, sent receipt, farewell bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	m := &n.manager
+	report, m.next = m.next, nil
+	return report, m.nextSent, m.farewell
+}
+
+// beginReports queues the first report of a stream.
+func (n *Node) beginReports() {
+	hello := proto.CloneOf(n.identity)
+	hello.Epoch, hello.Pid = n.manager.epoch, uint32(os.Getpid())
+	hello.Problem, hello.AgentAuthenticates = n.problem, n.config.AgentAuthenticates
+	if n.manager.welcome == nil {
+		hello.Secret = n.config.Bootstrap.GetSecret()
+	}
+	for _, l := range n.oldestFirst() {
+		hello.Leases = append(hello.Leases, l.grant)
+	}
+	n.manager.linked = true
+	n.report(func(r *nodelink.Report) {
+		r.Hello, r.Ended = hello, slices.Collect(maps.Values(n.manager.unacknowledged))
+		for id, b := range n.blocks {
+			r.Arrived = append(r.Arrived, b.proto(id))
+		}
+	})
+}
+
+func (n *Node) endReports() {
+	m := &n.manager
+	if m.next != nil {
+		close(m.nextSent)
+	}
+	m.linked, m.current, m.next = false, false, nil
+}

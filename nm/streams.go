@@ -1,0 +1,100 @@
+//go:build linux
+
+package nm
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const pieceBytes = 64 << 10
+
+// pipe joins the node to a command. Only the node's end is non-blocking.
+type pipe struct{ ours, theirs *os.File }
+
+// streams are a command's standard streams. stdin may be absent.
+type streams struct{ stdin, stdout, stderr pipe }
+
+// open must be called as the owner: a command can reopen /dev/stdout only if the pipe is its own.
+func (s *streams) open(stdin bool) error {
+	const readEnd, writeEnd = 0, 1
+	err := errors.Join(s.stdout.open(readEnd), s.stderr.open(readEnd))
+	if stdin && err == nil {
+		err = s.stdin.open(writeEnd)
+	}
+	return err
+}
+
+func (p *pipe) open(ourEnd int) error {
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		return os.NewSyscallError("pipe", err)
+	}
+	err := unix.SetNonblock(ends[ourEnd], true)
+	p.ours, p.theirs = os.NewFile(uintptr(ends[ourEnd]), "pipe"), os.NewFile(uintptr(ends[1-ourEnd]), "pipe")
+	return err
+}
+
+func (s *streams) closeTheirs() { closeAll(s.stdin.theirs, s.stdout.theirs, s.stderr.theirs) }
+func (s *streams) closeOurs()   { closeAll(s.stdin.ours, s.stdout.ours, s.stderr.ours) }
+
+// closeAll closes pipes, which fails only for one that is absent or closed.
+func closeAll(pipes ...*os.File) {
+	for _, end := range pipes {
+		_ = end.Close()
+	}
+}
+
+// Buffers are held only during a read, so that a quiet command costs none.
+var buffers = sync.Pool{New: func() any { return new([pieceBytes]byte) }}
+
+// readPiece never waits. It returns no bytes and no error at the end of the pipe.
+func readPiece(fd uintptr, most int) ([]byte, error) {
+	buffer, _ := buffers.Get().(*[pieceBytes]byte)
+	defer buffers.Put(buffer)
+	count, err := unix.Read(int(fd), buffer[:min(most, pieceBytes)])
+	return bytes.Clone(buffer[:max(count, 0)]), err
+}
+
+// pump passes on what comes out of a pipe until it ends, or until ctx does and what it held by then is out.
+// Waiting for the pipe's end alone would wait for every background child.
+func pump(ctx context.Context, from *os.File, to func([]byte)) {
+	raw, err := from.SyscallConn()
+	if err != nil {
+		return
+	}
+	defer context.AfterFunc(ctx, func() { _ = from.SetReadDeadline(time.Unix(1, 0)) })()
+	for ctx.Err() == nil {
+		var piece []byte
+		err := raw.Read(func(fd uintptr) bool {
+			var err error
+			piece, err = readPiece(fd, pieceBytes)
+			return !errors.Is(err, unix.EAGAIN)
+		})
+		switch {
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			// It may be left from an earlier pump, so ctx decides.
+			_ = from.SetReadDeadline(time.Time{})
+		case len(piece) == 0:
+			return
+		default:
+			to(piece)
+		}
+	}
+	_ = raw.Control(func(fd uintptr) {
+		for left, _ := unix.IoctlGetInt(int(fd), unix.TIOCINQ); left > 0; {
+			piece, _ := readPiece(fd, left)
+			if len(piece) == 0 {
+				return
+			}
+			to(piece)
+			left -= len(piece)
+		}
+	})
+}

@@ -1,0 +1,143 @@
+//go:build linux
+
+package nm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/nm/account"
+)
+
+// maxCommands bounds the commands of one lease that are running, or whose children still hold their output open.
+const maxCommands = 256
+
+// workspace is the running part of a lease: its commands and what encloses them.
+type workspace struct {
+	node  *Node
+	lease *lease
+	files *files
+	user  string
+
+	// The lease ends; then its processes are dead; then its log is complete and the workspace is settled.
+	ended, dead         context.Context
+	markEnded, markDead context.CancelFunc
+	settled             chan struct{}
+
+	// These three are under the node's lock. running has the pids of commands that have not been reaped.
+	commands int
+	hasMain  bool
+	running  map[int]bool
+
+	// mu is held while anything is added to the workspace, which is only before ended.
+	mu        sync.Mutex
+	enclosure enclosure
+	pumps     sync.WaitGroup
+	logFailed sync.Once
+}
+
+func newWorkspace(n *Node, l *lease) *workspace {
+	w := &workspace{
+		node: n, lease: l, files: l.files, user: l.grant.GetUser(),
+		settled: make(chan struct{}), running: map[int]bool{},
+	}
+	w.ended, w.markEnded = context.WithCancel(context.Background())
+	w.dead, w.markDead = context.WithCancel(context.Background())
+	return w
+}
+
+// reserve counts a command in. It needs the node's lock.
+func (w *workspace) reserve(endsLease bool) error {
+	switch {
+	case endsLease && w.hasMain:
+		return connect.NewError(connect.CodeAlreadyExists,
+			fmt.Errorf("lease %s already has the command that ends it", w.lease.id))
+	case w.commands >= maxCommands:
+		return connect.NewError(connect.CodeResourceExhausted,
+			fmt.Errorf("lease %s is running %d commands, which is the limit", w.lease.id, maxCommands))
+	}
+	w.commands++
+	w.hasMain = w.hasMain || endsLease
+	return nil
+}
+
+// end ends the lease unless it has ended, and returns the ending that counts.
+func (w *workspace) end(ending *api.Ending) *api.Ending {
+	w.node.update(func() {
+		w.node.endAndReport(w.lease, ending)
+		ending = w.lease.ending
+	})
+	return ending
+}
+
+// ending returns nil while the lease is live.
+func (w *workspace) ending() *api.Ending {
+	w.node.mu.Lock()
+	defer w.node.mu.Unlock()
+	return w.lease.ending
+}
+
+// whileLive calls add unless the lease has ended, and keeps tearDown waiting meanwhile.
+func (w *workspace) whileLive(add func() error) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err := w.ended.Err(); err != nil {
+		return err
+	}
+	return add()
+}
+
+// owner returns the account that the lease's work runs as, or why it may not run here.
+func (w *workspace) owner() (*account.Account, error) {
+	host := w.node.config.Host
+	owner, err := account.Lookup(w.user)
+	switch {
+	case errors.Is(err, account.ErrUnknown):
+		return nil, fmt.Errorf("user %q has no account on %s", w.user, host)
+	case err != nil:
+		return nil, fmt.Errorf("looking up user %q on %s: %w", w.user, host, err)
+	case owner.UID == 0 && !w.node.config.Bootstrap.GetAllowRoot():
+		return nil, fmt.Errorf("user %q has uid 0 on %s, and the operator has not allowed work to run as root", w.user, host)
+	case os.Geteuid() != 0 && !owner.IsSelf():
+		return nil, fmt.Errorf("the node on %s runs as uid %d, not as root, so it cannot run work as user %q",
+			host, os.Geteuid(), w.user)
+	}
+	return owner, nil
+}
+
+// tearDown follows the end of the lease. It never waits for a client.
+func (w *workspace) tearDown() {
+	n := w.node
+	w.mu.Lock()
+	enclosure := w.enclosure
+	w.mu.Unlock()
+	// A process that will not die still holds its memory, so its room stays taken for as long as that lasts.
+	for enclosure != nil {
+		err := enclosure.Destroy()
+		if err == nil {
+			break
+		}
+		n.log.Error("killing a lease", "lease", w.lease.id, "error", err)
+		time.Sleep(time.Second)
+	}
+	w.markDead()
+	n.update(func() {
+		delete(n.dying, w)
+		n.dyingSize = n.dyingSize.Sub(w.lease.size)
+	})
+
+	w.pumps.Wait()
+	if err := w.files.close(); err != nil {
+		n.log.Warn("closing a lease's log", "lease", w.lease.id, "error", err)
+	}
+	close(w.settled)
+	n.update(func() { w.lease.workspace = nil })
+	n.collector.keep(w.lease)
+}

@@ -103,10 +103,11 @@ func (c *Cluster) RemoveAgent(a *Agent) {
 	delete(c.agents, a.ID)
 }
 
-// Subscribed starts a new connection to Mesos, with offers suppressed.
+// Subscribed starts a new connection to Mesos. A call meant for the old one may have reached it,
+// so the next Step says afresh whether offers are wanted.
 func (c *Cluster) Subscribed() {
 	c.Disconnected()
-	c.pacer.connected, c.pacer.suppressed = true, true
+	c.pacer.connected, c.pacer.suppressed, c.pacer.stale = true, false, true
 }
 
 // Disconnected voids all offers.

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"errors"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-scheduler/sluice/client/console"
+	"github.com/sluice-scheduler/sluice/internal/dev"
+)
+
+func devCommand() *cobra.Command {
+	var config dev.Config
+	var watch bool
+	cmd := &cobra.Command{
+		Use:   "dev [flags] [-- COMMAND]",
+		Short: "Run a cluster on this machine",
+		Long: "Run a resource manager on a built-in stand-in for Mesos, or on the real one at --master.\n" +
+			"Given a command, run it against that cluster, clean up, and exit with its status.",
+		Example: "  sluice dev -- sluice run --cpu 0.5 --mem 128M -n 4 -- sh -c 'echo hello'",
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.BoolVar(&watch, "watch", false, "show Sluice's capacity as the Mesos master sees it")
+	flags.IntVar(&config.Agents, "agents", 1, "`N` built-in agents")
+	flags.StringVar(&config.AgentResources, "agent-resources", "", "what each has, as in 'cpus:4;mem:4096' (default: this machine)")
+	flags.StringVar(&config.Dir, "dir", "", "`DIR` for state and sandboxes, kept afterwards (default: a temporary one)")
+	shared := addServerFlags(flags, &config.Config, slog.LevelWarn)
+	cmd.MarkFlagsMutuallyExclusive("master", "agents")
+	cmd.MarkFlagsMutuallyExclusive("master", "agent-resources")
+	cmd.RunE = func(cmd *cobra.Command, argv []string) error {
+		if err := shared.finish(); err != nil {
+			return err
+		}
+		signals, terminal := dev.Signals(), console.New(os.Stdout, os.Stderr)
+		cluster, err := dev.Start(cmd.Context(), config)
+		if err != nil {
+			return err
+		}
+		finishWatching := func(time.Duration) {}
+		if watch {
+			finishWatching = cluster.Watch(os.Stderr)
+		}
+		if len(argv) == 0 {
+			if err := cluster.Publish(); err != nil {
+				return errors.Join(err, cluster.Close())
+			}
+			terminal.Sayf("serving at %s, on Mesos at %s; try `sluice run -- echo hello` in another terminal", cluster.URL, cluster.Master)
+			select {
+			case <-signals:
+			case <-cluster.Failed():
+			}
+			finishWatching(0)
+			return cluster.Close()
+		}
+		status, err := cluster.Run(argv, signals)
+		if err != nil {
+			terminal.Sayf("%v", err)
+		}
+		finishWatching(config.Manager.Linger + time.Second)
+		if err := cluster.Close(); err != nil || status == 0 {
+			return err
+		}
+		return exitStatus(status)
+	}
+	return cmd
+}

@@ -1,0 +1,143 @@
+package framework
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	mesos "github.com/mesos/mesos-go/api/v1/lib"
+	"github.com/mesos/mesos-go/api/v1/lib/scheduler"
+	"github.com/mesos/mesos-go/api/v1/lib/scheduler/calls"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice-scheduler/sluice/internal/mailbox"
+	"github.com/sluice-scheduler/sluice/rm"
+)
+
+const parallelCalls = 8
+
+// How long Mesos withholds what Sluice turns down. Every change that could make it useful sends a REVIVE.
+const (
+	declineSeconds = 5
+	// An ACCEPT takes effect some time after its answer, so a filter could outlast the next REVIVE.
+	leftoverSeconds = 0
+)
+
+// call is queued for the master. Calls in one lane go in order; one with no lane waits for all before it.
+type call struct {
+	lane    string
+	message *scheduler.Call
+	// launch stands in for message, so that an ACCEPT is put together off the manager's loop.
+	launch *rm.Launch
+}
+
+// Launch sends an ACCEPT.
+func (s *Scheduler) Launch(launch rm.Launch) { s.calls.Put(call{lane: launch.Agent, launch: &launch}) }
+
+// Decline sends one DECLINE for all the offers.
+func (s *Scheduler) Decline(ids []string) {
+	message := calls.Decline(offerIDs(ids)...)
+	message.Decline.Filters = refuseFor(declineSeconds)
+	s.calls.Put(call{lane: "decline", message: message})
+}
+
+// Revive sends a REVIVE for all roles.
+func (s *Scheduler) Revive() { s.calls.Put(call{message: calls.Revive()}) }
+
+// Suppress sends a SUPPRESS for all roles.
+func (s *Scheduler) Suppress() { s.calls.Put(call{message: calls.Suppress()}) }
+
+// Kill sends a KILL.
+func (s *Scheduler) Kill(task rm.Task) {
+	s.calls.Put(call{lane: task.Agent, message: calls.Kill(task.ID, task.Agent)})
+}
+
+// Reconcile sends a RECONCILE.
+func (s *Scheduler) Reconcile(tasks []rm.Task) {
+	message := calls.Reconcile()
+	for _, task := range tasks {
+		message.Reconcile.Tasks = append(message.Reconcile.Tasks,
+			scheduler.Call_Reconcile_Task{TaskID: mesos.TaskID{Value: task.ID}, AgentID: &mesos.AgentID{Value: task.Agent}})
+	}
+	s.calls.Put(call{message: message})
+}
+
+// Teardown removes the framework from Mesos, with every node and lease, and so ends Run.
+func (s *Scheduler) Teardown(ctx context.Context) error {
+	current := s.subscription()
+	if current.frameworkID == "" {
+		return nil
+	}
+	s.tornDown.Store(true)
+	return s.send(ctx, current, call{message: &scheduler.Call{Type: scheduler.Call_TEARDOWN}})
+}
+
+func (s *Scheduler) sendAll(ctx context.Context, to subscription, queue *mailbox.Mailbox[call]) error {
+	var batch []call
+	for {
+		select {
+		case <-queue.Ready():
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		batch = queue.Take(batch)
+		for rest := batch; len(rest) > 0; {
+			together := slices.IndexFunc(rest, func(c call) bool { return c.lane == "" })
+			if together < 0 {
+				together = len(rest)
+			}
+			together = max(together, 1)
+			if err := s.sendLanes(ctx, to, rest[:together]); err != nil {
+				return err
+			}
+			rest = rest[together:]
+		}
+	}
+}
+
+func (s *Scheduler) sendLanes(ctx context.Context, to subscription, batch []call) error {
+	if len(batch) == 1 {
+		return s.send(ctx, to, batch[0])
+	}
+	lanes := map[string][]call{}
+	for _, c := range batch {
+		lanes[c.lane] = append(lanes[c.lane], c)
+	}
+	senders, ctx := errgroup.WithContext(ctx)
+	senders.SetLimit(parallelCalls)
+	for _, lane := range lanes {
+		senders.Go(func() error {
+			for _, c := range lane {
+				if err := s.send(ctx, to, c); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return senders.Wait()
+}
+
+func (s *Scheduler) send(ctx context.Context, to subscription, c call) (err error) {
+	message := c.message
+	if c.launch != nil {
+		if message, err = acceptOf(c.launch); err != nil {
+			return err
+		}
+	}
+	message.FrameworkID = &mesos.FrameworkID{Value: to.frameworkID}
+	if err := discard(s.master.post(ctx, schedulerPath, to.streamID, message)); err != nil {
+		return fmt.Errorf("%v failed: %w", message.GetType(), err)
+	}
+	return nil
+}
+
+func refuseFor(seconds float64) *mesos.Filters { return &mesos.Filters{RefuseSeconds: &seconds} }
+
+func offerIDs(ids []string) []mesos.OfferID {
+	converted := make([]mesos.OfferID, len(ids))
+	for i, id := range ids {
+		converted[i].Value = id
+	}
+	return converted
+}

@@ -1,0 +1,102 @@
+package framework
+
+import (
+	"fmt"
+	"math"
+
+	mesos "github.com/mesos/mesos-go/api/v1/lib"
+	"github.com/mesos/mesos-go/api/v1/lib/scheduler"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/offers"
+	"github.com/sluice-scheduler/sluice/rm"
+)
+
+// Task names, as Mesos's own pages show them.
+const (
+	anchorName = "sluice node"
+	blockName  = "sluice block"
+)
+
+// anchorLimits apply to the node's whole container.
+var anchorLimits = map[string]mesos.Value_Scalar{
+	// With a finite quota, Mesos throttles the node manager, and on cgroup v1 destroys it
+	// when a block ends while a lease's quota is higher. Each lease has a quota of its own.
+	resource.CPUs: {Value: math.Inf(1)},
+	// Headroom, so that a lease meets its own limit before the container meets Mesos's.
+	resource.Mem: {Value: 512},
+}
+
+// Executor returns a marshalled ExecutorInfo. Mesos refuses a task whose copy differs in any way.
+func (s *Scheduler) Executor(node, role string, parts []offers.Part) []byte {
+	info := mesos.ExecutorInfo{
+		Type:        mesos.ExecutorInfo_CUSTOM,
+		ExecutorID:  mesos.ExecutorID{Value: node},
+		FrameworkID: &mesos.FrameworkID{Value: s.subscription().frameworkID},
+		Name:        new(anchorName),
+		Command:     s.config.Binary.command(),
+		Resources:   resourcesOf(role, parts),
+	}
+	record, err := info.Marshal()
+	if err != nil {
+		s.config.Log.Error("cannot describe a node's executor", "error", err)
+	}
+	return record
+}
+
+func acceptOf(launch *rm.Launch) (*scheduler.Call, error) {
+	executor := new(mesos.ExecutorInfo)
+	if err := executor.Unmarshal(launch.Executor); err != nil {
+		return nil, fmt.Errorf("the record of the executor on %s is damaged: %w", launch.Agent, err)
+	}
+	task := func(name, id string, parts []offers.Part) mesos.TaskInfo {
+		return mesos.TaskInfo{
+			Name: name, TaskID: mesos.TaskID{Value: id}, AgentID: mesos.AgentID{Value: launch.Agent},
+			Executor: executor, Resources: resourcesOf(launch.Role, parts),
+		}
+	}
+	var tasks []mesos.TaskInfo
+	if a := launch.Anchor; a != nil {
+		anchor := task(anchorName, a.ID, a.Parts)
+		anchor.Resources = append(anchor.Resources, portResource(launch.Role, a.Port))
+		anchor.Data, anchor.Limits = a.Data, anchorLimits
+		tasks = append(tasks, anchor)
+	}
+	for _, block := range launch.Blocks {
+		tasks = append(tasks, task(blockName, block.ID, block.Parts))
+	}
+	return &scheduler.Call{Type: scheduler.Call_ACCEPT, Accept: &scheduler.Call_Accept{
+		OfferIDs: offerIDs(launch.Offers),
+		Filters:  refuseFor(leftoverSeconds),
+		Operations: []mesos.Offer_Operation{
+			{Type: mesos.Offer_Operation_LAUNCH, Launch: &mesos.Offer_Operation_Launch{TaskInfos: tasks}},
+		},
+	}}, nil
+}
+
+func updateOf(status *mesos.TaskStatus) rm.Update {
+	update := rm.Update{
+		Task:    rm.Task{ID: status.TaskID.Value, Agent: status.GetAgentID().GetValue()},
+		State:   stateOf(status.GetState()),
+		Message: "Mesos reports " + status.GetState().String(),
+	}
+	if status.GetMessage() != "" {
+		update.Message += fmt.Sprintf(": %.500s", status.GetMessage())
+	}
+	if reason := status.GetReason(); update.State == rm.TaskFailed && (reason == mesos.REASON_INVALID_OFFERS || reason == mesos.REASON_RECONCILIATION) {
+		update.State = rm.TaskDropped
+	}
+	return update
+}
+
+func stateOf(state mesos.TaskState) rm.TaskState {
+	switch state {
+	case mesos.TASK_STAGING, mesos.TASK_STARTING, mesos.TASK_RUNNING, mesos.TASK_KILLING:
+		return rm.TaskAlive
+	case mesos.TASK_UNREACHABLE, mesos.TASK_UNKNOWN:
+		return rm.TaskUnreachable
+	case mesos.TASK_FINISHED, mesos.TASK_KILLED:
+		return rm.TaskEnded
+	}
+	return rm.TaskFailed
+}

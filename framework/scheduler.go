@@ -1,0 +1,150 @@
+// Package framework is Sluice as a Mesos scheduler, on the v1 HTTP API. Mesos's types stop here.
+package framework
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	mesos "github.com/mesos/mesos-go/api/v1/lib"
+
+	"github.com/sluice-scheduler/sluice/internal/mailbox"
+	"github.com/sluice-scheduler/sluice/offers"
+	"github.com/sluice-scheduler/sluice/rm"
+)
+
+// Config says how to register with Mesos.
+type Config struct {
+	// Masters is one or more host:port, separated by commas. Any of them leads to the leader.
+	Masters           string
+	Principal, Secret string
+	Name              string
+	// User is the Unix user that nodes run as.
+	User            string
+	Roles           []string
+	FailoverTimeout time.Duration
+	// ID is the stored framework id, or "". SaveID must have stored a new one by the time it returns.
+	ID     string
+	SaveID func(context.Context, string) error
+	Binary Binary
+	Log    *slog.Logger
+}
+
+// Listener is told what Mesos says. It is rm.Events.
+type Listener interface {
+	Subscribed(rm.Subscription)
+	Disconnected(master string, problem error)
+	Offers([]offers.Offer)
+	Rescind(id string)
+	Update(rm.Update)
+	Agents(list []rm.AgentInfo, asked time.Time, err error)
+}
+
+// Scheduler keeps one subscription alive, and is the resource manager's rm.Outer.
+type Scheduler struct {
+	config   Config
+	listener Listener
+	master   *masterClient
+	calls    *mailbox.Mailbox[call]
+	listWish chan struct{}
+	tornDown atomic.Bool
+
+	mu sync.Mutex
+	// current is the latest subscription, which may have broken since.
+	current subscription
+}
+
+// fatalError is a refusal that trying again cannot cure.
+type fatalError struct{ error }
+
+// New checks the configuration. Nothing is sent until Run.
+func New(config Config, listener Listener) (*Scheduler, error) {
+	master, err := newMasterClient(config)
+	if err != nil {
+		return nil, err
+	}
+	return &Scheduler{
+		config: config, listener: listener, master: master,
+		calls: mailbox.New[call](), listWish: make(chan struct{}, 1),
+		current: subscription{frameworkID: config.ID},
+	}, nil
+}
+
+// Run subscribes, and subscribes again whenever the connection breaks, until ctx ends or Mesos refuses for good.
+// It never tears the framework down.
+func (s *Scheduler) Run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var lister sync.WaitGroup
+	defer s.master.http.CloseIdleConnections()
+	defer lister.Wait()
+	defer cancel()
+	lister.Go(func() { s.listAgents(ctx) })
+	pause := backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxInterval(5*time.Second), backoff.WithMaxElapsedTime(0))
+	for lastProblem := ""; ; {
+		started := time.Now()
+		err := s.subscribe(ctx)
+		if ctx.Err() != nil || s.tornDown.Load() {
+			return nil
+		}
+		if fatal, ok := errors.AsType[fatalError](err); ok {
+			return fmt.Errorf("the Mesos master at %s refuses Sluice: %w", s.master.leader(), fatal.error)
+		}
+		s.listener.Disconnected(s.master.leader(), err)
+		if time.Since(started) > pause.MaxInterval {
+			pause.Reset()
+			lastProblem = ""
+		}
+		if err.Error() != lastProblem {
+			lastProblem = err.Error()
+			s.config.Log.Warn("no connection to Mesos; trying again", "master", s.master.leader(), "problem", err)
+		}
+		s.master.tryAnother()
+		select {
+		case <-time.After(pause.NextBackOff()):
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (s *Scheduler) subscription() subscription {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.current
+}
+
+func (s *Scheduler) setSubscription(current subscription) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.current = current
+}
+
+func (s *Scheduler) frameworkInfo(id string) *mesos.FrameworkInfo {
+	info := &mesos.FrameworkInfo{
+		Name: s.config.Name, User: s.config.User, Roles: slices.Clone(s.config.Roles),
+		Checkpoint: new(true), FailoverTimeout: new(s.config.FailoverTimeout.Seconds()),
+		Capabilities: []mesos.FrameworkInfo_Capability{
+			{Type: mesos.FrameworkInfo_Capability_MULTI_ROLE},
+			{Type: mesos.FrameworkInfo_Capability_PARTITION_AWARE},
+			{Type: mesos.FrameworkInfo_Capability_RESERVATION_REFINEMENT},
+		},
+	}
+	if id != "" {
+		info.ID = &mesos.FrameworkID{Value: id}
+	}
+	if s.config.Principal != "" {
+		info.Principal = &s.config.Principal
+	}
+	if host, err := os.Hostname(); err == nil {
+		info.Hostname = &host
+	}
+	return info
+}

@@ -1,0 +1,137 @@
+package framework
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/mesos/mesos-go/api/v1/lib/recordio"
+	"github.com/mesos/mesos-go/api/v1/lib/scheduler"
+	"github.com/mesos/mesos-go/api/v1/lib/scheduler/calls"
+
+	"github.com/sluice-scheduler/sluice/internal/mailbox"
+	"github.com/sluice-scheduler/sluice/rm"
+)
+
+const (
+	missedHeartbeats = 5
+	// maxEventBytes has room for the offers of 50,000 agents, which come as one event.
+	maxEventBytes = 64 << 20
+	// removedMessage is how Mesos refuses the id of a framework that was torn down or timed out.
+	removedMessage = "Framework has been removed"
+)
+
+type subscription struct{ frameworkID, streamID string }
+
+// connection is one subscription's stream of events, and the goroutines that answer on it.
+type connection struct {
+	*Scheduler
+	fail     context.CancelCauseFunc
+	streamID string
+	// patience is how long the master may be silent.
+	patience time.Duration
+	// Acknowledgements have a queue of their own, so that a flood of them delays no launch.
+	acknowledgements *mailbox.Mailbox[call]
+	senders          sync.WaitGroup
+}
+
+// subscribe runs one subscription, and returns why it ended.
+func (s *Scheduler) subscribe(ctx context.Context) error {
+	before := s.subscription()
+	request := calls.Subscribe(s.frameworkInfo(before.frameworkID))
+	request.Subscribe.SuppressedRoles = s.config.Roles
+	ctx, fail := context.WithCancelCause(ctx)
+	c := &connection{Scheduler: s, fail: fail, patience: callTimeout, acknowledgements: mailbox.New[call]()}
+	defer c.senders.Wait()
+	defer fail(nil)
+	response, err := s.master.postToLeader(ctx, schedulerPath, request)
+	if status, refused := errors.AsType[*statusError](err); refused && before.streamID == "" &&
+		status.code >= http.StatusBadRequest && status.code < http.StatusInternalServerError {
+		return fatalError{err}
+	} else if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	c.streamID = response.Header.Get(streamHeader)
+	fail(c.readEvents(ctx, response.Body))
+	return context.Cause(ctx)
+}
+
+func (c *connection) readEvents(ctx context.Context, body io.Reader) error {
+	watchdog := time.AfterFunc(c.patience, func() { c.fail(errors.New("the master's heartbeats stopped")) })
+	defer watchdog.Stop()
+	frames := recordio.NewReader(body, recordio.MaxMessageSize(maxEventBytes))
+	for {
+		frame, err := frames.ReadFrame()
+		if err != nil {
+			return fmt.Errorf("the stream of events broke: %w", err)
+		}
+		var event scheduler.Event
+		if err := event.Unmarshal(frame); err != nil {
+			return fmt.Errorf("an event cannot be read: %w", err)
+		}
+		if err := c.handle(ctx, &event); err != nil {
+			return err
+		}
+		watchdog.Reset(c.patience)
+	}
+}
+
+func (c *connection) handle(ctx context.Context, event *scheduler.Event) error {
+	switch event.GetType() {
+	case scheduler.Event_SUBSCRIBED:
+		return c.begin(ctx, event.GetSubscribed())
+	case scheduler.Event_OFFERS:
+		c.listener.Offers(offersOf(event.GetOffers().GetOffers()))
+	case scheduler.Event_RESCIND:
+		c.listener.Rescind(event.GetRescind().GetOfferID().Value)
+	case scheduler.Event_UPDATE:
+		status := event.GetUpdate().GetStatus()
+		c.listener.Update(updateOf(&status))
+		if len(status.UUID) > 0 {
+			c.acknowledgements.Put(call{
+				lane: status.TaskID.Value, message: calls.Acknowledge(status.GetAgentID().GetValue(), status.TaskID.Value, status.UUID),
+			})
+		}
+	case scheduler.Event_FAILURE:
+		if event.GetFailure().GetExecutorID() == nil {
+			c.ListAgents()
+		}
+	case scheduler.Event_ERROR:
+		message := event.GetError().GetMessage()
+		if message != removedMessage {
+			return fatalError{errors.New(message)}
+		}
+		c.setSubscription(subscription{streamID: c.streamID})
+		return errors.New("the framework was removed, and its nodes with it; registering a new one")
+	}
+	return nil
+}
+
+func (c *connection) begin(ctx context.Context, event *scheduler.Event_Subscribed) error {
+	current := subscription{frameworkID: event.GetFrameworkID().GetValue(), streamID: c.streamID}
+	if current.frameworkID != c.subscription().frameworkID {
+		if err := c.config.SaveID(ctx, current.frameworkID); err != nil {
+			return err
+		}
+	}
+	c.setSubscription(current)
+	if seconds := event.GetHeartbeatIntervalSeconds(); seconds > 0 {
+		c.patience = time.Duration(missedHeartbeats * seconds * float64(time.Second))
+	}
+	c.config.Log.Info("subscribed to Mesos", "master", c.master.leader(), "framework", current.frameworkID)
+	c.calls.Take(nil) // They answer offers that are now void; reconciliation covers the rest.
+	// A call that names no framework changes nothing: it is refused as bad, or first as unauthenticated.
+	open := c.master.isOpen(ctx, calls.Reconcile())
+	c.listener.Subscribed(rm.Subscription{Master: c.master.leader(), FrameworkID: current.frameworkID, Open: open})
+	c.ListAgents()
+	for _, queue := range []*mailbox.Mailbox[call]{c.calls, c.acknowledgements} {
+		// After any failure a call's fate is unknown, and a new subscription starts from known ground.
+		c.senders.Go(func() { c.fail(c.sendAll(ctx, current, queue)) })
+	}
+	return nil
+}

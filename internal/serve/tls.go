@@ -1,0 +1,95 @@
+package serve
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/sluice-scheduler/sluice/internal/transport"
+)
+
+// secure sets URL and CA, and returns the certificate to serve with, which only loopback goes without.
+func (s *Server) secure(here site) (*tls.Certificate, error) {
+	network := s.config.Network
+	s.URL = "https://" + here.address(here.api)
+	switch {
+	case network.CertFile != "" || network.KeyFile != "" || network.CAFile != "":
+		return s.operatorCertificate(here.host)
+	case here.isLoopback():
+		s.URL = "http://" + here.address(here.api)
+		return nil, nil
+	}
+	authority, err := s.authority()
+	if err != nil {
+		return nil, fmt.Errorf("the generated CA: %w", err)
+	}
+	s.CA = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: authority.Leaf.Raw}))
+	return transport.NewCertificate(authority, here.host, "localhost", "127.0.0.1", "::1")
+}
+
+// authority returns the cluster's own CA, which it makes on first use.
+func (s *Server) authority() (*tls.Certificate, error) {
+	if len(s.cluster.GetCaCertificate()) == 0 {
+		authority, err := transport.NewAuthority()
+		if err != nil {
+			return nil, err
+		}
+		s.cluster.CaCertificate = authority.Leaf.Raw
+		s.cluster.CaKey, err = x509.MarshalPKCS8PrivateKey(authority.PrivateKey)
+		return authority, err
+	}
+	leaf, leafErr := x509.ParseCertificate(s.cluster.GetCaCertificate())
+	key, keyErr := x509.ParsePKCS8PrivateKey(s.cluster.GetCaKey())
+	return &tls.Certificate{Leaf: leaf, PrivateKey: key}, errors.Join(leafErr, keyErr)
+}
+
+// operatorCertificate checks the certificate as nodes will, since there a mistake would show only as silence.
+func (s *Server) operatorCertificate(host string) (*tls.Certificate, error) {
+	network := s.config.Network
+	if network.CertFile == "" || network.KeyFile == "" {
+		return nil, errors.New("a certificate of your own takes both --tls-cert and --tls-key")
+	}
+	certificate, err := tls.LoadX509KeyPair(network.CertFile, network.KeyFile)
+	if err != nil {
+		return nil, fmt.Errorf("reading --tls-cert and --tls-key: %w", err)
+	}
+	options := x509.VerifyOptions{DNSName: host, Intermediates: x509.NewCertPool()}
+	for _, der := range certificate.Certificate[1:] {
+		if link, err := x509.ParseCertificate(der); err == nil {
+			options.Intermediates.AddCert(link)
+		}
+	}
+	if network.CAFile != "" {
+		if s.CA, err = certificatesIn(network.CAFile); err != nil {
+			return nil, fmt.Errorf("reading --tls-ca: %w", err)
+		}
+		options.Roots = x509.NewCertPool()
+		options.Roots.AppendCertsFromPEM([]byte(s.CA))
+	}
+	if _, err := certificate.Leaf.Verify(options); err != nil {
+		return nil, fmt.Errorf("nodes and clients would not trust %s at %s: %w; see --advertise and --tls-ca", network.CertFile, host, err)
+	}
+	return &certificate, nil
+}
+
+// certificatesIn leaves out everything else in a PEM file: the result goes to every user, and a key must not.
+func certificatesIn(path string) (string, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	var certificates []byte
+	for block, rest := pem.Decode(bytes.TrimPrefix(text, []byte("\ufeff"))); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			certificates = append(certificates, pem.EncodeToMemory(block)...)
+		}
+	}
+	if certificates == nil {
+		return "", fmt.Errorf("%s holds no PEM certificate", path)
+	}
+	return string(certificates), nil
+}

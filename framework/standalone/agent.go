@@ -126,8 +126,12 @@ func (c *Cluster) reregister(a *agent) {
 		if !ct.subscribed && !ct.bare && !ct.ending {
 			ct.destroy(outcome{mesos.TASK_GONE, mesos.REASON_EXECUTOR_REREGISTRATION_TIMEOUT, "Executor did not reregister within 2secs"})
 		}
-		for _, t := range ct.sortedTasks() {
-			c.forward(t, c.cfg.UpdateRetryInterval)
+	}
+	for _, f := range c.frameworks { // a task's updates can outlast its container
+		for _, t := range f.sortedTasks() {
+			if t.container.agent == a {
+				c.forward(t, c.cfg.UpdateRetryInterval)
+			}
 		}
 	}
 	for _, f := range a.deferred {

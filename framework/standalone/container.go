@@ -42,6 +42,7 @@ type container struct {
 	ending    bool
 	cause     *outcome // why the agent destroyed it
 	pid       int
+	running   chan struct{} // closed once pid is set
 	group     *cgroup.Group // nil without isolation
 	memoryMiB int64         // the hard limit, which only rises
 }
@@ -49,7 +50,7 @@ type container struct {
 func newContainer(info mesos.ExecutorInfo, bare bool, h holding) *container {
 	ct := &container{
 		id: uuid.NewString(), token: rand.Text(), agent: h.agent, framework: h.claim.framework,
-		info: info, bare: bare, size: h.resources, holding: h, tasks: map[string]*task{},
+		info: info, bare: bare, size: h.resources, holding: h, tasks: map[string]*task{}, running: make(chan struct{}),
 	}
 	if bare {
 		ct.size = commandAllowance
@@ -114,16 +115,11 @@ func (c *Cluster) runContainer(ctx context.Context, ct *container, sandbox strin
 	if err != nil {
 		return nil, err
 	}
-	// The lock is held across the start, so that the executor's first call finds its pid recorded.
-	c.mu.Lock()
 	p, err := startProcess(ct.info.Command, sandbox, environment, home)
-	if err == nil {
-		c.processStarted(ct, p.cmd.Process.Pid)
-	}
-	c.mu.Unlock()
 	if err != nil {
 		return nil, err
 	}
+	c.processStarted(ct, p.cmd.Process.Pid)
 	c.cfg.Log.Debug("executor started", "executor", ct.info.ExecutorID.Value, "sandbox", sandbox)
 	status := p.wait(ctx)
 	if ctx.Err() == nil && home != nil && home.OutOfMemory() {
@@ -132,8 +128,12 @@ func (c *Cluster) runContainer(ctx context.Context, ct *container, sandbox strin
 	return &status, nil
 }
 
+// processStarted takes the lock.
 func (c *Cluster) processStarted(ct *container, pid int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	ct.pid = pid
+	close(ct.running)
 	if ct.bare {
 		stop(ct.deadline)
 		c.reportCommand(ct, mesos.TASK_RUNNING, "Command started")

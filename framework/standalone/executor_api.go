@@ -23,6 +23,7 @@ func (c *Cluster) serveExecutor(a *agent, w http.ResponseWriter, r *http.Request
 	case r.URL.Path != "/api/v1/executor" && r.URL.Path != "/slave(1)/api/v1/executor":
 		return refuse(http.StatusNotFound, "Standalone Mesos does not serve %s", r.URL.Path)
 	}
+	<-ct.running // only the process knows the token, so this is a matter of moments
 	var call executor.Call
 	if no := readCall(w, r, &call); no != nil {
 		return no

@@ -2,10 +2,10 @@ package standalone
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
-	"regexp"
 	"strings"
 
 	"github.com/gogo/protobuf/jsonpb"
@@ -43,17 +43,50 @@ const (
 	mediaProtobuf mediaType = "application/x-protobuf"
 )
 
-// quotedInteger finds the 64-bit fields, which jsonpb writes as strings and Mesos as numbers. The JSON methods of
-// mesos-go get those right, but can neither read nor write the "Infinity" of a task limit.
-var quotedInteger = regexp.MustCompile(`("(?:begin|end|nanoseconds)":)"(-?\d+)"`)
-
+// marshal uses jsonpb, because the JSON methods of mesos-go cannot express the "Infinity" of a task limit.
 func (m mediaType) marshal(message proto.Message) ([]byte, error) {
 	if m == mediaProtobuf {
 		return proto.Marshal(message)
 	}
 	var text bytes.Buffer
-	err := (&jsonpb.Marshaler{OrigName: true}).Marshal(&text, message)
-	return quotedInteger.ReplaceAll(text.Bytes(), []byte("$1$2")), err
+	// Without EmitDefaults, a required field would be left out when it is zero.
+	if err := (&jsonpb.Marshaler{OrigName: true, EmitDefaults: true}).Marshal(&text, message); err != nil {
+		return nil, err
+	}
+	var tree any
+	if err := json.Unmarshal(text.Bytes(), &tree); err != nil {
+		return nil, err
+	}
+	toMesosJSON(tree)
+	return json.Marshal(tree)
+}
+
+// toMesosJSON drops unset fields, and turns 64-bit integers from strings into numbers.
+func toMesosJSON(tree any) {
+	list, _ := tree.([]any)
+	for _, item := range list {
+		toMesosJSON(item)
+	}
+	object, _ := tree.(map[string]any)
+	for key, value := range object {
+		toMesosJSON(value)
+		switch value := value.(type) {
+		case nil:
+			delete(object, key)
+		case []any:
+			if len(value) == 0 {
+				delete(object, key)
+			}
+		case map[string]any:
+			if len(value) == 0 && (key == "limits" || key == "offer_filters") { // maps, where others are messages
+				delete(object, key)
+			}
+		case string:
+			if key == "begin" || key == "end" || key == "nanoseconds" {
+				object[key] = json.Number(value)
+			}
+		}
+	}
 }
 
 func (m mediaType) unmarshal(data []byte, message proto.Message) error {

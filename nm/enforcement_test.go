@@ -1,0 +1,149 @@
+//go:build linux
+
+package nm
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/nm/account"
+	"github.com/sluice-scheduler/sluice/nm/cgroup/cgrouptest"
+)
+
+// inContainer lists the paths that match a pattern, in all of the container's hierarchies.
+func (r *rig) inContainer(pattern string) (paths []string) {
+	if r.container == nil {
+		return nil
+	}
+	for _, dir := range r.container.Dirs() {
+		matches, err := filepath.Glob(filepath.Join(dir, pattern))
+		check(r.t, err)
+		paths = append(paths, matches...)
+	}
+	return paths
+}
+
+func (r *rig) leaseGroups() []string { return r.inContainer("lease-*") }
+
+func (r *rig) control(file string) string {
+	for _, path := range r.inContainer(file) {
+		text, err := os.ReadFile(path)
+		check(r.t, err)
+		return strings.TrimSpace(string(text))
+	}
+	return ""
+}
+
+func TestLeaseHasACgroupWithItsLimits(t *testing.T) {
+	r := newRig(t, enforcing)
+	version := r.container.Version()
+	contains(t, r.first.GetHello().GetEnforcement(), fmt.Sprint("cgroup v", version))
+	r.order(r.grantOrder("unused", small))
+	c := r.grant("app.1.0", resource.Vector{MilliCPU: 250, MemMiB: 32})
+	// The second start lifts the CPU limits for a moment.
+	for range 2 {
+		contains(t, c.run("cat /proc/self/cgroup").output(), r.config.Container+"/lease-app.1.0\n")
+		for file, want := range map[int]map[string]string{
+			1: {"cpu.shares": "256", "cpu.cfs_quota_us": "25000", "memory.limit_in_bytes": "33554432", "pids.max": "4096"},
+			2: {
+				"cpu.weight": "25", "cpu.max": "25000 100000", "pids.max": "4096",
+				"memory.high": "33554432", "memory.max": "max", "memory.swap.max": "0",
+			},
+		}[version] {
+			if got := r.control("lease-app.1.0/" + file); got != want {
+				t.Errorf("%s is %q, want %q", file, got, want)
+			}
+		}
+	}
+	if version == 2 && len(r.inContainer("mesos")) == 0 {
+		t.Error("a restarted agent would not find the mesos cgroup")
+	}
+	dirs, err := os.ReadDir(r.config.Sandbox + "/leases")
+	if check(t, err); len(dirs) != 1 || len(r.inContainer("lease-unused")) > 0 {
+		t.Errorf("a grant alone made one of %v or %v", dirs, r.leaseGroups())
+	}
+	r.order(releaseOrder("app.1.0"), releaseOrder("unused"), retireOrder("base"))
+	if r.expectHeard("retired base"); len(r.leaseGroups()) > 0 {
+		t.Errorf("%v are left", r.leaseGroups())
+	}
+}
+
+func TestOverrunEndsTheWholeLeaseAlone(t *testing.T) {
+	r := newRig(t, enforcing)
+	bystander := r.grant("app.0.0", small).start(&api.ExecStart{Command: shell("echo; cat"), Stdin: true})
+	bystander.line()
+	const hog = "dd if=/dev/zero of=/dev/null bs=200M count=1"
+	for i, script := range []string{"exec " + hog, hog + "; sleep 600", hog + "; true", "tail /dev/zero"} {
+		id := fmt.Sprint("app.1.", i)
+		r.grant(id, resource.Vector{MilliCPU: 1000, MemMiB: 32}).run(script).expect(api.Ending_OUT_OF_MEMORY, 137, "32 MiB")
+		r.expectEnded(id, api.Ending_OUT_OF_MEMORY)
+	}
+	check(t, bystander.stream.CloseRequest())
+	bystander.output()
+	if r.container.Version() == 2 {
+		// Mesos destroys the container on any other count.
+		contains(t, r.control("memory.events"), "\noom 0\n")
+	}
+}
+
+func TestPageCacheDoesNotEndALease(t *testing.T) {
+	r := newRig(t, enforcing)
+	// Reading a hole fills the page cache, and on tmpfs it is no worse than harmless.
+	c := r.grant("app.1.0", resource.Vector{MilliCPU: 1000, MemMiB: 16})
+	c.run("truncate -s 100M hole && cat hole >/dev/null").output()
+	// Programs are on a real file system even where the sandbox is not.
+	c.run("cat /usr/lib/*/*.so* 2>/dev/null | head -c 60M >/dev/null").output()
+	if len(r.ended) > 0 {
+		t.Error(<-r.ended)
+	}
+	t.Log(r.control("lease-app.1.0/memory.events"), r.control("lease-app.1.0/memory.failcnt"))
+}
+
+func TestNodeOutsideItsContainerTakesNoLeases(t *testing.T) {
+	r := newRig(t, func(r *rig) { r.config.Container, r.config.Bootstrap.Unenforced = "absent", false })
+	if hello := r.first.GetHello(); hello.GetEnforcement() != "" {
+		t.Errorf("the hello is %v", hello)
+	}
+	contains(t, r.first.GetHello().GetProblem(), "host1", "--isolation=cgroups/cpu,cgroups/mem")
+	r.grant("app.1.0", small).run("true").expect(api.Ending_LOST, 0, "cannot enforce")
+}
+
+func TestWorkRunsAsItsOwner(t *testing.T) {
+	r := newRig(t, enforcing, func(r *rig) { r.config.Bootstrap.AllowRoot = false })
+	c := r.grant("app.1.0", small)
+	if got := c.run(`id -un; stat -c %U .; [ "$(id -G)" = "$(id -G nobody)" ]`).output(); got != "nobody\nnobody\n" {
+		t.Errorf("got %q", got)
+	}
+	hidden := filepath.Join(r.config.Sandbox, "logs", "program")
+	check(t, os.Symlink("/bin/true", hidden))
+	c.start(&api.ExecStart{Command: argv(hidden)}).expect(api.Ending_START_FAILED, 126, `"nobody"`, "permission denied")
+
+	r.user = "daemon"
+	if got := r.grant("app.2.0", small).run(`
+		for path in .. ../app.1.0 ../../logs ../../stderr /proc/$PPID/environ; do [ ! -r $path ] || echo $path; done`).output(); got != "" {
+		t.Errorf("another user can read %q", got)
+	}
+	for user, message := range map[string]string{"root": "not allowed", "no-such-user": "no account", "0": "no account"} {
+		r.user = user
+		r.grant("of."+user, small).run("true").expect(api.Ending_START_FAILED, 126, `"`+user+`"`, "host1", message)
+		r.expectEnded("of."+user, api.Ending_START_FAILED)
+	}
+}
+
+func TestNodeThatIsNotRootRunsOnlyItsOwnWork(t *testing.T) {
+	cgrouptest.NeedRoot(t)
+	nobody, err := account.Lookup("nobody")
+	check(t, err)
+	r := newRig(t, func(r *rig) {
+		r.user, r.credential = "nobody", &syscall.Credential{Uid: uint32(nobody.UID), Gid: uint32(nobody.GID)}
+	})
+	contains(t, r.grant("app.1.0", small).run("id -un; [ ! -r /proc/$PPID/environ ]").output(), "nobody")
+	r.user = "daemon"
+	r.grant("app.2.0", small).run("true").expect(api.Ending_START_FAILED, 126, "not as root", `"daemon"`)
+}

@@ -1,0 +1,161 @@
+//go:build linux
+
+package nm
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"testing"
+	"testing/fstest"
+	"testing/synctest"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/nm/account"
+	"github.com/sluice-scheduler/sluice/nm/cgroup/cgrouptest"
+)
+
+func tarOf(t *testing.T, scripts map[string]string) []byte {
+	files := fstest.MapFS{}
+	for name, text := range scripts {
+		files[name] = &fstest.MapFile{Data: []byte(text), Mode: 0o755, ModTime: time.Unix(1e9, 0)}
+	}
+	var out bytes.Buffer
+	w := tar.NewWriter(&out)
+	check(t, errors.Join(w.AddFS(files), w.Close()))
+	return out.Bytes()
+}
+
+func (e *execution) upload(tarball []byte) *execution {
+	for piece := range slices.Chunk(tarball, 700) {
+		e.send(&api.ExecRequest{Step: &api.ExecRequest_Files{Files: piece}})
+	}
+	e.send(&api.ExecRequest{Step: &api.ExecRequest_FilesEnd{FilesEnd: true}})
+	return e
+}
+
+// results lists the names in the lease's results.
+func (c *caller) results() (names []string) {
+	stream, err := c.Results(c.t.Context(), &api.ResultsRequest{})
+	check(c.t, err)
+	var tarball bytes.Buffer
+	for stream.Receive() {
+		tarball.Write(stream.Msg().GetData())
+	}
+	check(c.t, stream.Err())
+	for in := tar.NewReader(&tarball); ; {
+		header, err := in.Next()
+		if errors.Is(err, io.EOF) {
+			return names
+		}
+		check(c.t, err)
+		names = append(names, header.Name)
+	}
+}
+
+func TestFilesGoInAndResultsComeOut(t *testing.T) {
+	bothWays(t, func(t *testing.T, r *rig) {
+		c := r.grant("app.1.0", small)
+		if got := c.results(); len(got) > 0 {
+			t.Errorf("an unused lease has %v", got)
+		}
+		e := c.start(&api.ExecStart{Command: argv("./run"), Files: true, Stdin: true, EndsLease: true}).upload(tarOf(t, map[string]string{
+			"run": "#!/bin/sh\nstat -c %U same; cat >new; echo >>changed; ln -s /etc link; cat new", "same": "", "changed": "",
+		}))
+		e.send(&api.ExecRequest{Step: &api.ExecRequest_Stdin{Stdin: []byte("input")}})
+		check(t, e.stream.CloseRequest())
+		contains(t, e.output(), r.user+"\ninput")
+		if got, want := c.results(), []string{"changed", "link", "new"}; !slices.Equal(got, want) {
+			t.Errorf("the results are %v, want %v", got, want)
+		}
+	})
+}
+
+func TestUploadsThatFail(t *testing.T) {
+	r := newRig(t)
+	c, start := r.grant("app.1.0", small), &api.ExecStart{Command: argv("true"), Files: true, EndsLease: true}
+	cutShort := c.start(start)
+	check(t, cutShort.stream.CloseRequest())
+	cutShort.expect(api.Ending_START_FAILED, 126, "ended before the files")
+	// That left the lease for another try.
+	c.start(start).upload(bytes.Repeat([]byte("no tar"), 200)).expect(api.Ending_START_FAILED, 126, "invalid tar header")
+	r.expectEnded("app.1.0", api.Ending_START_FAILED, "invalid tar header")
+
+	stalled := r.grant("app.2.0", small).start(start)
+	eventually(t, "the upload began", func() bool {
+		_, err := os.Stat(r.config.Sandbox + "/leases/app.2.0")
+		return err == nil
+	})
+	r.order(releaseOrder("app.2.0"))
+	stalled.expect(api.Ending_KILLED, 0)
+}
+
+func TestDetachedCommandStartsOnce(t *testing.T) {
+	r := newRig(t)
+	var files bytes.Buffer
+	compressor := gzip.NewWriter(&files)
+	_, err := compressor.Write(tarOf(t, map[string]string{"run": "#!/bin/sh\necho ran"}))
+	check(t, errors.Join(err, compressor.Close()))
+	start := &nodelink.Order{Order: &nodelink.Order_Start{Start: &nodelink.Start{
+		Lease: "app.1.0", Command: argv("./run"), Files: files.Bytes(),
+	}}}
+	r.order(start, r.grantOrder("app.1.0", small), start, start)
+	r.expectEnded("app.1.0", api.Ending_EXITED, "status 0")
+	r.order(start)
+	if logs := r.caller("app.1.0").logs(false); logs != "ran\n" {
+		t.Errorf("the logs are %q", logs)
+	}
+}
+
+func TestFilesAreRemovedAsTheirOwner(t *testing.T) {
+	cgrouptest.NeedRoot(t)
+	dir := t.TempDir()
+	s, err := prepareSandbox(dir)
+	check(t, errors.Join(err, os.Chmod(dir+"/..", 0o755)))
+	owner, err := account.Lookup("nobody")
+	check(t, err)
+	f := newFiles(&s, "a/b")
+	check(t, f.create(owner))
+	check(t, f.unpack(t.Context(), owner, bytes.NewReader(tarOf(t, map[string]string{"locked/file": ""}))))
+	check(t, errors.Join(os.Chmod(f.dir()+"/locked", 0), f.log.Append(&api.Output{Stdout: []byte("x")}), f.close()))
+	if err := f.packResults(t.Context(), io.Discard); !errors.Is(err, os.ErrPermission) {
+		t.Errorf("reading what the owner cannot: %v", err)
+	}
+	check(t, f.remove())
+	if err := errors.Join(os.Remove(s.leases), os.Remove(s.logs)); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestCollectorForgetsByCountAndAge(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		forgotten := make(chan string, 3)
+		c := &collector{retention: 3 * time.Hour, maxKept: 2, forget: func(l *lease) { forgotten <- l.id }}
+		began := time.Now()
+		expect := func(id string, after time.Duration) {
+			if got := <-forgotten; got != id || time.Since(began) != after {
+				t.Errorf("forgot %s after %v, want %s after %v", got, time.Since(began), id, after)
+			}
+		}
+		c.keep(&lease{id: "a"})
+		c.keep(&lease{id: "b"})
+		time.Sleep(time.Hour)
+		c.keep(&lease{id: "c"})
+		expect("a", time.Hour)
+		expect("b", 3*time.Hour)
+		expect("c", 4*time.Hour)
+
+		first := &lease{}
+		for l, i := first, 0; i <= maxUnused; l, i = (&lease{}), i+1 {
+			if oldest := c.keepUnused(l); (oldest == first) != (i == maxUnused) {
+				t.Fatalf("unused lease %d displaced %v", i, oldest)
+			}
+		}
+	})
+}

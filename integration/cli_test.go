@@ -1,0 +1,77 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/framework/standalone"
+)
+
+// TestCLI runs each script against a `sluice dev` of its own.
+func TestCLI(t *testing.T) {
+	for _, script := range must(filepath.Glob("testdata/cli/*.txtar"))(t) {
+		t.Run(strings.TrimSuffix(filepath.Base(script), ".txtar"), func(t *testing.T) {
+			t.Parallel()
+			dir := sharedDir(t)
+			args := append([]string{"dev", "--dir", dir}, startMesos(t, standalone.Config{}).flags()...)
+			startProcess(t, []string{"HOME=" + dir, "XDG_CACHE_HOME="}, args...).awaitLog(t, "serving at")
+			login := must(client.LoadConfig(filepath.Join(dir, "manager", "admin.json")))(t)
+			runScripts(t, []string{script}, "SLUICE_ADDR="+login.Addr, "SLUICE_TOKEN_FILE="+filepath.Join(dir, "manager", "token"))
+		})
+	}
+}
+
+// TestDevAndServe runs the scripts that start their own clusters.
+func TestDevAndServe(t *testing.T) {
+	needStandalone(t)
+	runScripts(t, must(filepath.Glob("testdata/servers/*.txtar"))(t))
+}
+
+func runScripts(t *testing.T, scripts []string, env ...string) {
+	if len(scripts) == 0 {
+		t.Fatal("there are no scripts")
+	}
+	testscript.Run(t, testscript.Params{
+		Files: scripts,
+		Setup: func(e *testscript.Env) error {
+			home := filepath.Join(e.WorkDir, ".home")
+			e.Vars = append(append(e.Vars, env...), "HOME="+home, "PATH="+filepath.Dir(binary)+":"+os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0")
+			return os.Mkdir(home, 0o700)
+		},
+		Condition: func(name string) (bool, error) {
+			met, known := map[string]bool{"root": os.Geteuid() == 0, "cgroups": enforcing}[name]
+			if !known || !met && os.Getenv("CI") == "true" && realMaster == "" {
+				return false, fmt.Errorf("the condition %s is unknown, or not met in CI", name)
+			}
+			return met, nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"capture": capture, "eventually": eventuallyPrints},
+	})
+}
+
+// capture VAR puts the last command's output in a variable.
+func capture(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Setenv(args[0], strings.TrimSpace(ts.ReadFile("stdout")))
+}
+
+// eventuallyPrints is `eventually REGEX COMMAND...`, which repeats a command until its output matches.
+func eventuallyPrints(ts *testscript.TestScript, _ bool, args []string) {
+	pattern := regexp.MustCompile("(?m)" + args[0])
+	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
+		err := ts.Exec(args[1], args[2:]...)
+		if pattern.MatchString(ts.ReadFile("stdout")) {
+			return
+		}
+		if time.Now().After(deadline) {
+			ts.Fatalf("the output never matched %q (last error: %v)", args[0], err)
+		}
+	}
+}

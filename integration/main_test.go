@@ -1,0 +1,121 @@
+// Package integration tests real processes over real sockets.
+//
+// With SLUICE_TEST_MESOS_MASTER=host:port the tests run on that Mesos, and not on the standalone one.
+// docs/testing.md lists the other settings.
+package integration
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/nm/cgroup"
+)
+
+var (
+	realMaster     = os.Getenv("SLUICE_TEST_MESOS_MASTER")
+	realCredential = os.Getenv("SLUICE_TEST_MESOS_CREDENTIAL_FILE")
+	binary         = os.Getenv("SLUICE_TEST_BINARY")
+
+	// ownCgroup is nil if the standalone Mesos cannot make containers.
+	ownCgroup *cgroup.Group
+	enforcing bool
+)
+
+// patience only bounds a test that is failing. It is long enough for an emulated machine.
+const patience = 90 * time.Second
+
+func TestMain(m *testing.M) { os.Exit(runAll(m)) }
+
+func runAll(m *testing.M) int {
+	if binary == "" {
+		dir, err := os.MkdirTemp("", "sluice-bin-")
+		if err == nil {
+			defer os.RemoveAll(dir)
+			err = os.Chmod(dir, 0o755)
+		}
+		binary = filepath.Join(dir, "sluice")
+		build := exec.Command("go", append(append([]string{"build"}, buildFlags...), "-o", binary, "../cmd/sluice")...)
+		if output, buildErr := build.CombinedOutput(); err != nil || buildErr != nil {
+			fmt.Fprintf(os.Stderr, "building sluice: %v %v\n%s", err, buildErr, output)
+			return 1
+		}
+	}
+	if realMaster == "" {
+		ownCgroup, _ = cgroup.Own()
+		enforcing = ownCgroup != nil
+	} else {
+		enforcing = os.Getenv("SLUICE_TEST_ENFORCE") != "false"
+	}
+	return m.Run()
+}
+
+// need skips a test that this machine cannot run, except in CI, where everything must.
+func need(t *testing.T, available bool, what string) {
+	t.Helper()
+	if available {
+		return
+	}
+	if os.Getenv("CI") == "true" && realMaster == "" {
+		t.Fatalf("this test needs %s", what)
+	}
+	t.Skipf("this test needs %s", what)
+}
+
+func needRoot(t *testing.T)    { t.Helper(); need(t, os.Geteuid() == 0, "root") }
+func needCgroups(t *testing.T) { t.Helper(); need(t, enforcing, "cgroups") }
+
+func needStandalone(t *testing.T) {
+	t.Helper()
+	if realMaster != "" {
+		t.Skip("this test sets up or breaks the standalone Mesos")
+	}
+}
+
+// eventually repeats check until it returns no complaint.
+func eventually(t *testing.T, check func() (complaint string)) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+		complaint := check()
+		if complaint == "" {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("after %v: %s", patience, complaint)
+		}
+	}
+}
+
+func unless(ok bool, format string, args ...any) string {
+	if ok {
+		return ""
+	}
+	return fmt.Sprintf(format, args...)
+}
+
+// must returns value, and fails the test that it is then given if there was an error.
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		check(t, err)
+		return value
+	}
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// sharedDir returns a directory through which other users can pass.
+func sharedDir(t *testing.T) string {
+	dir := must(os.MkdirTemp("", "sluice-test-"))(t)
+	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
+	check(t, os.Chmod(dir, 0o755))
+	return dir
+}

@@ -1,0 +1,201 @@
+package integration
+
+import (
+	"bytes"
+	"context"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/framework/standalone"
+)
+
+// process is a running `sluice serve` or `sluice dev`.
+type process struct {
+	*exec.Cmd
+	logFile string
+	exited  chan struct{}
+}
+
+func startProcess(t *testing.T, env []string, args ...string) *process {
+	p := &process{Cmd: exec.Command(binary, args...), logFile: filepath.Join(t.TempDir(), "log"), exited: make(chan struct{})}
+	log := must(os.Create(p.logFile))(t)
+	defer log.Close()
+	p.Env, p.Stdout, p.Stderr = append(os.Environ(), env...), log, log
+	check(t, p.Start())
+	go func() {
+		_ = p.Wait() // Tests read ProcessState.
+		close(p.exited)
+	}()
+	t.Cleanup(func() {
+		p.stop(syscall.SIGTERM)
+		if strings.Contains(p.log(t), "DATA RACE") || strings.Contains(p.log(t), "panic") {
+			t.Error("sluice crashed or raced")
+		}
+		if t.Failed() {
+			t.Logf("sluice %s:\n%s", args[0], p.log(t))
+		}
+	})
+	return p
+}
+
+func (p *process) stop(signal syscall.Signal) {
+	_ = p.Process.Signal(signal) // It may have ended.
+	<-p.exited
+}
+
+func (p *process) log(t *testing.T) string { return string(must(os.ReadFile(p.logFile))(t)) }
+
+func (p *process) awaitLog(t *testing.T, text string) {
+	t.Helper()
+	eventually(t, func() string {
+		select {
+		case <-p.exited:
+			if !strings.Contains(p.log(t), text) {
+				t.Fatalf("sluice exited without saying %q", text)
+			}
+		default:
+		}
+		return unless(strings.Contains(p.log(t), text), "the log lacks %q", text)
+	})
+}
+
+// cluster is `sluice serve` on a Mesos, with an administrator's client.
+type cluster struct {
+	*client.Client
+	t     *testing.T
+	ctx   context.Context
+	mesos *mesos
+	serve *process
+	login client.Config
+	dir   string
+	flags []string
+}
+
+func startCluster(t *testing.T, flags ...string) *cluster {
+	return startClusterOn(t, startMesos(t, standalone.Config{}), flags...)
+}
+
+func startClusterOn(t *testing.T, m *mesos, flags ...string) *cluster {
+	ctx, cancel := context.WithTimeout(context.Background(), 4*patience)
+	t.Cleanup(cancel)
+	c := &cluster{t: t, ctx: ctx, mesos: m, dir: t.TempDir()}
+	c.flags = slices.Concat([]string{"serve", "--dir", c.dir, "--listen", "127.0.0.1:0", "--allow-root"}, m.flags(), flags)
+	c.start()
+	c.login = must(client.LoadConfig(filepath.Join(c.dir, "admin.json")))(t)
+	c.flags = append(c.flags, "--listen", must(url.Parse(c.login.Addr))(t).Host)
+	c.Client = c.connect(c.login)
+	eventually(t, func() string { return unless(c.status().GetAgents() > 0, "no agents: %v", c.status()) })
+	if realMaster != "" {
+		id := c.status().GetFrameworkId()
+		t.Cleanup(func() {
+			c.serve.stop(syscall.SIGKILL)
+			m.tearDown(t, id)
+		})
+	}
+	return c
+}
+
+func (c *cluster) start() {
+	c.serve = startProcess(c.t, nil, c.flags...)
+	c.serve.awaitLog(c.t, "msg=serving")
+}
+
+func (c *cluster) connect(config client.Config) *client.Client {
+	connection := must(client.New(config))(c.t)
+	c.t.Cleanup(connection.Close)
+	return connection
+}
+
+func (c *cluster) as(user string) *client.Client {
+	config, _, err := c.IssueToken(c.ctx, client.TokenSpec{User: user})
+	check(c.t, err)
+	return c.connect(config)
+}
+
+func (c *cluster) status() *api.StatusResponse { return must(c.Status(c.ctx))(c.t) }
+
+func (c *cluster) nodes() []*api.NodeInfo {
+	var nodes []*api.NodeInfo
+	for node, err := range c.Nodes(c.ctx) {
+		nodes = append(nodes, must(node, err)(c.t))
+	}
+	return nodes
+}
+
+func (c *cluster) open() *client.App { return c.openAs(c.Client) }
+
+func (c *cluster) openAs(user *client.Client) *client.App {
+	app := must(user.Open(c.ctx, client.AppSpec{Name: "test"}))(c.t)
+	c.t.Cleanup(func() {
+		stopped, cancel := context.WithCancel(c.ctx)
+		cancel()
+		_ = app.Close(stopped) // The cluster is about to go.
+	})
+	return app
+}
+
+func (c *cluster) acquire(app *client.App, size client.Resources, count int) []*client.Lease {
+	c.t.Helper()
+	return must(app.Acquire(c.ctx, client.Request{Size: size, Count: count}))(c.t)
+}
+
+// sh runs a script in a lease, and returns its output and ending.
+func (c *cluster) sh(lease *client.Lease, script string) (string, *api.Ending) {
+	c.t.Helper()
+	var output bytes.Buffer
+	p := must(lease.Start(c.ctx, client.Command{Args: []string{"sh", "-c", script}, Stdout: &output, Stderr: &output}))(c.t)
+	ending := must(p.Wait())(c.t)
+	return strings.TrimSpace(output.String()), ending
+}
+
+// sleeper leaves a daemon in a lease, and returns its pid. The agent must be on this machine.
+func (c *cluster) sleeper(lease *client.Lease) int {
+	c.t.Helper()
+	output, _ := c.sh(lease, "setsid sleep 600 </dev/null >/dev/null 2>&1 & echo $!")
+	return must(strconv.Atoi(output))(c.t)
+}
+
+func (c *cluster) awaitEnding(lease *client.Lease, want api.Ending_Cause) *api.Ending {
+	c.t.Helper()
+	select {
+	case <-lease.Done():
+	case <-c.ctx.Done():
+		c.t.Fatalf("the lease %s did not end", lease)
+	}
+	if lease.Ending().GetCause() != want {
+		c.t.Fatalf("the lease ended with %v; want %v", lease.Ending(), want)
+	}
+	return lease.Ending()
+}
+
+func running(pid int) bool {
+	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	return err == nil && !bytes.Contains(stat, []byte(") Z "))
+}
+
+func awaitDeath(t *testing.T, pid int) {
+	t.Helper()
+	eventually(t, func() string { return unless(!running(pid), "process %d still runs", pid) })
+}
+
+func size(milliCPU, memMiB int64) client.Resources {
+	return client.Resources{MilliCPU: milliCPU, MemMiB: memMiB}
+}
+
+func wantError(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Fatalf("got the error %v; want one with %q", err, part)
+		}
+	}
+}

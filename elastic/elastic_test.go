@@ -1,0 +1,176 @@
+package elastic
+
+import (
+	"math/rand/v2"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+var bigAgent = vector(64_000, 256<<10)
+
+func TestALoneLeaseIsOneBlockThatLingers(t *testing.T) {
+	w := newWorld(t, bigAgent)
+	w.ask(vector(1000, 1024), 1)
+	w.run(3 * tick)
+	if !w.leases[0].granted || w.launched != 1 || len(w.revives) != 1 || !w.suppressed {
+		t.Fatalf("after a revive, an offer and a launch: %+v", w)
+	}
+	w.release(0)
+	w.run(testConfig.Linger - tick)
+	w.wantHeld(vector(1000, 1024))
+	w.run(tick)
+	w.wantHeld(vector(0, 0))
+}
+
+func TestHeldRoomServesAnAskWithNoWordToMesos(t *testing.T) {
+	w := newWorld(t, bigAgent)
+	for range 100 {
+		w.ask(vector(500, 128), 1)
+		w.run(5 * tick)
+		w.release(0)
+	}
+	if len(w.revives) != 1 || w.launched != 1 {
+		t.Errorf("%d revives and %d blocks", len(w.revives), w.launched)
+	}
+}
+
+func TestAThousandLeasesTakeFewBlocksAndShrinkInSteps(t *testing.T) {
+	w := newWorld(t, bigAgent)
+	for range 4 {
+		w.ask(vector(10, 16), 250)
+		w.run(reviveInterval)
+	}
+	w.wantHeld(vector(10_000, 16_000))
+	if w.launched > 31 {
+		t.Errorf("%d blocks", w.launched)
+	}
+	for len(w.leases) > 0 {
+		for range min(len(w.leases), 37) {
+			w.release(0)
+		}
+		w.run(2 * testConfig.Linger)
+		if !w.held(nil).Fits(w.load(true).Times(2)) {
+			t.Fatalf("%v is held for %v", w.held(nil), w.load(true))
+		}
+	}
+}
+
+func TestCPUGoesBackWhileMemoryStaysOnAFullAgent(t *testing.T) {
+	whole := vector(16_000, 16<<10)
+	w := newWorld(t, whole.Add(Overhead))
+	w.ask(whole, 1)
+	w.run(5 * tick)
+	w.release(0)
+	w.ask(vector(0, 16<<10), 1)
+	w.run(time.Minute)
+	// Only the two bottom rungs have both, and there is no memory left to swap them with.
+	w.wantHeld(vector(2000, 16<<10))
+}
+
+func TestAgedRoomServesNoNewAsk(t *testing.T) {
+	w := newWorld(t, vector(1000, 0).Add(Overhead))
+	w.ask(vector(1000, 0), 1)
+	w.run(5 * tick)
+	w.release(0)
+	w.ask(vector(500, 0), 2)
+	w.run(testConfig.BlockAge)
+	w.release(0)
+	w.ask(vector(500, 0), 1)
+	w.run(5 * time.Second)
+	if len(w.wanted) != 1 {
+		t.Fatal("the ask was served from an old block")
+	}
+	w.release(0)
+	w.step()
+	w.wantHeld(vector(0, 0))
+	w.run(2 * reviveInterval)
+	w.wantHeld(vector(500, 0))
+}
+
+func TestABusyNodeKeepsTurningItsBlocksOver(t *testing.T) {
+	w := newWorld(t, vector(8000, 8192).Add(Overhead))
+	w.ask(vector(1000, 1024), 1000)
+	for range 300 {
+		w.run(500 * time.Millisecond)
+		w.release(0)
+		for id, since := range w.arrived {
+			// Eight leases end within four seconds.
+			if age := w.now.Sub(since); age > testConfig.BlockAge+5*time.Second {
+				t.Fatalf("the block %s is %v old", id, age)
+			}
+		}
+	}
+}
+
+func TestANodeStaysWithinAHundredCPUsUnlessOnV1(t *testing.T) {
+	w := newWorld(t, vector(128_000, 1024))
+	w.ask(vector(1000, 0), 120)
+	w.run(time.Second)
+	w.wantHeld(vector(99_000, 0))
+	var blocks []Block
+	for id, size := range w.tasks {
+		blocks = append(blocks, Block{ID: id, Size: size})
+	}
+	w.agent.Joined(blocks, true, true, w.now)
+	w.run(time.Second)
+	w.wantHeld(vector(120_000, 0))
+}
+
+func TestALostLaunchStrandsItsLeaseAndARestDelaysTheNext(t *testing.T) {
+	w := newWorld(t, bigAgent)
+	w.ask(vector(500, 128), 1)
+	w.run(2 * tick)
+	id := w.inFlight[0]
+	w.inFlight = nil
+	delete(w.tasks, id)
+	if w.agent.Stranded() || !w.agent.Lost(id) || !w.agent.Stranded() || w.agent.Lost(id) {
+		t.Fatal("the lease must be stranded by the loss, which is known once")
+	}
+	w.release(0)
+	w.ask(vector(500, 128), 1)
+	w.run(w.agent.Rest(w.now) - tick)
+	w.wantHeld(vector(0, 0))
+	w.run(2 * reviveInterval)
+	w.wantHeld(vector(500, 128))
+}
+
+func TestInvariantsHoldUnderChurn(t *testing.T) {
+	for seed := range uint64(20) {
+		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
+			random, w := rand.New(rand.NewPCG(seed, 0)), newWorld(t, bigAgent.Add(resource.Of("gpus", 64)))
+			for range 150 {
+				switch random.IntN(3) {
+				case 0:
+					size := vector(random.Int64N(3)*10<<random.IntN(7), random.Int64N(3)*16<<random.IntN(8)).Add(resource.Of("gpus", random.Int64N(5)/4))
+					if count := 1 + random.IntN(6); !size.IsZero() && w.load(false).Add(size.Times(int64(count))).Times(4).Fits(w.size) {
+						w.ask(size, count)
+					}
+				case 1:
+					for range random.IntN(len(w.leases) + 1) {
+						w.release(random.IntN(len(w.leases)))
+					}
+				}
+				if random.IntN(8) > 0 {
+					w.run(tick << random.IntN(6))
+					continue
+				}
+				w.run(2 * testConfig.Linger)
+				if load := w.load(true); len(w.wanted) > 0 || load != w.load(false) || !w.held(nil).Fits(load.Times(2)) {
+					t.Fatalf("at rest %d wait, %v of %v is granted, and %v is held", len(w.wanted), load, w.load(false), w.held(nil))
+				}
+			}
+			w.wanted = nil
+			for len(w.leases) > 0 {
+				w.release(0)
+			}
+			w.run(testConfig.Linger + tick)
+			w.wantHeld(vector(0, 0))
+			if !w.suppressed || !w.cluster.Next().IsZero() {
+				t.Errorf("idle, yet suppressed is %v and the next step is due at %v", w.suppressed, w.cluster.Next())
+			}
+		})
+	}
+}

@@ -59,7 +59,7 @@ func New(config Config) (*Client, error) {
 	return c, nil
 }
 
-// Close closes the client's idle connections. Close its apps and wait for its processes first.
+// Close lets go of the client's connections. Close its apps and wait for its processes first.
 func (c *Client) Close() {
 	c.http.CloseIdleConnections()
 	c.nodes.close()

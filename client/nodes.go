@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -22,17 +23,25 @@ func dialNode(access *api.NodeAccess) (api.NodeClient, func(), error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	life, hangUp := context.WithCancel(context.Background())
 	if connections, ok := httpClient.Transport.(*http.Transport); ok {
 		// Calls that start together wait for one handshake. Another connection is still made when this one is full.
 		connections.MaxConnsPerHost = 1
-		// For a connection whose last stream was still closing when it was told to close.
-		connections.IdleConnTimeout = nodeIdleTime
+		// CloseIdleConnections would pass over one whose last stream is still closing.
+		dial := connections.DialContext
+		connections.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+			connection, err := dial(ctx, network, address)
+			if err == nil {
+				context.AfterFunc(life, func() { _ = connection.Close() })
+			}
+			return connection, err
+		}
 	}
 	caller := bearer{httpClient, func(ctx context.Context) string {
 		token, _ := ctx.Value(leaseTokenKey{}).(string)
 		return token
 	}}
-	return api.NewNodeClient(caller, access.GetUrl(), noCompression), httpClient.CloseIdleConnections, nil
+	return api.NewNodeClient(caller, access.GetUrl(), noCompression), hangUp, nil
 }
 
 // nodePool shares one client for each node. Its zero value is empty.

@@ -119,7 +119,6 @@ func (r *route) start(ctx context.Context, command Command) (*Process, error) {
 				p.err = context.Cause(ctx)
 			}
 			p.err = describeNode(access, p.err)
-			_ = stream.CloseResponse() // Now, so that the connection is idle when it is given back.
 		}()
 		return nil
 	})

@@ -31,9 +31,9 @@ func (s *sweep) runCopy(lease *client.Lease, index, try int) outcome {
 	if _, ours := errors.AsType[*console.WriteError](err); ours {
 		s.relay.abort(err)
 	}
-	// A release that overtook the node's report would go on record in place of the real ending.
+	// A failure is on the manager's record before the user, who may go and look, hears of it.
 	// And when the node is lost, the manager knows more than a broken stream does.
-	if _, nodeFailed := errors.AsType[*connect.Error](err); err == nil || nodeFailed {
+	if _, nodeFailed := errors.AsType[*connect.Error](err); nodeFailed || err == nil && failureOf(ending).Status != 0 {
 		select {
 		case <-lease.Done():
 		case <-s.relay.alive.Done():

@@ -48,6 +48,7 @@ func rootCommand() *cobra.Command {
 		runCommand(), leaseCommand(), logsCommand(), waitCommand(), killCommand(),
 		statusCommand(), nodesCommand(), appsCommand(),
 		tokenCommand(), loginCommand(), versionCommand(),
+		devCommand(), serveCommand(), nodeCommand(),
 	)
 	return root
 }

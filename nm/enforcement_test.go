@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -92,17 +93,33 @@ func TestOverrunEndsTheWholeLeaseAlone(t *testing.T) {
 	}
 }
 
+func TestNodeSurvivesStartingCommandsInAFullLease(t *testing.T) {
+	r := newRig(t, enforcing)
+	c := r.grant("app.1.0", resource.Vector{MilliCPU: 1000, MemMiB: 16})
+	var hogs []*execution
+	for range 40 {
+		hogs = append(hogs, c.start(&api.ExecStart{Command: argv("tail", "/dev/zero")}))
+	}
+	for _, hog := range hogs {
+		hog.wait()
+	}
+	r.expectEnded("app.1.0", api.Ending_OUT_OF_MEMORY)
+	r.grant("app.2.0", small).run("true").output()
+}
+
 func TestPageCacheDoesNotEndALease(t *testing.T) {
 	r := newRig(t, enforcing)
-	// Reading a hole fills the page cache, and on tmpfs it is no worse than harmless.
 	c := r.grant("app.1.0", resource.Vector{MilliCPU: 1000, MemMiB: 16})
+	// Reading a hole fills the page cache, except on tmpfs. Libraries do, unless they are cached already.
 	c.run("truncate -s 100M hole && cat hole >/dev/null").output()
-	// Programs are on a real file system even where the sandbox is not.
-	c.run("cat /usr/lib/*/*.so* 2>/dev/null | head -c 60M >/dev/null").output()
+	c.run("cat /usr/lib/*/*.so* | head -c 30M >/dev/null").output()
 	if len(r.ended) > 0 {
 		t.Error(<-r.ended)
 	}
-	t.Log(r.control("lease-app.1.0/memory.events"), r.control("lease-app.1.0/memory.failcnt"))
+	peak, _ := strconv.Atoi(r.control("lease-app.1.0/memory.max_usage_in_bytes") + r.control("lease-app.1.0/memory.peak"))
+	if peak < 15<<20 {
+		t.Skipf("the page cache did not fill the lease: its peak was %d bytes", peak)
+	}
 }
 
 func TestNodeOutsideItsContainerTakesNoLeases(t *testing.T) {
@@ -129,11 +146,16 @@ func TestWorkRunsAsItsOwner(t *testing.T) {
 		for path in .. ../app.1.0 ../../logs ../../stderr /proc/$PPID/environ; do [ ! -r $path ] || echo $path; done`).output(); got != "" {
 		t.Errorf("another user can read %q", got)
 	}
+	// A failed lookup runs getent, and cleaning up after that must not touch other children of the node.
+	bystander := c.start(&api.ExecStart{Command: shell("echo; cat"), Stdin: true})
+	bystander.line()
 	for user, message := range map[string]string{"root": "not allowed", "no-such-user": "no account", "0": "no account"} {
 		r.user = user
 		r.grant("of."+user, small).run("true").expect(api.Ending_START_FAILED, 126, `"`+user+`"`, "host1", message)
 		r.expectEnded("of."+user, api.Ending_START_FAILED)
 	}
+	check(t, bystander.stream.CloseRequest())
+	bystander.output()
 }
 
 func TestNodeThatIsNotRootRunsOnlyItsOwnWork(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 func TestCommandEndsItsLease(t *testing.T) {
 	bothWays(t, func(t *testing.T, r *rig) {
 		c := r.grant("app.1.0", small)
-		e := c.start(&api.ExecStart{EndsLease: true, Stdin: true, Command: shell("cat; echo oops >/dev/stderr; exit 3")})
+		e := c.start(&api.ExecStart{EndsLease: true, Stdin: true, Command: shell("cat; echo oops >/proc/self/fd/2; exit 3")})
 		e.send(&api.ExecRequest{Step: &api.ExecRequest_Stdin{Stdin: []byte("in\xff\n")}})
 		first := e.line()
 		check(t, e.stream.CloseRequest())

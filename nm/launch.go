@@ -99,19 +99,8 @@ func (w *workspace) start(ctx context.Context, request launch, owner *account.Ac
 	if err != nil {
 		return nil, err
 	}
-	if err := w.whileLive(func() error { return w.files.create(owner) }); err != nil {
-		return nil, err
-	}
 	if request.files != nil {
-		tarball, err := request.files()
-		if err == nil {
-			err = w.files.unpack(ctx, owner, tarball)
-		}
-		if err == nil {
-			// Padding may follow the tar's end, and the command's input follows that.
-			_, err = io.Copy(io.Discard, tarball)
-		}
-		if err != nil {
+		if err := w.unpack(ctx, request, owner); err != nil {
 			return nil, fmt.Errorf("the command's files: %w", err)
 		}
 	}
@@ -121,15 +110,39 @@ func (w *workspace) start(ctx context.Context, request launch, owner *account.Ac
 
 	c := &command{workspace: w, endsLease: request.GetEndsLease(), gone: request.gone}
 	defer c.streams.closeTheirs()
-	err = owner.Do(func() error { return errors.Join(p.locate(), c.streams.open(request.GetStdin())) })
-	if err == nil {
-		err = w.whileLive(func() error { return w.spawn(c, p) })
-	}
+	err = startGate.pass(func() error {
+		if err := w.createDir(owner); err != nil {
+			return err
+		}
+		if err := owner.Do(func() error { return errors.Join(p.locate(), c.streams.open(request.GetStdin())) }); err != nil {
+			return err
+		}
+		return w.whileLive(func() error { return w.spawn(c, p) })
+	})
 	if err != nil {
 		c.streams.closeOurs()
 		return nil, err
 	}
 	return c, nil
+}
+
+func (w *workspace) createDir(owner *account.Account) error {
+	return w.whileLive(func() error { return w.files.create(owner) })
+}
+
+func (w *workspace) unpack(ctx context.Context, request launch, owner *account.Account) error {
+	tarball, err := request.files()
+	if err == nil {
+		err = startGate.pass(func() error { return w.createDir(owner) })
+	}
+	if err == nil {
+		err = w.files.unpack(ctx, owner, tarball)
+	}
+	if err == nil {
+		// Padding may follow the tar's end, and the command's input follows that.
+		_, err = io.Copy(io.Discard, tarball)
+	}
+	return err
 }
 
 // spawn needs the workspace's lock.

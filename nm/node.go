@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -27,8 +26,6 @@ const (
 	// These two bound a stop well within the five seconds that Mesos allows.
 	stopKillTimeout     = 2500 * time.Millisecond
 	stopFarewellTimeout = 500 * time.Millisecond
-	// quietPeriod is how long after its last order or ending a node returns spare memory to the system.
-	quietPeriod = 3 * time.Second
 )
 
 // Config is what the outer manager tells a node about itself.
@@ -113,7 +110,7 @@ func Start(config Config, outer Outer, log *slog.Logger) (*Node, error) {
 	}
 	n.stopping, n.stop = context.WithCancelCause(context.Background())
 	n.collector = &collector{retention: retention, maxKept: maxKept, forget: n.forget}
-	n.quiet = time.AfterFunc(quietPeriod, debug.FreeOSMemory)
+	n.quiet = time.AfterFunc(quietPeriod, returnMemory)
 	if err := n.listen(); err != nil {
 		return nil, err
 	}

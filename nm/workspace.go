@@ -120,7 +120,7 @@ func (w *workspace) tearDown() {
 	w.mu.Unlock()
 	// A process that will not die still holds its memory, so its room stays taken for as long as that lasts.
 	for enclosure != nil {
-		err := enclosure.Destroy()
+		err := endGate.pass(enclosure.Destroy)
 		if err == nil {
 			break
 		}
@@ -134,7 +134,7 @@ func (w *workspace) tearDown() {
 	})
 
 	w.pumps.Wait()
-	if err := w.files.close(); err != nil {
+	if err := endGate.pass(w.files.close); err != nil {
 		n.log.Warn("closing a lease's log", "lease", w.lease.id, "error", err)
 	}
 	close(w.settled)

@@ -53,6 +53,7 @@ type executor struct {
 
 	// The rest belongs to the goroutine in run.
 	subscribed *v1.Event_Subscribed
+	anchorDue  <-chan time.Time
 	node       node
 	// early has the blocks that came before the anchor.
 	early map[string]resource.Vector
@@ -87,12 +88,11 @@ func (e *executor) run(ctx context.Context) error {
 		hangUp()
 	}()
 
-	interrupted, anchorDue := ctx.Done(), time.After(e.anchorPatience)
-	for {
+	for interrupted := ctx.Done(); ; {
 		select {
 		case event := <-events:
 			e.handle(talk, event)
-		case <-anchorDue:
+		case <-e.anchorDue:
 			if e.node == nil {
 				e.stop(fmt.Errorf("no anchor task came within %v", e.anchorPatience))
 			}
@@ -110,7 +110,7 @@ func (e *executor) run(ctx context.Context) error {
 func (e *executor) handle(ctx context.Context, event *v1.Event) {
 	switch event.GetType() {
 	case v1.Event_SUBSCRIBED:
-		e.subscribed = event.GetSubscribed()
+		e.subscribed, e.anchorDue = event.GetSubscribed(), time.After(e.anchorPatience)
 	case v1.Event_LAUNCH:
 		e.launch(ctx, event.GetLaunch().GetTask())
 	case v1.Event_KILL:

@@ -10,9 +10,14 @@ func (g *Group) Read(controller, file string) string {
 // Members lists the processes in and beneath the group.
 func (g *Group) Members() []int { return g.members() }
 
-// WithoutPids returns the group as it would be on a host whose agent leaves the pids controller out.
-func (g *Group) WithoutPids() *Group {
-	other := &Group{version: g.version, dirs: map[string]string{cpu: g.dirs[cpu], memory: g.dirs[memory]}}
-	other.limits = g.limits
-	return other
+// OwnWithout is Own on a v1 host that lacks some controllers.
+func OwnWithout(controllers ...string) (*Group, error) {
+	version, dirs, err := locateSelf()
+	if err != nil || version == 2 {
+		return Own()
+	}
+	for _, controller := range controllers {
+		delete(dirs, controller)
+	}
+	return adopt(version, dirs)
 }

@@ -118,17 +118,19 @@ func TestQuotaAboveAnAncestors(t *testing.T) {
 }
 
 func TestDestroyEndsForkingProcessesInTheSubtree(t *testing.T) {
-	for name, view := range map[string]func(*cgroup.Group) *cgroup.Group{
-		"all controllers": func(g *cgroup.Group) *cgroup.Group { return g },
-		"without pids":    (*cgroup.Group).WithoutPids,
-	} {
+	for name, without := range map[string][]string{"pids": nil, "freezer": {"pids"}, "neither": {"pids", "freezer"}} {
 		t.Run(name, func(t *testing.T) {
-			g := cgrouptest.New(t)
+			unique := filepath.Base(cgrouptest.New(t).Dirs()[0]) + "-" + name
+			own, err := cgroup.OwnWithout(without...)
+			check(t, err)
+			g, err := own.Child(unique)
+			check(t, err)
+			t.Cleanup(func() { check(t, g.Destroy()) })
 			child, err := g.Child("child")
 			check(t, err)
 			check(t, child.Set(cgroup.Limits{WeightMilliCPU: 200, QuotaMilliCPU: 200, MemoryMiB: 128, HighMiB: 128, Pids: 50}))
 			cmd := start(t, child, `hop() { hop & }; setsid sleep 600 & hop; hop; echo; exec sleep 600`)
-			check(t, view(g).Destroy())
+			check(t, g.Destroy())
 			if err := cmd.Wait(); err == nil || len(g.Members()) > 0 {
 				t.Errorf("the shell ended with %v, and %v are left", err, g.Members())
 			}

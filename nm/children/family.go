@@ -32,6 +32,7 @@ var families = struct {
 }{live: map[*Family]bool{}, bySession: map[int]*Family{}}
 
 // NewFamily returns a family whose commands, and no others, have all these entries in their environment.
+// A family without marks is known by session only and claims no strays, so it is safe beside children in no family.
 func NewFamily(marks ...string) *Family {
 	f := &Family{marks: marks}
 	families.Lock()
@@ -86,7 +87,7 @@ func (f *Family) heads() []int {
 	candidates := childrenOf(os.Getpid())
 	families.Lock()
 	defer families.Unlock()
-	alone := len(families.live) == 1 && families.live[f]
+	alone := len(f.marks) > 0 && len(families.live) == 1 && families.live[f]
 	heads := slices.DeleteFunc(candidates, func(pid int) bool { return !alone && !f.includes(pid) })
 	if len(heads) == 0 {
 		delete(families.live, f)

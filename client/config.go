@@ -50,6 +50,8 @@ func ReadConfig(r io.Reader) (Config, error) {
 		if err := json.Unmarshal(text, &config); err != nil {
 			return Config{}, fmt.Errorf("not a file that `sluice token` issued: %w", err)
 		}
+	} else if bytes.Contains(text, []byte("{")) {
+		return Config{}, errors.New("there is text before the { that starts an issued file: remove it, and any after the }")
 	}
 	return config, checkToken(config.Token)
 }

@@ -30,6 +30,7 @@ func TestBadFilesNameTheCause(t *testing.T) {
 		" \n":                         "there is no token",
 		"\xff\xfet\x000\x00k\x00":     "UTF-16",
 		"t0k\nt0k":                    `'\n' at position 4`,
+		"// mine\n{}":                 "text before the {",
 		`"t0k"`:                       "without quotes",
 		`{"version":1,"token":"t0k"`:  "unexpected end",
 		`{"version":2,"token":"t0k"}`: `"version" is 2`,

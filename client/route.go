@@ -38,10 +38,16 @@ func (r *route) call(ctx context.Context, call func(context.Context, *api.NodeAc
 			return err
 		}
 		err = call(context.WithValue(ctx, leaseTokenKey{}, access.GetToken()), access)
-		if refused || connect.CodeOf(err) != connect.CodeUnauthenticated {
+		if refused || !isTokenRefusal(err) {
 			return describeNode(access, err)
 		}
 	}
+}
+
+// isTokenRefusal includes the answer of a node that cannot check a token until the manager is back.
+func isTokenRefusal(err error) bool {
+	code := connect.CodeOf(err)
+	return code == connect.CodeUnauthenticated || code == connect.CodeUnavailable && connect.IsWireError(err)
 }
 
 // callShared is call over the node's shared connection.

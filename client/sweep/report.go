@@ -65,7 +65,7 @@ func (r Report) Say(to *console.Console) {
 	case !r.Failures[0].plainExit:
 		to.Sayf("%s", r.Failures[0].Reason)
 	}
-	if r.Remark != "" {
+	if r.Remark != "" && !slices.ContainsFunc(r.Failures, func(f Failure) bool { return f.Reason == r.Remark }) {
 		to.Sayf("%s", r.Remark)
 	}
 }

@@ -50,7 +50,7 @@ func waitCommand() *cobra.Command {
 		}
 		return in.exitAs(report, err)
 	})
-	cmd.Flags().StringVar(&output, "output", "", "bring the files that the command made back to this directory")
+	cmd.Flags().StringVar(&output, "output", "", "bring the files that the command made back to `DIR`")
 	return cmd
 }
 

@@ -47,7 +47,7 @@ and its lines start with its index.`,
 	flags.Var(countValue(&f.job.Parallel, 1), "parallel", "the most copies at a time (default: all)")
 	flags.Var(countValue(&f.job.Retries, 0), "retries", "further tries for a copy that fails")
 	flags.Var(spanValue(&f.wait), "wait", "give up after waiting this long for a lease (default: never)")
-	flags.StringVar(&f.output, "output", "", "bring the files that the command made back to this directory")
+	flags.StringVar(&f.output, "output", "", "bring the files that the command made back to `DIR`")
 	flags.BoolVar(&f.detach, "detach", false, "leave the job to the manager, and print its id")
 	return cmd
 }

@@ -100,6 +100,6 @@ func (v envValue) Set(text string) error {
 
 func addCommandFlags(flags *pflag.FlagSet, command *client.Command) {
 	flags.Var(envValue{&command.Env}, "env", "set a variable, or with a bare K pass on yours (repeatable)")
-	flags.StringVar(&command.Dir, "cwd", "", "the directory to start in")
-	flags.StringArrayVar(&command.Files, "file", nil, "send a file or directory to the lease's private directory (repeatable)")
+	flags.StringVar(&command.Dir, "cwd", "", "start in `DIR`")
+	flags.StringArrayVar(&command.Files, "file", nil, "send the file or directory at `PATH` to the lease's private directory (repeatable)")
 }

@@ -3,7 +3,6 @@
 package nm
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,9 +18,6 @@ import (
 	"syscall"
 	"testing"
 	"time"
-
-	"connectrpc.com/connect"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/resource"
@@ -234,61 +230,5 @@ func (r *rig) instruct(next instruction) { check(r.t, json.NewEncoder(r.instruct
 func (r *rig) addBlock(id string, size resource.Vector) {
 	r.instruct(instruction{id, &size})
 	for receive(r.t, r.arrived).GetId() != id { //nolint:revive // Receiving is the loop's work.
-	}
-}
-
-// accept welcomes the node's next stream.
-func (r *rig) accept(epoch uint64) {
-	r.link = receive(r.t, r.joins)
-	r.epoch, r.key = epoch, fmt.Append(nil, "key", epoch)
-	check(r.t, r.stream.Send(&nodelink.Orders{Epoch: epoch, Welcome: &nodelink.Welcome{TokenKey: r.key, Now: timestamppb.Now()}}))
-}
-
-func (r *rig) order(orders ...*nodelink.Order) {
-	check(r.t, r.stream.Send(&nodelink.Orders{Epoch: r.epoch, Orders: orders}))
-}
-
-// link is one stream from the node.
-type link struct {
-	stream  *connect.BidiStream[nodelink.Report, nodelink.Orders]
-	first   *nodelink.Report
-	epoch   uint64
-	key     []byte
-	arrived chan *nodelink.Block
-	ended   chan *nodelink.Ended
-	killed  chan string
-	// hangUp ends the stream with an error.
-	hangUp chan error
-}
-
-type fakeManager chan<- *link
-
-func (m fakeManager) Join(ctx context.Context, stream *connect.BidiStream[nodelink.Report, nodelink.Orders]) error {
-	const room = 1 << 16
-	l := &link{
-		stream: stream, hangUp: make(chan error, 2),
-		arrived: make(chan *nodelink.Block, room), ended: make(chan *nodelink.Ended, room), killed: make(chan string, room),
-	}
-	report, err := stream.Receive()
-	l.first = report
-	go func() {
-		for ; err == nil; report, err = stream.Receive() {
-			forward(l.arrived, report.GetArrived())
-			forward(l.ended, report.GetEnded())
-			forward(l.killed, report.GetKilled())
-		}
-		l.hangUp <- nil
-	}()
-	select {
-	case m <- l:
-		return <-l.hangUp
-	case <-ctx.Done():
-		return nil
-	}
-}
-
-func forward[T any](to chan<- T, items []T) {
-	for _, item := range items {
-		to <- item
 	}
 }

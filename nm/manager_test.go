@@ -1,0 +1,88 @@
+//go:build linux
+
+package nm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+)
+
+// accept welcomes the node's next stream.
+func (r *rig) accept(epoch uint64) {
+	r.link = receive(r.t, r.joins)
+	r.epoch, r.key = epoch, fmt.Append(nil, "key", epoch)
+	check(r.t, r.sendOrders(&nodelink.Orders{Epoch: epoch, Welcome: &nodelink.Welcome{TokenKey: r.key, Now: timestamppb.Now()}}))
+}
+
+func (r *rig) order(orders ...*nodelink.Order) {
+	check(r.t, r.sendOrders(&nodelink.Orders{Epoch: r.epoch, Orders: orders}))
+}
+
+// link is one stream from the node.
+type link struct {
+	stream  *connect.BidiStream[nodelink.Report, nodelink.Orders]
+	first   *nodelink.Report
+	epoch   uint64
+	key     []byte
+	arrived chan *nodelink.Block
+	ended   chan *nodelink.Ended
+	killed  chan string
+	// hangUp ends the stream with an error.
+	hangUp chan error
+
+	mu   sync.Mutex
+	over bool
+}
+
+func (l *link) sendOrders(orders *nodelink.Orders) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.over {
+		return errors.New("the node's stream is over")
+	}
+	return l.stream.Send(orders)
+}
+
+type fakeManager chan<- *link
+
+func (m fakeManager) Join(ctx context.Context, stream *connect.BidiStream[nodelink.Report, nodelink.Orders]) error {
+	const room = 1 << 16
+	l := &link{
+		stream: stream, hangUp: make(chan error, 2),
+		arrived: make(chan *nodelink.Block, room), ended: make(chan *nodelink.Ended, room), killed: make(chan string, room),
+	}
+	defer func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.over = true
+	}()
+	report, err := stream.Receive()
+	l.first = report
+	go func() {
+		for ; err == nil; report, err = stream.Receive() {
+			forward(l.arrived, report.GetArrived())
+			forward(l.ended, report.GetEnded())
+			forward(l.killed, report.GetKilled())
+		}
+		l.hangUp <- nil
+	}()
+	select {
+	case m <- l:
+		return <-l.hangUp
+	case <-ctx.Done():
+		return nil
+	}
+}
+
+func forward[T any](to chan<- T, items []T) {
+	for _, item := range items {
+		to <- item
+	}
+}

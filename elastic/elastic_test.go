@@ -51,8 +51,8 @@ func TestAThousandLeasesTakeFewBlocksAndShrinkInSteps(t *testing.T) {
 		for range min(len(w.leases), 37) {
 			w.release(0)
 		}
-		w.run(2 * testConfig.Linger)
-		if !w.held(nil).Fits(w.load(true).Times(2)) {
+		w.run(3 * testConfig.Linger)
+		if !w.held(nil).Times(4).Fits(w.load(true).Times(5)) {
 			t.Fatalf("%v is held for %v", w.held(nil), w.load(true))
 		}
 	}
@@ -157,8 +157,8 @@ func TestInvariantsHoldUnderChurn(t *testing.T) {
 					w.run(tick << random.IntN(6))
 					continue
 				}
-				w.run(2 * testConfig.Linger)
-				if load := w.load(true); len(w.wanted) > 0 || load != w.load(false) || !w.held(nil).Fits(load.Times(2)) {
+				w.run(3 * testConfig.Linger)
+				if load := w.load(true); len(w.wanted) > 0 || load != w.load(false) || !w.held(nil).Times(4).Fits(load.Times(5)) {
 					t.Fatalf("at rest %d wait, %v of %v is granted, and %v is held", len(w.wanted), load, w.load(false), w.held(nil))
 				}
 			}

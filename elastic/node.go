@@ -57,7 +57,7 @@ func (a *Agent) Gone() {
 
 // Arrived records that a block has reached the node.
 func (a *Agent) Arrived(b Block, now time.Time) {
-	if a.dropLaunching(b.ID) {
+	if a.dropLaunching(b.ID) && !a.Resting() {
 		a.rest = 0
 	}
 	a.blocks = append(a.blocks, &block{id: b.ID, size: b.Size, since: now.Add(-b.Age)})

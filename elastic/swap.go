@@ -8,7 +8,7 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
-// A node that holds more than twice what it needs swaps a large block for smaller ones.
+// A node that holds over a quarter more than it needs swaps a large block for smaller ones.
 // That takes an offer from its agent, which may be full: so it asks briefly, and seldom.
 const (
 	swapWindow = 2 * time.Second
@@ -28,7 +28,7 @@ func (a *Agent) oversized() (*block, resource.Vector) {
 	}
 	held, need := a.young.Add(a.old), a.need()
 	for name, amount := range held.All {
-		if amount > 2*need.Get(name) {
+		if needed := need.Get(name); amount > needed+needed/4 {
 			largest := slices.MaxFunc(a.blocks, func(x, y *block) int { return cmp.Compare(x.size.Get(name), y.size.Get(name)) })
 			return largest, need.Beyond(held.Sub(largest.size))
 		}

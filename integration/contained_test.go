@@ -45,7 +45,7 @@ func TestNodeSurvivesShrinkingAfterALargeLeaseRan(t *testing.T) {
 	bystander := c.sleeper(small)
 	c.sleeper(large)
 	large.Release()
-	c.mesos.awaitUse(t, elastic.Overhead.Add(size(100, 32)))
+	c.mesos.awaitUse(t, elastic.Overhead.Add(small.Size()))
 	if !running(bystander) {
 		t.Error("the node did not survive")
 	}

@@ -5,6 +5,7 @@
 package integration
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -25,8 +26,8 @@ var (
 	enforcing bool
 )
 
-// patience only bounds a test that is failing. It is long enough for an emulated machine.
-const patience = 90 * time.Second
+// patience only bounds a test that is failing. An emulated machine needs more than the default.
+var patience, _ = time.ParseDuration(cmp.Or(os.Getenv("SLUICE_TEST_PATIENCE"), "1m"))
 
 func TestMain(m *testing.M) { os.Exit(runAll(m)) }
 

@@ -85,7 +85,7 @@ func startCluster(t *testing.T, flags ...string) *cluster {
 }
 
 func startClusterOn(t *testing.T, m *mesos, flags ...string) *cluster {
-	ctx, cancel := context.WithTimeout(context.Background(), 4*patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
 	t.Cleanup(cancel)
 	c := &cluster{t: t, ctx: ctx, mesos: m, dir: t.TempDir()}
 	c.flags = slices.Concat([]string{"serve", "--dir", c.dir, "--listen", "127.0.0.1:0", "--allow-root"}, m.flags(), flags)

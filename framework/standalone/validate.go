@@ -138,18 +138,18 @@ func (acc *acceptance) checkTask(info *mesos.TaskInfo) (bundle, string) {
 	case (info.Executor == nil) == (info.Command == nil):
 		return nil, "Task should have at least one (but not both) of CommandInfo or ExecutorInfo present"
 	}
-	resources, problem := acc.checkResources("Task", info.Resources)
+	resources, problem := checkResources("Task", acc.claim.role, info.Resources)
 	return resources, cmp.Or(problem, checkLimits(info.Limits, resources))
 }
 
-func (acc *acceptance) checkResources(owner string, list []mesos.Resource) (bundle, string) {
+func checkResources(owner, role string, list []mesos.Resource) (bundle, string) {
 	resources, err := bundleOf(list)
 	if err != nil {
 		return nil, fmt.Sprintf("%s uses invalid resources: %v", owner, err)
 	}
 	for i := range list {
-		if role := list[i].AllocationInfo.GetRole(); role != acc.claim.role {
-			return nil, fmt.Sprintf("%s uses resources allocated to '%s', but the offer is for '%s'", owner, role, acc.claim.role)
+		if given := list[i].AllocationInfo.GetRole(); given != role {
+			return nil, fmt.Sprintf("%s uses resources allocated to '%s', not to '%s'", owner, given, role)
 		}
 	}
 	return resources, ""
@@ -186,12 +186,16 @@ func (acc *acceptance) checkExecutor(info *mesos.TaskInfo, running *container) (
 	case e.ShutdownGracePeriod.GetNanoseconds() < 0:
 		return nil, "ExecutorInfo's 'shutdown_grace_period' must be non-negative"
 	}
-	resources, problem := acc.checkResources("Executor", e.Resources)
+	// Only a new executor is charged to the offer, so a running one takes tasks of any role.
+	role := acc.claim.role
+	if running != nil {
+		role = running.holding.claim.role
+	}
+	resources, problem := checkResources("Executor", role, e.Resources)
 	if problem = cmp.Or(checkID(e.ExecutorID.Value), problem); problem != "" || running == nil {
 		return resources, problem
 	}
-	if !sameExecutor(*e, running.info) || running.holding.claim != acc.claim ||
-		!resources.contains(running.size) || !running.size.contains(resources) {
+	if !sameExecutor(*e, running.info) || !resources.contains(running.size) || !running.size.contains(resources) {
 		return nil, "ExecutorInfo is not compatible with existing ExecutorInfo with same ExecutorID."
 	}
 	return nil, ""

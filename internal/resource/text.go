@@ -15,7 +15,7 @@ const MaxAmount = 1 << 36
 var ProcessMinimum = Vector{MilliCPU: 10, MemMiB: 16}
 
 var (
-	quantity = regexp.MustCompile(`^\s*(\d{1,20}\.?\d{0,20}|\.\d{1,20})\s*([A-Za-z]*)\s*$`)
+	quantity = regexp.MustCompile(`^\s*(\d+\.?\d*|\.\d+)\s*([A-Za-z]*)\s*$`)
 
 	milliCPUPer = map[string]int64{"": 1000, "m": 1}
 	mibPer      = map[string]int64{

@@ -7,13 +7,16 @@ import (
 	"github.com/sluice-scheduler/sluice/api"
 )
 
-const maxCounts = 16
+const (
+	maxCounts         = 16
+	maxCountNameBytes = 64
+)
 
-var countName = regexp.MustCompile(`^[A-Za-z0-9_./:-]{1,64}$`)
+var countName = regexp.MustCompile(`^[A-Za-z0-9_./:-]+$`)
 
 // IsCountName reports whether a named count may be called name.
 func IsCountName(name string) bool {
-	return name != CPUs && name != Mem && countName.MatchString(name)
+	return name != CPUs && name != Mem && len(name) <= maxCountNameBytes && countName.MatchString(name)
 }
 
 // Check says what is wrong with resources that came from a user.

@@ -23,14 +23,15 @@ import (
 
 const (
 	// DefaultTTL is a token's lifetime unless its issuer sets one.
-	DefaultTTL = 90 * 24 * time.Hour
-	maxGroups  = 1024
+	DefaultTTL   = 90 * 24 * time.Hour
+	maxGroups    = 1024
+	maxNameBytes = 64
 	// tokenPrefix lets secret scanners recognise a token.
 	tokenPrefix = "sluice_"
 	idLength    = 10
 )
 
-var accountName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.@$-]{0,63}$`)
+var accountName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.@$-]*$`)
 
 // Errors that callers tell apart.
 var (
@@ -83,7 +84,7 @@ func (t *Tokens) Issue(ctx context.Context, request *api.IssueTokenRequest) (*ap
 		return nil, "", fmt.Errorf("%w: it has %d groups; the limit is %d", ErrInvalid, len(request.GetGroups()), maxGroups)
 	}
 	for _, name := range append([]string{request.GetUser()}, request.GetGroups()...) {
-		if !accountName.MatchString(name) {
+		if len(name) > maxNameBytes || !accountName.MatchString(name) {
 			return nil, "", fmt.Errorf("%w: %.80q is not a user or group name (up to 64 letters, digits and _.@$-)", ErrInvalid, name)
 		}
 	}

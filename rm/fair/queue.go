@@ -2,8 +2,8 @@ package fair
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
+	"unicode"
 
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
@@ -11,9 +11,12 @@ import (
 const (
 	rootName      = "root"
 	maxQueueDepth = 16
+	maxNameBytes  = 128
 )
 
-var queueName = regexp.MustCompile(`^[\pL\pN_@$+=:-]{1,128}$`)
+func strayInName(r rune) bool {
+	return !unicode.IsLetter(r) && !unicode.IsNumber(r) && !strings.ContainsRune("_@$+=:-", r)
+}
 
 // Queue is a node of the queue tree.
 type Queue struct {
@@ -47,7 +50,7 @@ func QueuePath(name string) (string, error) {
 		return "", fmt.Errorf("the queue is nested %d deep; the limit is %d", len(parts), maxQueueDepth)
 	}
 	for _, part := range parts {
-		if !queueName.MatchString(part) {
+		if part == "" || len(part) > maxNameBytes || strings.ContainsFunc(part, strayInName) {
 			return "", fmt.Errorf("%.200q cannot name a queue: each part between dots is 1 to 128 letters, digits or _@$+=:-", name)
 		}
 	}

@@ -1,6 +1,27 @@
-PROTOS := $(shell git ls-files --cached --others --exclude-standard '*.proto')
+GOLANGCI_LINT ?= golangci-lint
+PROTOS = $(shell git ls-files --cached --others --exclude-standard '*.proto')
 
-.PHONY: generate
+.PHONY: build demo test test-cgroup2 lint bench generate
+
+build: ## One static binary, bin/sluice.
+	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/sluice ./cmd/sluice
+
+demo: build ## The main job: capacity rises from zero and falls back.
+	bin/sluice dev --watch -- sluice run --cpu 0.5 --mem 128M -n 4 -- sh -c 'echo hello'
+
+test: ## Every test that this machine can run. TESTFLAGS=-race adds the race detector.
+	go test $(TESTFLAGS) ./...
+
+test-cgroup2: build ## The tests of cgroups again, on a kernel with only cgroup v2; needs QEMU.
+	.ci/test-cgroup2
+
+lint:
+	go vet ./... && $(GOLANGCI_LINT) run
+	cd bench && go vet ./... && $(GOLANGCI_LINT) run
+	shellcheck .ci/run .ci/test-cgroup2 .ci/with-cgroup2
+
+bench: build ## Each target beside its baseline. ONLY=pattern picks some.
+	cd bench && go run . -only '$(ONLY)'
 
 generate: ## Regenerate code from the .proto files; needs protoc.
 	protoc --plugin=protoc-gen-go="$$(go tool -n protoc-gen-go)" \

@@ -1,0 +1,116 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/sluice-scheduler/sluice/client"
+)
+
+// settle lets the node clear up after one trial before the next is timed.
+const settle = 5 * time.Millisecond
+
+func startProcess(ctx context.Context, c *cluster) ([]row, error) {
+	leased := c.withLease(ctx, func(lease *client.Lease) (func() error, error) {
+		process, err := lease.Start(ctx, client.Command{Args: []string{"/bin/true"}, EndsLease: true})
+		return func() error {
+			_, err := process.Wait()
+			time.Sleep(settle)
+			return err
+		}, err
+	})
+	// Both clocks stop at the same point: when the caller learns that the exec has succeeded.
+	bareStart := func() (time.Duration, error) {
+		command := exec.Command("/bin/true")
+		took, err := timed(command.Start)()
+		err = errors.Join(err, command.Wait())
+		time.Sleep(settle)
+		return took, err
+	}
+	times, err := medians(500, leased, bareStart)
+	if err != nil {
+		return nil, err
+	}
+	return []row{ratioRow("request to process running in its cgroup", times[0], "bare spawn", times[1], 3)}, nil
+}
+
+func (c *cluster) sluice(ctx context.Context, args ...string) *exec.Cmd {
+	command := exec.CommandContext(ctx, c.binary, args...)
+	command.Env, command.Stderr = []string{"PATH=/usr/bin:/bin", "SLUICE_TOKEN_FILE=" + c.loginFile()}, os.Stderr
+	return command
+}
+
+func commandLine(ctx context.Context, c *cluster) ([]row, error) {
+	run := func(args ...string) trial { return timed(func() error { return c.sluice(ctx, args...).Run() }) }
+	times, err := medians(200, run("run", "--cpu", "0.5", "--mem", "128M", "true"), run("version"))
+	if err != nil {
+		return nil, err
+	}
+	rows := []row{ratioRow("`sluice run true`, typed to exit", times[0], "`sluice version`", times[1], 0)}
+	for _, copies := range []int{500, 5000} {
+		count := strconv.Itoa(copies)
+		xargs := timed(func() error { return exec.Command("sh", "-c", "seq "+count+" | xargs -P 8 -n 1 true").Run() })
+		if times, err = medians(3, run("run", "--cpu", "0.25", "--mem", "64M", "-n", count, "--parallel", "8", "true"), xargs); err != nil {
+			return nil, err
+		}
+		rows = append(rows, ratioRow("sweep of "+count+" copies, 8 at a time", times[0], "xargs", times[1], 0))
+	}
+	return rows, nil
+}
+
+func outputRate(ctx context.Context, c *cluster) ([]row, error) {
+	const gibibyte = 1 << 30
+	producer := []string{"dd", "if=/dev/zero", "bs=64K", "count=16K", "status=none"}
+	drain := func(command func() *exec.Cmd) trial {
+		return timed(func() error {
+			cmd := command()
+			output, err := cmd.StdoutPipe()
+			if err = errors.Join(err, cmd.Start()); err != nil {
+				return err
+			}
+			copied, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, struct{ io.Reader }{output}, make([]byte, 1<<16))
+			if copied != gibibyte {
+				err = fmt.Errorf("%d bytes came through", copied)
+			}
+			return errors.Join(err, cmd.Wait())
+		})
+	}
+	times, err := medians(3,
+		drain(func() *exec.Cmd { return c.sluice(ctx, append([]string{"run", "--mem", "128M"}, producer...)...) }),
+		drain(func() *exec.Cmd { return exec.Command(producer[0], producer[1:]...) }))
+	if err != nil {
+		return nil, err
+	}
+	return []row{ratioRow("1 GiB of output through `sluice run`", times[0], "local pipe", times[1], 0)}, nil
+}
+
+func idleNode(ctx context.Context, c *cluster) ([]row, error) {
+	const span, mibLimit, percentLimit = 30 * time.Second, 30, 0.5
+	if err := c.awaitZero(ctx); err != nil {
+		return nil, err
+	}
+	node, err := c.node(ctx)
+	if err != nil {
+		return nil, err
+	}
+	process, err := procfs.NewProc(int(node.GetPid()))
+	if err != nil {
+		return nil, err
+	}
+	before, beforeErr := process.Stat()
+	time.Sleep(span)
+	after, afterErr := process.Stat()
+	mib, percent := float64(after.ResidentMemory())/(1<<20), 100*(after.CPUTime()-before.CPUTime())/span.Seconds()
+	return []row{
+		{"idle node, resident", fmt.Sprintf("%.1f MiB", mib), "", "", verdict(fmt.Sprintf("at most %d MiB", mibLimit), mib <= mibLimit)},
+		{"idle node, CPU over 30 s", fmt.Sprintf("%.2f%%", percent), "", "", verdict(fmt.Sprintf("at most %g%%", percentLimit), percent <= percentLimit)},
+	}, errors.Join(beforeErr, afterErr)
+}

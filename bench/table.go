@@ -1,0 +1,73 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"text/tabwriter"
+	"time"
+)
+
+type row struct{ what, sluice, baseline, result, target string }
+
+func printTable(rows []row) error {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, r := range slices.Insert(rows, 0, row{"WHAT", "SLUICE", "BASELINE", "RESULT", "TARGET"}) {
+		if _, err := fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", r.what, r.sluice, r.baseline, r.result, r.target); err != nil {
+			return err
+		}
+	}
+	return table.Flush()
+}
+
+func verdict(target string, met bool) string {
+	if met {
+		return target + ": met"
+	}
+	return target + ": MISSED"
+}
+
+// ratioRow compares two times. A limit of zero means that there is no target.
+func ratioRow(what string, sluice time.Duration, baselineName string, baseline time.Duration, limit float64) row {
+	ratio := float64(sluice) / float64(baseline)
+	r := row{what, millis(sluice), millis(baseline) + " " + baselineName, fmt.Sprintf("%.2fx", ratio), ""}
+	if limit > 0 {
+		r.target = verdict(fmt.Sprintf("at most %gx", limit), ratio <= limit)
+	}
+	return r
+}
+
+func millis(d time.Duration) string { return fmt.Sprintf("%.3f ms", d.Seconds()*1000) }
+
+// trial does something once, and returns how long the part that counts took.
+type trial func() (time.Duration, error)
+
+func timed(do func() error) trial {
+	return func() (time.Duration, error) {
+		start := time.Now()
+		err := do()
+		return time.Since(start), err
+	}
+}
+
+// medians runs the trials by turns, so that the machine's moods fall on all alike, after a tenth as many to warm up.
+func medians(rounds int, trials ...trial) ([]time.Duration, error) {
+	samples := make([][]time.Duration, len(trials))
+	for round := -rounds / 10; round < rounds; round++ {
+		for i, try := range trials {
+			took, err := try()
+			if err != nil {
+				return nil, err
+			}
+			if round >= 0 {
+				samples[i] = append(samples[i], took)
+			}
+		}
+	}
+	middles := make([]time.Duration, len(trials))
+	for i := range samples {
+		slices.Sort(samples[i])
+		middles[i] = samples[i][rounds/2]
+	}
+	return middles, nil
+}

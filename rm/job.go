@@ -37,6 +37,14 @@ type attempt struct {
 
 func (j *job) copies() uint32 { return cmp.Or(j.request.GetCopies(), 1) }
 
+func (m *Manager) startJob(who identity, request *api.SubmitRequest) *app {
+	a := m.openApp(who)
+	a.job = &job{app: a, request: request}
+	m.refill(a.job)
+	m.saveJob(a.job)
+	return a
+}
+
 // refill asks for a lease for every copy that may start.
 func (m *Manager) refill(j *job) {
 	a := j.app

@@ -27,10 +27,7 @@ func (s service) Submit(ctx context.Context, request *api.SubmitRequest) (*api.A
 	view, err := onLoop(s.Manager, func() (*api.App, error) {
 		a := s.apps.byID[who.id]
 		if a == nil {
-			a = s.openApp(who)
-			a.job = &job{app: a, request: request}
-			s.refill(a.job)
-			s.saveJob(a.job)
+			a = s.startJob(who, request)
 		} else if a.job == nil {
 			return nil, refuse(connect.CodeFailedPrecondition, "this key names the app %s, which is not a detached job", a.id)
 		}

@@ -1,0 +1,104 @@
+package rm
+
+import (
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/sluice-scheduler/sluice/api"
+)
+
+func TestARepeatedAskIsNotGrantedTwice(t *testing.T) {
+	r, s, _ := withLeases(t, askFor(1, 1))
+	if r.request(s, &api.SessionRequest{Asks: []*api.Ask{askFor(1, 1)}}); r.scheduler.Waiting() != 0 || r.liveLeases != 1 {
+		t.Errorf("%d wait and %d live", r.scheduler.Waiting(), r.liveLeases)
+	}
+}
+
+func TestAReconnectingClientGetsWhatItMissedAndLosesWhatItDropped(t *testing.T) {
+	r, s, leases := withLeases(t, askFor(1, 3))
+	r.run(func() { r.detach(s) })
+	told := heard(r.connect(&api.Hello{Held: claims(leases[1]), Asks: []*api.ResumedAsk{{Ask: askFor(1, 3), Received: 2, NextIndex: 2}}}))
+	if len(told.GetGranted()) != 1 || told.GetGranted()[0].GetId() != leases[2].GetId() || r.grants[leases[0].GetId()] != nil || r.liveLeases != 2 {
+		t.Errorf("the client heard %v, and the node has %v", told, r.grants)
+	}
+}
+
+func TestAfterARestartClientAndNodeAgreeWhicheverComesFirst(t *testing.T) {
+	for _, clientFirst := range []bool{true, false} {
+		r, _, leases := withLeases(t, askFor(1, 4))
+		kept, dropped, exited, vanished := leases[0], leases[1], leases[2], leases[3]
+		ended := r.exit(exited.GetId(), 3)
+		delete(r.grants, vanished.GetId())
+		r.restart()
+		if !clientFirst {
+			r.rejoin(ended)
+		}
+		s := r.connect(&api.Hello{Held: claims(kept, exited, vanished)})
+		if clientFirst {
+			r.rejoin(ended)
+		}
+		causes := map[string]api.Ending_Cause{}
+		for _, e := range heard(s).GetEnded() {
+			causes[e.GetId()] = e.GetEnding().GetCause()
+		}
+		if causes[kept.GetId()] != 0 || causes[exited.GetId()] != api.Ending_EXITED || causes[vanished.GetId()] != api.Ending_LOST ||
+			r.grants[dropped.GetId()] != nil || len(r.grants) != 1 || r.leased != oneCPU {
+			t.Errorf("client first %v: it heard %v; the node has %v; %v is leased", clientFirst, causes, r.grants, r.leased)
+		}
+	}
+}
+
+func TestARestartUsesUpNeitherGraceNorTTL(t *testing.T) {
+	timed := askFor(1, 1)
+	timed.Ttl = durationpb.New(2 * time.Minute)
+	r, s, _ := withLeases(t, timed)
+	r.request(s, &api.SessionRequest{Asks: []*api.Ask{askFor(2, 1)}})
+	r.grow()
+	r.restart()
+	r.wait(10 * time.Minute)
+	r.rejoin()
+	for _, c := range []struct {
+		after time.Duration
+		live  int
+	}{{59 * time.Second, 2}, {time.Second, 1}, {59 * time.Second, 1}, {time.Second, 0}} {
+		if r.wait(c.after); len(r.grants) != c.live {
+			t.Fatalf("%d leases live; want %d", len(r.grants), c.live)
+		}
+	}
+	if r.wait(time.Second); r.liveApps != 0 || len(r.blocks) != 0 {
+		t.Errorf("%d apps and the blocks %v are left", r.liveApps, r.blocks)
+	}
+}
+
+func TestHistoryIsBounded(t *testing.T) {
+	r, s, leases := withLeases(t, askFor(1, 1))
+	r.stream = nil
+	last := leases[0].GetId()
+	for id := uint64(2); id < endedLeasesKept+100; id++ {
+		r.step(r.clock, []func(){func() {
+			r.serveRequest(s, &api.SessionRequest{Release: []string{last}, Asks: []*api.Ask{askFor(id, 1)}})
+		}})
+		last = leaseID(s.app.id, id, 0)
+		s.outbox.Take(nil)
+		r.leases.byID[last].node.link.outbox.Take(nil)
+	}
+	if n := len(r.leases.byID); n != endedLeasesKept+1 || s.app.leases.size() != n || r.leases.byID[leases[0].GetId()] != nil {
+		t.Errorf("%d leases are known", n)
+	}
+}
+
+func TestPagesSurviveRemovals(t *testing.T) {
+	var numbers table[int]
+	for i := 1; i <= 10; i++ {
+		numbers.put("", i)
+	}
+	first, next := numbers.page(&api.Page{Size: 3}, everything)
+	for serial := uint64(1); serial <= 7; serial++ {
+		numbers.remove(serial)
+	}
+	if rest, end := numbers.page(&api.Page{Size: 3, After: next}, everything); first[2] != 3 || len(rest) != 3 || rest[0] != 8 || end != 0 {
+		t.Errorf("got %v, then %v and %d", first, rest, end)
+	}
+}

@@ -1,0 +1,219 @@
+package rm
+
+import (
+	"bytes"
+	"log/slog"
+	"path/filepath"
+	"strconv"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/offers"
+	"github.com/sluice-scheduler/sluice/rm/store"
+)
+
+var (
+	testAgent = AgentInfo{ID: "agent", Host: "host", Size: resource.Vector{MilliCPU: 4110, MemMiB: 4192}}
+	oneCPU    = resource.Vector{MilliCPU: 1000, MemMiB: 128}
+)
+
+// rig drives a manager's loop by hand, on a clock of its own, and plays Mesos and one node.
+type rig struct {
+	*Manager
+	t     *testing.T
+	path  string
+	clock time.Time
+
+	launches []Launch
+	kills    []Task
+	offers   int
+
+	// What the node has: its hello, its blocks, the record of each lease, and the starts that it was sent.
+	hello  *nodelink.Hello
+	stream *link
+	blocks map[string]*nodelink.Block
+	grants map[string]*nodelink.Grant
+	starts []string
+}
+
+func (r *rig) Executor(node, _ string, _ []offers.Part) []byte { return []byte(node) }
+func (r *rig) Launch(l Launch)                                 { r.launches = append(r.launches, l) }
+func (r *rig) Kill(task Task)                                  { r.kills = append(r.kills, task) }
+func (*rig) Decline([]string)                                  {}
+func (*rig) Revive()                                           {}
+func (*rig) Suppress()                                         {}
+func (*rig) Reconcile([]Task)                                  {}
+func (*rig) ListAgents()                                       {}
+
+func newRig(t *testing.T) *rig { return newRigOn(t, filepath.Join(t.TempDir(), "db")) }
+
+func newRigOn(t *testing.T, path string) *rig {
+	r := &rig{t: t, path: path, blocks: map[string]*nodelink.Block{}, grants: map[string]*nodelink.Grant{}}
+	r.boot()
+	t.Cleanup(func() { r.check(r.store.Close()) })
+	return r
+}
+
+func (r *rig) check(err error) {
+	r.t.Helper()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+func (r *rig) boot() {
+	s, err := store.Open(r.path)
+	r.check(err)
+	r.Manager, err = New(Config{
+		Linger: time.Second, BlockAge: time.Hour, ClientGrace: time.Minute, NodeCutoff: 15 * time.Minute, Log: slog.New(slog.DiscardHandler),
+	}, s, nil, []byte("key"))
+	r.check(err)
+	r.outer, r.clock, r.stream = r, r.now, nil
+	r.Events().Subscribed(Subscription{})
+	r.Events().Agents([]AgentInfo{testAgent}, r.clock, nil)
+	r.run()
+}
+
+func (r *rig) restart() {
+	r.check(r.store.Close())
+	r.boot()
+}
+
+// run steps until the manager is quiet, and has the node obey its orders.
+func (r *rig) run(events ...func()) {
+	for batch := append(r.inbox.Take(nil), events...); ; {
+		r.step(r.clock, batch)
+		r.check(r.store.Sync(r.t.Context()))
+		if batch = r.inbox.Take(nil); len(batch) == 0 {
+			break
+		}
+	}
+	if r.stream == nil {
+		return
+	}
+	var orders nodelink.Orders
+	for _, o := range r.stream.outbox.Take(nil) {
+		o.addTo(&orders)
+	}
+	for _, o := range orders.GetOrders() {
+		if grant := o.GetGrant(); grant != nil {
+			r.grants[grant.GetLease()] = grant
+		}
+		if start := o.GetStart(); start != nil {
+			r.starts = append(r.starts, start.GetLease())
+		}
+		delete(r.grants, o.GetRelease().GetLease())
+		delete(r.blocks, o.GetRetire())
+	}
+}
+
+func (r *rig) wait(span time.Duration) {
+	r.clock = r.clock.Add(span)
+	r.run()
+}
+
+// offer offers what the node does not hold, and returns the launch that answers it.
+func (r *rig) offer() Launch {
+	r.t.Helper()
+	free := testAgent.Size
+	for _, b := range r.blocks {
+		free = free.Sub(resource.FromProto(b.GetSize()))
+	}
+	r.offers++
+	r.launches = nil
+	r.Events().Offers([]offers.Offer{{
+		ID: strconv.Itoa(r.offers), Agent: testAgent.ID, Host: testAgent.Host, Role: "r", Ports: []offers.PortRange{{First: 1, Last: 1}},
+		Parts: []offers.Part{{Name: resource.CPUs, Amount: free.MilliCPU}, {Name: resource.Mem, Amount: free.MemMiB}},
+	}})
+	if r.run(); len(r.launches) != 1 {
+		r.t.Fatalf("the offer brought %d launches", len(r.launches))
+	}
+	return r.launches[0]
+}
+
+func helloFor(launch Launch) *nodelink.Hello {
+	var bootstrap nodelink.Bootstrap
+	_ = proto.Unmarshal(launch.Anchor.Data, &bootstrap) // A bad one fails the join.
+	return &nodelink.Hello{
+		Node: string(launch.Executor), Agent: launch.Agent, Secret: bootstrap.GetSecret(), Key: bytes.Repeat([]byte{1}, nodeKeyBytes),
+	}
+}
+
+// grow makes an offer, and has the node receive what is launched.
+func (r *rig) grow() {
+	launch := r.offer()
+	for _, b := range launch.Blocks {
+		r.blocks[b.ID] = &nodelink.Block{Id: b.ID, Size: offers.Sum(b.Parts).Proto()}
+	}
+	if launch.Anchor != nil {
+		r.hello = helloFor(launch)
+	}
+	r.rejoin()
+}
+
+func (r *rig) rejoin(ended ...*nodelink.Ended) {
+	first := &nodelink.Report{Hello: proto.CloneOf(r.hello), Ended: ended}
+	for _, grant := range r.grants {
+		first.Hello.Leases = append(first.Hello.Leases, grant)
+	}
+	for _, b := range r.blocks {
+		first.Arrived = append(first.Arrived, b)
+	}
+	r.run(func() {
+		n, err := r.admit(first.GetHello())
+		r.check(err)
+		r.stream, err = r.join(n, first)
+		r.check(err)
+	})
+}
+
+// exit ends a lease on the node, and returns what the node will report.
+func (r *rig) exit(lease string, code int32) *nodelink.Ended {
+	defer delete(r.grants, lease)
+	return &nodelink.Ended{Grant: r.grants[lease], Ending: &api.Ending{Cause: api.Ending_EXITED, ExitCode: code}}
+}
+
+func (r *rig) connect(hello *api.Hello) *session {
+	who, err := identify("alice", &api.AppSpec{Key: "key"})
+	r.check(err)
+	s := newSession()
+	r.run(func() { r.check(r.attach(s, who, hello)) })
+	return s
+}
+
+func (r *rig) request(s *session, request *api.SessionRequest) {
+	r.run(func() { r.serveRequest(s, request) })
+}
+
+func (r *rig) submit(key string, request *api.SubmitRequest) *app {
+	who, err := identify("alice", &api.AppSpec{Key: key})
+	r.check(err)
+	request.Size = oneCPU.Proto()
+	r.run(func() { r.startJob(who, request) })
+	return r.apps.byID[who.id]
+}
+
+// heard returns what a client has been told since the last call.
+func heard(s *session) *api.SessionResponse { return respond(s.outbox.Take(nil), time.Now()) }
+
+func askFor(id uint64, count uint32) *api.Ask {
+	return &api.Ask{Id: id, Size: oneCPU.Proto(), Count: count}
+}
+
+func claims(leases ...*api.Lease) []*api.HeldLease {
+	return mapAll(leases, func(l *api.Lease) *api.HeldLease { return &api.HeldLease{Id: l.GetId(), Node: l.GetNode()} })
+}
+
+// withLeases returns a rig whose one app has been granted some leases.
+func withLeases(t *testing.T, wish *api.Ask) (*rig, *session, []*api.Lease) {
+	r := newRig(t)
+	s := r.connect(nil)
+	r.request(s, &api.SessionRequest{Asks: []*api.Ask{wish}})
+	r.grow()
+	return r, s, heard(s).GetGranted()
+}

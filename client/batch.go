@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// maxBatchBytes is well under the manager's limit of 4 MiB for a message.
+	// maxBatchBytes is small enough that no batch holds the manager's loop for long.
 	maxBatchBytes = 1 << 20
 	// stepBytes covers a step's tag and its length or number.
 	stepBytes = 12

@@ -22,7 +22,8 @@ func (c *cluster) curl(token, method, body string) (int, string) {
 	request := must(http.NewRequest(http.MethodPost, c.login.Addr+"/sluice.v1.Manager/"+method, strings.NewReader(body)))(c.t)
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("Authorization", "Bearer "+token)
-	response := must(http.DefaultClient.Do(request))(c.t)
+	response, err := http.DefaultClient.Do(request)
+	check(c.t, err)
 	defer response.Body.Close()
 	return response.StatusCode, string(must(io.ReadAll(response.Body))(c.t))
 }

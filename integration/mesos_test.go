@@ -74,7 +74,8 @@ func (s scalars) vector() resource.Vector {
 
 // books returns what is in use and on offer over all agents, in the master's own words.
 func (m *mesos) books(t *testing.T) (used, offered resource.Vector) {
-	response := must(http.Get("http://" + m.addr + "/slaves"))(t)
+	response, err := http.Get("http://" + m.addr + "/slaves")
+	check(t, err)
 	defer response.Body.Close()
 	var answer struct {
 		Slaves []struct {
@@ -100,7 +101,8 @@ func (m *mesos) awaitUse(t *testing.T, want resource.Vector) {
 
 // tearDown clears a real Mesos for the next test, as an operator would.
 func (m *mesos) tearDown(t *testing.T, frameworkID string) {
-	response := must(http.PostForm("http://"+m.addr+"/teardown", url.Values{"frameworkId": {frameworkID}}))(t)
+	response, err := http.PostForm("http://"+m.addr+"/teardown", url.Values{"frameworkId": {frameworkID}})
+	check(t, err)
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
 		t.Errorf("tearing down %s: %s", frameworkID, response.Status)
@@ -112,7 +114,8 @@ func (m *mesos) blocks(t *testing.T) []string {
 	request := must(http.NewRequest(http.MethodPost, "http://"+m.addr+"/api/v1", strings.NewReader(`{"type":"GET_TASKS"}`)))(t)
 	request.Header.Set("Content-Type", "application/json")
 	request.SetBasicAuth(m.Credential())
-	response := must(http.DefaultClient.Do(request))(t)
+	response, err := http.DefaultClient.Do(request)
+	check(t, err)
 	defer response.Body.Close()
 	var answer struct {
 		Get struct {

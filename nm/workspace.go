@@ -68,13 +68,9 @@ func (w *workspace) reserve(endsLease bool) error {
 	return nil
 }
 
-// end ends the lease unless it has ended, and returns the ending that counts.
-func (w *workspace) end(ending *api.Ending) *api.Ending {
-	w.node.update(func() {
-		w.node.endAndReport(w.lease, ending)
-		ending = w.lease.ending
-	})
-	return ending
+// end ends the lease unless it has ended.
+func (w *workspace) end(ending *api.Ending) {
+	w.node.update(func() { w.node.endAndReport(w.lease, ending) })
 }
 
 // ending returns nil while the lease is live.

@@ -44,7 +44,7 @@ func (e *executor) subscribe(ctx context.Context, events chan<- *v1.Event) (subs
 	if err != nil {
 		return false, err
 	}
-	defer body.Close() //nolint:errcheck // Nothing was written.
+	defer body.Close()
 	defer e.tasks.disconnected()
 	for records := recordio.NewReader(body); ; {
 		record, err := records.ReadFrame()

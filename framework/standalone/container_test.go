@@ -101,7 +101,7 @@ func family(prefix string) string {
 
 func awaitFamily(t *testing.T, workDir string) (gone func() bool) {
 	t.Helper()
-	_, list := takeFile(t, workDir, "pids")
+	list := takeFile(t, workDir, "pids")
 	var child, parent int
 	_, err := fmt.Sscan(list, &child, &parent)
 	check(t, err)

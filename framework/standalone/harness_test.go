@@ -159,7 +159,7 @@ func (p *peer) post(body []byte) (int, string) {
 	request, err := http.NewRequest(http.MethodPost, p.url, bytes.NewReader(body))
 	check(p.t, err)
 	request.Header = p.header.Clone()
-	response, err := http.DefaultClient.Do(request)
+	response, err := http.DefaultClient.Do(request) //nolint:bodyclose // A stream is closed by its reader.
 	check(p.t, err)
 	if response.ContentLength >= 0 {
 		text, err := io.ReadAll(response.Body)
@@ -365,7 +365,7 @@ func commandTask(id, resources, command string) mesos.TaskInfo {
 }
 
 // takeFile waits for a file to appear in any sandbox, and removes it so that it is found only once.
-func takeFile(t *testing.T, workDir, name string) (sandbox, content string) {
+func takeFile(t *testing.T, workDir, name string) string {
 	t.Helper()
 	var found []string
 	eventually(t, "a sandbox holds "+name, func() bool {
@@ -374,7 +374,7 @@ func takeFile(t *testing.T, workDir, name string) (sandbox, content string) {
 	})
 	data, err := os.ReadFile(found[0])
 	check(t, errors.Join(err, os.Remove(found[0])))
-	return filepath.Dir(found[0]), string(data)
+	return string(data)
 }
 
 type testExecutor struct {
@@ -385,7 +385,7 @@ type testExecutor struct {
 // awaitExecutor waits for a new idleExecutor, and returns a peer that holds its token.
 func (tc *testCluster) awaitExecutor(media mediaType) *testExecutor {
 	tc.t.Helper()
-	_, text := takeFile(tc.t, tc.cfg.Dir, "env")
+	text := takeFile(tc.t, tc.cfg.Dir, "env")
 	env := map[string]string{}
 	for line := range strings.Lines(text) {
 		name, value, _ := strings.Cut(strings.TrimSpace(line), "=")

@@ -56,7 +56,7 @@ func PackChanges(w io.Writer, dir string, sent Manifest) error {
 	if err != nil {
 		return err
 	}
-	defer root.Close() //nolint:errcheck // Nothing was written to it.
+	defer root.Close()
 	// A running command may swap a file for a link, which must not lead out of dir.
 	open := func(file string, flag int, perm fs.FileMode) (*os.File, error) {
 		relative, err := filepath.Rel(dir, file)
@@ -122,7 +122,7 @@ func (p packer) addContent(file string, header *tar.Header) error {
 	if err != nil {
 		return err
 	}
-	defer content.Close() //nolint:errcheck // Nothing was written.
+	defer content.Close()
 	if err := p.out.WriteHeader(header); err != nil {
 		return err
 	}

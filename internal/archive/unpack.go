@@ -22,7 +22,7 @@ func (m *Manifest) Unpack(r io.Reader, dir string) error {
 	if err != nil {
 		return err
 	}
-	defer root.Close() //nolint:errcheck // Nothing was written to it.
+	defer root.Close()
 	var dirs []*tar.Header
 	for in := tar.NewReader(r); ; {
 		header, err := in.Next()

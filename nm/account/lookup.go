@@ -140,7 +140,7 @@ func getent(database, key string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer output.Close() //nolint:errcheck // Nothing was written.
+	defer output.Close()
 	cmd.Stdout, cmd.Env = input, []string{}
 	family := children.NewFamily()
 	_, err = children.Start(cmd, family.Start)

@@ -92,7 +92,7 @@ func (g *Group) memoryEvents() (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer control.Close() //nolint:errcheck // Nothing was written.
+	defer control.Close()
 	fd, err := newEventFD()
 	if err != nil {
 		return nil, err

@@ -26,7 +26,7 @@ func (g *Group) Start(cmd *exec.Cmd) error {
 	if err != nil {
 		return fmt.Errorf("opening cgroup %s: %w", g.dirs[memory], err)
 	}
-	defer unix.Close(fd) //nolint:errcheck // Nothing was written.
+	defer unix.Close(fd)
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}

@@ -80,7 +80,7 @@ func (a agent) open(ctx context.Context, call *v1.Call, token string) (io.ReadCl
 	if response.StatusCode == http.StatusOK || response.StatusCode == http.StatusAccepted {
 		return response.Body, nil
 	}
-	defer response.Body.Close()                               
+	defer response.Body.Close()
 	text, _ := io.ReadAll(io.LimitReader(response.Body, 1024)) // The status says enough without it.
 	return nil, &refusal{response.StatusCode, strings.TrimSpace(string(text))}
 }

@@ -56,14 +56,16 @@ func (s service) Acquire(ctx context.Context, request *api.AcquireRequest) (*api
 
 func (s service) collect(ctx context.Context, session *session, count int) ([]*api.Lease, error) {
 	var leases []*api.Lease
-	for len(leases) < count {
+	for {
 		if err := s.await(ctx, session.outbox.Ready()); err != nil {
 			return nil, err
 		}
 		for _, n := range session.outbox.Take(nil) {
 			switch {
 			case n.kind == grantedNotice:
-				leases = append(leases, n.lease.proto(time.Now()))
+				if leases = append(leases, n.lease.proto(time.Now())); len(leases) == count {
+					return leases, nil
+				}
 			case n.kind == endedNotice && slices.ContainsFunc(leases, func(l *api.Lease) bool { return l.GetId() == n.id }):
 				return nil, refuse(connect.CodeAborted, "the lease %s ended before the rest were granted: %s", n.id, n.ending.GetMessage())
 			case n.kind == closedNotice && n.closed.GetRefused():
@@ -77,5 +79,4 @@ func (s service) collect(ctx context.Context, session *session, count int) ([]*a
 			}
 		}
 	}
-	return leases, nil
 }

@@ -3,10 +3,12 @@ package framework
 import (
 	"fmt"
 	"math"
+	"strings"
 
 	mesos "github.com/mesos/mesos-go/api/v1/lib"
 	"github.com/mesos/mesos-go/api/v1/lib/scheduler"
 
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/offers"
 	"github.com/sluice-scheduler/sluice/rm"
@@ -18,7 +20,7 @@ const (
 	blockName  = "sluice block"
 )
 
-// anchorLimits apply to the node's whole container.
+// anchorLimits apply to the node's whole container. An agent without cgroup isolators drops a task that has any.
 var anchorLimits = map[string]mesos.Value_Scalar{
 	// With a finite quota, Mesos throttles the node manager, and on cgroup v1 destroys it
 	// when a block ends while a lease's quota is higher. Each lease has a quota of its own.
@@ -59,7 +61,9 @@ func acceptOf(launch *rm.Launch) (*scheduler.Call, error) {
 	if a := launch.Anchor; a != nil {
 		anchor := task(anchorName, a.ID, a.Parts)
 		anchor.Resources = append(anchor.Resources, portResource(launch.Role, a.Port))
-		anchor.Data, anchor.Limits = a.Data, anchorLimits
+		if anchor.Data = a.Data; a.Enforcing {
+			anchor.Limits = anchorLimits
+		}
 		tasks = append(tasks, anchor)
 	}
 	for _, block := range launch.Blocks {
@@ -82,6 +86,9 @@ func updateOf(status *mesos.TaskStatus) rm.Update {
 	}
 	if status.GetMessage() != "" {
 		update.Message += fmt.Sprintf(": %.500s", status.GetMessage())
+	}
+	if status.GetState() == mesos.TASK_DROPPED && strings.Contains(status.GetMessage(), "'cgroups/") {
+		update.Message = "the agent cannot enforce limits: " + nodelink.EnforcementAdvice + " (" + update.Message + ")"
 	}
 	if reason := status.GetReason(); update.State == rm.TaskFailed && (reason == mesos.REASON_INVALID_OFFERS || reason == mesos.REASON_RECONCILIATION) {
 		update.State = rm.TaskDropped

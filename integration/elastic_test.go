@@ -5,7 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/client"
 	"github.com/sluice-scheduler/sluice/elastic"
 	"github.com/sluice-scheduler/sluice/framework/standalone"
@@ -166,7 +165,7 @@ func TestLeasesPackOntoOneNodeBeforeAnotherStarts(t *testing.T) {
 	}
 }
 
-func TestNodeThatCannotEnforceSaysWhichFlagsItNeeds(t *testing.T) {
+func TestAgentThatCannotEnforceSaysWhichFlagsItNeeds(t *testing.T) {
 	t.Parallel()
 	need(t, realMaster == "" || !enforcing, "agents without cgroup isolation")
 	c := startClusterOn(t, startMesosAsIs(t, standalone.Config{}), "--enforce=true")
@@ -175,8 +174,8 @@ func TestNodeThatCannotEnforceSaysWhichFlagsItNeeds(t *testing.T) {
 		reason := must(ask.Explain(c.ctx))(t)
 		return unless(strings.Contains(reason, "--isolation"), "the ask's reason is %q", reason)
 	})
-	if node := c.nodes()[0]; node.GetState() != api.NodeInfo_UNFIT || !strings.Contains(node.GetProblem(), "cgroups/mem") {
-		t.Errorf("the node is %v", node)
+	if status := c.status(); status.GetLeases() > 0 || !strings.Contains(strings.Join(status.GetWarnings(), "\n"), "cgroups/mem") {
+		t.Errorf("the status is %v", status)
 	}
-	c.mesos.awaitUse(t, elastic.Overhead.Times(int64(len(c.nodes()))))
+	c.mesos.awaitUse(t, size(0, 0))
 }

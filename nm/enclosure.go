@@ -8,6 +8,7 @@ import (
 	"os/exec"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/nm/cgroup"
 	"github.com/sluice-scheduler/sluice/nm/children"
@@ -34,8 +35,7 @@ func (n *Node) chooseEnforcement() {
 	}
 	container, err := cgroup.Container(n.config.Container)
 	if err != nil {
-		n.problem = fmt.Sprintf("the node on %s cannot enforce limits: %v; run its agent as root, with "+
-			"--containerizers=mesos --launcher=linux --isolation=cgroups/cpu,cgroups/mem", n.config.Host, err)
+		n.problem = fmt.Sprintf("the node on %s cannot enforce limits: %v; %s", n.config.Host, err, nodelink.EnforcementAdvice)
 		n.log.Error(n.problem)
 		return
 	}

@@ -94,7 +94,9 @@ func (m *Manager) launch(accept elastic.Accept) {
 		n := m.addNode(start.ID, a, m.outer.Executor(start.ID, accept.Role, start.Executor))
 		n.secret = []byte(rand.Text())
 		m.timers.Set(&n.expiry, m.now.Add(joinTimeout))
-		launch.Anchor = &Anchor{ID: n.anchor().ID, Parts: start.Anchor, Port: start.Port, Data: m.bootstrap(n, start.Port.First)}
+		launch.Anchor = &Anchor{
+			ID: n.anchor().ID, Parts: start.Anchor, Port: start.Port, Data: m.bootstrap(n, start.Port.First), Enforcing: !m.config.Unenforced,
+		}
 		m.log.Info("starting a node", "node", n.id, "host", a.host)
 	}
 	launch.Executor = a.node.executor

@@ -113,3 +113,19 @@ func TestOrdersLostWithAStreamAreMadeGood(t *testing.T) {
 		t.Errorf("the node has %v", r.grants)
 	}
 }
+
+func TestANodeThatCannotEnforceTakesNoLeasesAndKeepsNoBlocks(t *testing.T) {
+	r := newRig(t)
+	s := r.connect(nil)
+	r.request(s, &api.SessionRequest{Asks: []*api.Ask{askFor(1, 1)}})
+	launch := r.offer()
+	r.blocks[launch.Blocks[0].ID] = &nodelink.Block{Id: launch.Blocks[0].ID, Size: oneCPU.Proto()}
+	r.hello = helloFor(launch)
+	r.hello.Problem = "it needs --isolation"
+	r.rejoin()
+	r.wait(time.Second)
+	r.request(s, &api.SessionRequest{Explain: []uint64{1}})
+	if told := heard(s); len(told.GetGranted()) > 0 || len(r.blocks) > 0 || !strings.Contains(told.GetWaiting()[0].GetReason(), "--isolation") {
+		t.Errorf("the client heard %v, and the node holds %v", told, r.blocks)
+	}
+}

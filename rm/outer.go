@@ -43,6 +43,8 @@ type Anchor struct {
 	Port  offers.PortRange
 	// Data is secret.
 	Data []byte
+	// Enforcing means that the node will make cgroups of its own.
+	Enforcing bool
 }
 
 // Task names an anchor or a block. Its id starts with its node's and a dot.

@@ -154,9 +154,20 @@ func TestInvalidTasks(t *testing.T) {
 	}
 }
 
+func TestLimitsNeedIsolators(t *testing.T) {
+	s := startCluster(t, Config{}).join("p", frameworkInfo("r"))
+	limited := placeholder("limited", "mem:32")
+	limited.Limits = map[string]mesos.Value_Scalar{"mem": {Value: 64}}
+	s.launch(s.offer(), limited, placeholder("sibling", "cpus:1"))
+	for _, want := range []mesos.TaskStatus_Reason{mesos.REASON_GC_ERROR, mesos.REASON_EXECUTOR_TERMINATED} {
+		status := s.next(scheduler.Event_UPDATE).Update.Status
+		equal(t, "state", status.GetState(), mesos.TASK_DROPPED)
+		equal(t, "reason", status.GetReason(), want)
+	}
+}
+
 func TestInfiniteLimitSurvivesJSON(t *testing.T) {
-	tc := startCluster(t, Config{})
-	s := tc.join("p", frameworkInfo("r"))
+	tc, s := startIsolated(t)
 	task := placeholder("t", "cpus:1")
 	task.Limits = map[string]mesos.Value_Scalar{"cpus": {Value: math.Inf(1)}}
 	offer := s.offer()

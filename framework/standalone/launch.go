@@ -14,6 +14,8 @@ type acceptance struct {
 	agent *agent
 	left  bundle       // offered, and not yet taken by a task
 	grown []*container // those that gained a task
+	// unstarted has the executors whose first task the agent refused.
+	unstarted []string
 }
 
 func (c *Cluster) accept(f *framework, call *scheduler.Call_Accept) {
@@ -99,6 +101,10 @@ func (c *Cluster) launch(acc *acceptance, info mesos.TaskInfo) (problem string) 
 		return fmt.Sprintf("Total resources %v required by task and its executor is more than available %v",
 			mesos.Resources(needed.wire(acc.claim.role)), mesos.Resources(acc.left.wire(acc.claim.role)))
 	}
+	if refusal := c.agentRefusal(acc, &info, executor.ExecutorID.Value, ct == nil); refusal.message != "" {
+		c.tell(f, info.TaskID, &info.AgentID, refusal)
+		return ""
+	}
 	acc.left = acc.left.minus(needed)
 	if ct == nil {
 		ct = newContainer(*executor, info.Executor == nil, hold(acc.claim, acc.agent, overhead))
@@ -114,6 +120,20 @@ func (c *Cluster) launch(acc *acceptance, info mesos.TaskInfo) (problem string) 
 		acc.grown = append(acc.grown, ct)
 	}
 	return ""
+}
+
+// agentRefusal drops a task with limits that the agent could not set, and the tasks of an executor that it was to start.
+func (c *Cluster) agentRefusal(acc *acceptance, info *mesos.TaskInfo, executor string, first bool) outcome {
+	switch {
+	case slices.Contains(acc.unstarted, executor):
+		return outcome{mesos.TASK_DROPPED, mesos.REASON_EXECUTOR_TERMINATED, "Executor terminated"}
+	case c.cfg.Cgroups != nil || len(info.Limits) == 0:
+		return outcome{}
+	case first:
+		acc.unstarted = append(acc.unstarted, executor)
+	}
+	return outcome{mesos.TASK_DROPPED, mesos.REASON_GC_ERROR,
+		"Limits can only be set on tasks launched in Mesos containers when the agent has loaded the 'cgroups/cpu' and 'cgroups/mem' isolators"}
 }
 
 // fillDefaults sets what a scheduler may leave out, so that equal ExecutorInfos compare equal.

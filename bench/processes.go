@@ -27,7 +27,6 @@ func startProcess(ctx context.Context, c *cluster) ([]row, error) {
 			return err
 		}, err
 	})
-	// Both clocks stop at the same point: when the caller learns that the exec has succeeded.
 	bareStart := func() (time.Duration, error) {
 		command := exec.Command("/bin/true")
 		took, err := timed(command.Start)()
@@ -35,11 +34,18 @@ func startProcess(ctx context.Context, c *cluster) ([]row, error) {
 		time.Sleep(settle)
 		return took, err
 	}
-	times, err := medians(500, leased, bareStart)
+	bareSpawn := func() (time.Duration, error) {
+		defer time.Sleep(settle)
+		return timed(exec.Command("/bin/true").Run)()
+	}
+	times, err := medians(500, leased, bareSpawn, bareStart)
 	if err != nil {
 		return nil, err
 	}
-	return []row{ratioRow("request to process running in its cgroup", times[0], "bare spawn", times[1], 3)}, nil
+	return []row{
+		ratioRow("request to process running in its cgroup", times[0], "bare spawn, to its exit", times[1], 3),
+		ratioRow("the same", times[0], "bare spawn, to its exec", times[2], 3),
+	}, nil
 }
 
 func (c *cluster) sluice(ctx context.Context, args ...string) *exec.Cmd {

@@ -46,8 +46,9 @@ type Accept struct {
 	Agent  *Agent
 	Offers []string
 	Role   string
-	// Node is set if the node itself is to be launched, ahead of the blocks.
-	Node   *NodeLaunch
+	// Node is set if the node itself is to be launched.
+	Node *NodeLaunch
+	// Blocks is never empty: a new node whose capacity is all of other roles gets a block of nothing.
 	Blocks []BlockLaunch
 }
 

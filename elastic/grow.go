@@ -36,6 +36,10 @@ func (a *Agent) answer(bundle *offers.Bundle, now time.Time, effects *Effects) {
 			accepts[at].Blocks = append(accepts[at].Blocks, a.launchBlock(claim, now))
 		}
 	}
+	if len(accepts) > 0 && len(accepts[0].Blocks) == 0 {
+		empty := offers.Claim{Parts: []offers.Part{{Name: resource.CPUs}}}
+		accepts[0].Blocks = []BlockLaunch{a.launchBlock(empty, now)}
+	}
 	for _, role := range bundle.Roles() {
 		if at := slices.IndexFunc(accepts, func(accept Accept) bool { return accept.Role == role }); at >= 0 {
 			accepts[at].Offers = bundle.IDs(role)

@@ -3,6 +3,7 @@ package framework
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	mesos "github.com/mesos/mesos-go/api/v1/lib"
@@ -58,16 +59,18 @@ func acceptOf(launch *rm.Launch) (*scheduler.Call, error) {
 		}
 	}
 	var tasks []mesos.TaskInfo
+	for _, block := range launch.Blocks {
+		tasks = append(tasks, task(blockName, block.ID, block.Parts))
+	}
 	if a := launch.Anchor; a != nil {
 		anchor := task(anchorName, a.ID, a.Parts)
 		anchor.Resources = append(anchor.Resources, portResource(launch.Role, a.Port))
 		if anchor.Data = a.Data; a.Enforcing {
 			anchor.Limits = anchorLimits
 		}
-		tasks = append(tasks, anchor)
-	}
-	for _, block := range launch.Blocks {
-		tasks = append(tasks, task(blockName, block.ID, block.Parts))
+		// If an agent drops an executor's first task for its limits, the master counts
+		// the executor's resources as used until the framework ends. So a block goes first.
+		tasks = slices.Insert(tasks, min(len(tasks), 1), anchor)
 	}
 	return &scheduler.Call{Type: scheduler.Call_ACCEPT, Accept: &scheduler.Call_Accept{
 		OfferIDs: offerIDs(launch.Offers),

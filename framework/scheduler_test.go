@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice-scheduler/sluice/elastic"
 	"github.com/sluice-scheduler/sluice/framework/standalone"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/offers"
@@ -172,5 +173,16 @@ func TestReadCredential(t *testing.T) {
 		if good != (principal == "sluice" && secret == "s3cret") || good != (err == nil) || err != nil && strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("%q: got %q, %q, %v", text, principal, secret, err)
 		}
+	}
+}
+
+func TestAnExecutorsFirstTaskHasNoLimits(t *testing.T) {
+	s := &Scheduler{}
+	call, err := acceptOf(&rm.Launch{
+		Executor: s.Executor("n", "r", nil), Anchor: &rm.Anchor{Enforcing: true}, Blocks: make([]elastic.BlockLaunch, 2),
+	})
+	check(t, err)
+	if tasks := call.Accept.Operations[0].Launch.TaskInfos; len(tasks) != 3 || tasks[0].Limits != nil || tasks[1].Limits == nil {
+		t.Errorf("the tasks are %v", tasks)
 	}
 }

@@ -19,7 +19,7 @@ import (
 func TestCLI(t *testing.T) {
 	for _, script := range must(filepath.Glob("testdata/cli/*.txtar"))(t) {
 		t.Run(strings.TrimSuffix(filepath.Base(script), ".txtar"), func(t *testing.T) {
-			t.Parallel()
+			parallel(t)
 			dir := sharedDir(t)
 			args := append([]string{"dev", "--dir", dir}, startMesos(t, standalone.Config{}).flags()...)
 			startProcess(t, []string{"HOME=" + dir, "XDG_CACHE_HOME="}, args...).awaitLog(t, "serving at")

@@ -36,7 +36,7 @@ func wantCode(t *testing.T, err error, want connect.Code) {
 }
 
 func TestEveryCallNeedsAToken(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t)
 	methods := api.File_api_manager_proto.Services().Get(0).Methods()
 	for i := range methods.Len() {
@@ -52,7 +52,7 @@ func TestEveryCallNeedsAToken(t *testing.T) {
 }
 
 func TestAcquireByCurlIsSafeToRetry(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t)
 	const request = `{"app":{"key":"nightly"},"ask":{"size":{"milliCpu":250},"count":2}}`
 	for range 2 {
@@ -81,7 +81,7 @@ func TestAcquireByCurlIsSafeToRetry(t *testing.T) {
 }
 
 func TestOnlyOwnerAndAdministratorTouchALease(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t)
 	lease, bob := c.acquire(c.openAs(c.as("alice")), size(100, 32), 1)[0], c.as("bob")
 	_, getErr := bob.GetLease(c.ctx, lease.ID())
@@ -107,7 +107,7 @@ func TestOnlyOwnerAndAdministratorTouchALease(t *testing.T) {
 }
 
 func TestRevocationAndExpiryEndOpenStreams(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t)
 	revoked, info, err := c.IssueToken(c.ctx, client.TokenSpec{User: "alice"})
 	check(t, err)
@@ -124,7 +124,7 @@ func TestRevocationAndExpiryEndOpenStreams(t *testing.T) {
 }
 
 func TestWorkRunsAsItsOwner(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	needRoot(t)
 	c := startCluster(t, "--allow-root=false")
 	start := func(user *client.Client) error {
@@ -140,7 +140,7 @@ func TestWorkRunsAsItsOwner(t *testing.T) {
 }
 
 func TestNodeCannotJoinWithoutItsSecret(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t)
 	lease := c.acquire(c.open(), size(500, 64), 1)[0]
 	node := c.nodes()[0]
@@ -154,7 +154,7 @@ func TestNodeCannotJoinWithoutItsSecret(t *testing.T) {
 }
 
 func TestListeningBeyondLoopbackMeansTLS(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t, "--listen", "0.0.0.0:0", "--advertise", "127.0.0.1")
 	if !strings.HasPrefix(c.login.Addr, "https://") || c.login.CA == "" {
 		t.Fatalf("the login is %s with the CA %q", c.login.Addr, c.login.CA)

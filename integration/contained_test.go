@@ -9,7 +9,7 @@ import (
 )
 
 func TestLeaseThatOverrunsItsMemoryDiesAlone(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	needCgroups(t)
 	c := startCluster(t)
 	leases := c.acquire(c.open(), size(1000, 48), 2)
@@ -25,7 +25,7 @@ func TestLeaseThatOverrunsItsMemoryDiesAlone(t *testing.T) {
 }
 
 func TestNothingOutlivesItsLease(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t)
 	lease := c.acquire(c.open(), size(500, 64), 1)[0]
 	daemon := c.sleeper(lease)
@@ -38,7 +38,7 @@ func TestNothingOutlivesItsLease(t *testing.T) {
 
 // On cgroup v1, Mesos destroys a container whose quota would fall below a child's.
 func TestNodeSurvivesShrinkingAfterALargeLeaseRan(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t, "--linger", "0s")
 	app := c.open()
 	small, large := c.acquire(app, size(100, 32), 1)[0], c.acquire(app, size(3000, 256), 1)[0]

@@ -12,7 +12,7 @@ import (
 )
 
 func TestCapacityRisesFromZeroAndFallsBack(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t)
 	c.mesos.awaitUse(t, size(0, 0))
 	leases := c.acquire(c.open(), size(500, 128), 4)
@@ -29,7 +29,7 @@ func TestCapacityRisesFromZeroAndFallsBack(t *testing.T) {
 }
 
 func TestOneDimensionIsAnOrdinaryAsk(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t, "--linger", "0s")
 	app := c.open()
 	cpu := c.acquire(app, size(1, 0), 1)[0]
@@ -40,7 +40,7 @@ func TestOneDimensionIsAnOrdinaryAsk(t *testing.T) {
 }
 
 func TestAThousandLeasesTakeFewTasks(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t)
 	app := c.open()
 	var asks []*client.Ask
@@ -59,7 +59,7 @@ func TestAThousandLeasesTakeFewTasks(t *testing.T) {
 }
 
 func TestALargeBlockIsSwappedForASmallOne(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t)
 	app := c.open()
 	c.acquire(app, size(1000, 1024), 1)[0].Release()
@@ -71,7 +71,7 @@ func TestALargeBlockIsSwappedForASmallOne(t *testing.T) {
 }
 
 func TestAgedRoomGoesBackToMesosAtOnce(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t, "--block-age", "1s", "--linger", "1h")
 	leases := c.acquire(c.open(), size(500, 128), 2)
 	pid := c.sleeper(leases[0])
@@ -83,7 +83,7 @@ func TestAgedRoomGoesBackToMesosAtOnce(t *testing.T) {
 }
 
 func TestAskThatCanNeverFitFailsAndBlocksNobody(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t)
 	app := c.open()
 	huge := app.Ask(client.Request{Size: size(1000, 1<<30), Priority: 9})
@@ -95,7 +95,7 @@ func TestAskThatCanNeverFitFailsAndBlocksNobody(t *testing.T) {
 }
 
 func TestUsersShareAFullClusterEqually(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t)
 	need(t, c.status().GetAgents() == 1, "a cluster of one agent")
 	total := resource.FromProto(c.status().GetTotal()).Sub(elastic.Overhead)
@@ -120,7 +120,7 @@ func TestUsersShareAFullClusterEqually(t *testing.T) {
 }
 
 func TestWaitingAskIsExplainedAndGrantedWhenRoomAppears(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	needStandalone(t)
 	c := startCluster(t)
 	app := c.open()
@@ -134,7 +134,7 @@ func TestWaitingAskIsExplainedAndGrantedWhenRoomAppears(t *testing.T) {
 }
 
 func TestReservedResourcesGoFirstAcrossRoles(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	needStandalone(t)
 	agent := standalone.Agent{Hostname: "a", Resources: "cpus:1.11;cpus(batch):2;cpus(query):1;cpus(other):8;mem:1024"}
 	c := startClusterOn(t, startMesos(t, standalone.Config{Agents: []standalone.Agent{agent}}), "--role", "batch,query")
@@ -148,7 +148,7 @@ func TestReservedResourcesGoFirstAcrossRoles(t *testing.T) {
 }
 
 func TestLeasesPackOntoOneNodeBeforeAnotherStarts(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	needStandalone(t)
 	agents := []standalone.Agent{defaultAgent, defaultAgent, defaultAgent}
 	agents[1].Hostname, agents[2].Hostname = "agent2", "agent3"
@@ -166,7 +166,7 @@ func TestLeasesPackOntoOneNodeBeforeAnotherStarts(t *testing.T) {
 }
 
 func TestAgentThatCannotEnforceSaysWhichFlagsItNeeds(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	need(t, realMaster == "" || !enforcing, "agents without cgroup isolation")
 	c := startClusterOn(t, startMesosAsIs(t, standalone.Config{}), "--enforce=true")
 	ask := c.open().Ask(client.Request{Size: size(500, 64)})

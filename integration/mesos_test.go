@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/sluice-scheduler/sluice/framework/standalone"
@@ -19,8 +18,12 @@ import (
 // defaultAgent is the least that the tests expect of a real cluster's first agent.
 var defaultAgent = standalone.Agent{Hostname: "agent1", Resources: "cpus:4;mem:3072"}
 
-// realCluster lets one test at a time have the real Mesos.
-var realCluster sync.Mutex
+// parallel lets a test run beside others, unless they would share a real Mesos.
+func parallel(t *testing.T) {
+	if realMaster == "" {
+		t.Parallel()
+	}
+}
 
 // mesos is the cluster under a test. The standalone one is nil on a real Mesos.
 type mesos struct {
@@ -39,8 +42,6 @@ func startMesos(t *testing.T, config standalone.Config) *mesos {
 func startMesosAsIs(t *testing.T, config standalone.Config) *mesos {
 	if realMaster != "" {
 		m := &mesos{addr: realMaster, credentialFile: realCredential}
-		realCluster.Lock()
-		t.Cleanup(realCluster.Unlock)
 		m.awaitUse(t, resource.Vector{})
 		return m
 	}

@@ -17,7 +17,7 @@ import (
 )
 
 func TestRestartedManagerKeepsLeasesAsksAndItsFramework(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t)
 	app, framework := c.open(), c.status().GetFrameworkId()
 	leases := c.acquire(app, size(500, 64), 2)
@@ -40,7 +40,7 @@ func TestRestartedManagerKeepsLeasesAsksAndItsFramework(t *testing.T) {
 }
 
 func TestDetachedJobRunsEachCopyOnceAcrossRestarts(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t)
 	dir := sharedDir(t)
 	script := `echo $SLUICE_INDEX >>started; until [ -e go ]; do sleep 0.05; done; echo copy $SLUICE_INDEX`
@@ -71,7 +71,7 @@ func TestDetachedJobRunsEachCopyOnceAcrossRestarts(t *testing.T) {
 }
 
 func TestDeadNodesLeasesAreLostAndANewNodeStarts(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t)
 	app := c.open()
 	lease := c.acquire(app, size(500, 64), 1)[0]
@@ -89,7 +89,7 @@ func TestDeadNodesLeasesAreLostAndANewNodeStarts(t *testing.T) {
 }
 
 func TestLeasesOfAVanishedClientEndAfterTheGrace(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t, "--client-grace", "1s")
 	run := startProcess(t, []string{"SLUICE_TOKEN_FILE=" + filepath.Join(c.dir, "admin.json")},
 		"run", "--cpu", "0.5", "--mem", "64", "--", "sh", "-c", "echo ready; exec sleep 600")
@@ -105,7 +105,7 @@ func TestLeasesOfAVanishedClientEndAfterTheGrace(t *testing.T) {
 }
 
 func TestKilledBlockTakesOnlyTheLeasesThatItBacked(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	needStandalone(t)
 	c := startCluster(t)
 	app := c.open()
@@ -121,7 +121,7 @@ func TestKilledBlockTakesOnlyTheLeasesThatItBacked(t *testing.T) {
 }
 
 func TestMesosFaultsDisturbNoLease(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	needStandalone(t)
 	m := startMesos(t, standalone.Config{HeartbeatInterval: 200 * time.Millisecond})
 	c := startClusterOn(t, m)
@@ -149,7 +149,7 @@ func TestMesosFaultsDisturbNoLease(t *testing.T) {
 }
 
 func TestSecondManagerOnTheSameStateIsRefused(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	c := startCluster(t)
 	startProcess(t, nil, c.flags...).awaitLog(t, "in use by another sluice")
 }

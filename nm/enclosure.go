@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"time"
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
@@ -19,6 +20,7 @@ const (
 	pidsPerCPU = 4096
 	// startMilliCPU is the least with which an exec is sure not to be throttled.
 	startMilliCPU = 100
+	refillDelay   = 2 * time.Millisecond
 )
 
 // enclosure holds the processes of one lease. Start and Destroy are never called at once.
@@ -39,28 +41,26 @@ func (n *Node) chooseEnforcement() {
 		n.log.Error(n.problem)
 		return
 	}
-	n.container, n.identity.Enforcement = container, fmt.Sprint("cgroup v", container.Version())
+	n.groups, n.identity.Enforcement = &groupSupply{container: container}, fmt.Sprint("cgroup v", container.Version())
 }
 
 func (w *workspace) newEnclosure() (enclosure, error) {
 	n := w.node
-	if n.container == nil {
+	if n.groups == nil {
 		return unenforced{children.NewFamily("SLUICE_LEASE="+w.lease.id, "SLUICE_NODE="+n.config.Node)}, nil
 	}
-	group, err := n.container.Child("lease-" + w.files.name)
+	group, err := n.groups.take()
 	if err != nil {
 		return nil, err
 	}
-	ooms, err := group.OOMs()
-	if err != nil {
-		return nil, errors.Join(err, group.Destroy())
-	}
+	// By then the client has its answer, and the next command has seldom come.
+	time.AfterFunc(refillDelay, n.groups.refill)
 	go func() {
-		for range ooms {
+		for range group.ooms {
 			w.end(w.outOfMemory())
 		}
 	}()
-	return &enforced{Group: group, limits: limitsFor(w.lease.size, group.Version())}, nil
+	return &enforced{Group: group.Group, limits: limitsFor(w.lease.size, group.Version())}, nil
 }
 
 func (w *workspace) outOfMemory() *api.Ending {

@@ -49,7 +49,7 @@ func TestLeaseHasACgroupWithItsLimits(t *testing.T) {
 	c := r.grant("app.1.0", resource.Vector{MilliCPU: 250, MemMiB: 32})
 	// The second start lifts the CPU limits for a moment.
 	for range 2 {
-		contains(t, c.run("cat /proc/self/cgroup").output(), r.config.Container+"/lease-app.1.0\n")
+		contains(t, c.run("cat /proc/self/cgroup").output(), r.config.Container+"/lease-1\n")
 		for file, want := range map[int]map[string]string{
 			1: {"cpu.shares": "256", "cpu.cfs_quota_us": "25000", "memory.limit_in_bytes": "33554432", "pids.max": "4096"},
 			2: {
@@ -57,7 +57,7 @@ func TestLeaseHasACgroupWithItsLimits(t *testing.T) {
 				"memory.high": "33554432", "memory.max": "max", "memory.swap.max": "0",
 			},
 		}[version] {
-			if got := r.control("lease-app.1.0/" + file); got != want {
+			if got := r.control("lease-1/" + file); got != want {
 				t.Errorf("%s is %q, want %q", file, got, want)
 			}
 		}
@@ -66,11 +66,11 @@ func TestLeaseHasACgroupWithItsLimits(t *testing.T) {
 		t.Error("a restarted agent would not find the mesos cgroup")
 	}
 	dirs, err := os.ReadDir(r.config.Sandbox + "/leases")
-	if check(t, err); len(dirs) != 1 || len(r.inContainer("lease-unused")) > 0 {
+	if check(t, err); len(dirs) != 1 || len(r.inContainer("lease-3")) > 0 {
 		t.Errorf("a grant alone made one of %v or %v", dirs, r.leaseGroups())
 	}
 	r.order(releaseOrder("app.1.0"), releaseOrder("unused"), retireOrder("base"))
-	if r.expectHeard("retired base"); len(r.leaseGroups()) > 0 {
+	if r.expectHeard("retired base"); len(r.inContainer("lease-1")) > 0 {
 		t.Errorf("%v are left", r.leaseGroups())
 	}
 }
@@ -116,7 +116,7 @@ func TestPageCacheDoesNotEndALease(t *testing.T) {
 	if len(r.ended) > 0 {
 		t.Error(<-r.ended)
 	}
-	peak, _ := strconv.Atoi(r.control("lease-app.1.0/memory.max_usage_in_bytes") + r.control("lease-app.1.0/memory.peak"))
+	peak, _ := strconv.Atoi(r.control("lease-1/memory.max_usage_in_bytes") + r.control("lease-1/memory.peak"))
 	if peak < 15<<20 {
 		t.Skipf("the page cache did not fill the lease: its peak was %d bytes", peak)
 	}

@@ -18,7 +18,6 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/internal/transport"
-	"github.com/sluice-scheduler/sluice/nm/cgroup"
 )
 
 const (
@@ -56,10 +55,10 @@ type Node struct {
 	config Config
 	outer  Outer
 	log    *slog.Logger
-	// container is nil if the node does not enforce, by the operator's choice or because of problem.
-	container *cgroup.Group
-	problem   string
-	sandbox   sandbox
+	// groups is nil if the node does not enforce, by the operator's choice or because of problem.
+	groups  *groupSupply
+	problem string
+	sandbox sandbox
 	// identity is the part of each Hello that never changes.
 	identity  *nodelink.Hello
 	server    *transport.Server
@@ -160,6 +159,11 @@ func (n *Node) shutDown() {
 	}
 	n.awaitFor(stopFarewellTimeout, func() bool { return n.openCalls == 0 && !n.manager.linked })
 	n.collector.stop()
+	if n.groups != nil {
+		if err := n.groups.close(); err != nil {
+			n.log.Warn("removing the spare cgroup", "error", err)
+		}
+	}
 	if err := n.server.Close(); err != nil {
 		n.log.Warn("closing the node's port", "error", err)
 	}

@@ -196,6 +196,12 @@ func (m *Manager) giveUp(n *node) {
 
 func (m *Manager) loseNode(n *node, why string) {
 	m.log.Info("a node is gone", "node", n.id, "host", n.host, "why", why)
+	if n.keyDigest == nil {
+		// An executor that lacks only its anchor would sit on these.
+		for _, id := range n.agent.Launching(m.now) {
+			m.outer.Kill(Task{id, n.agent.ID})
+		}
+	}
 	m.dropLink(n)
 	n.agent.Left()
 	m.settle(n.agent)

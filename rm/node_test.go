@@ -71,7 +71,7 @@ func TestANodeThatNeverJoinsIsKilledAndItsAgentRested(t *testing.T) {
 	r.wait(joinTimeout)
 	r.request(s, &api.SessionRequest{Explain: []uint64{1}})
 	reason := heard(s).GetWaiting()[0].GetReason()
-	if len(r.kills) != 1 || r.kills[0].ID != anchor || !strings.Contains(reason, "did not reach") {
+	if len(r.kills) != 2 || r.kills[0].ID != anchor || !strings.Contains(reason, "did not reach") {
 		t.Fatalf("killed %v; the reason is %q", r.kills, reason)
 	}
 	r.wait(time.Second)

@@ -36,7 +36,7 @@ type Launch struct {
 	Blocks []elastic.BlockLaunch
 }
 
-// Anchor is a node's first task.
+// Anchor is a node's lasting task.
 type Anchor struct {
 	ID    string
 	Parts []offers.Part

@@ -172,7 +172,9 @@ func (e *executor) kill(id string) {
 		e.stop(dismissal("Mesos killed its anchor task"))
 	case e.node == nil:
 		delete(e.early, id)
-		e.tasks.BlockKilled(id)
+		if e.tasks.BlockKilled(id); len(e.early) == 0 {
+			e.stop(dismissal("Mesos killed its blocks before its anchor came"))
+		}
 	default:
 		e.node.KillBlock(id)
 	}

@@ -23,6 +23,8 @@ var keepalive = http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout:
 const (
 	connectTimeout = 10 * time.Second
 	maxStreams     = 4096
+	// maxFrameBytes lets a piece of output go as one frame, and so as one write.
+	maxFrameBytes = 256 << 10
 )
 
 // IsLoopback reports whether a host name or address can only mean this machine.
@@ -46,6 +48,7 @@ func NewClient(baseURL string, trust Trust) (*http.Client, error) {
 		return nil, err
 	}
 	http2 := keepalive
+	http2.MaxReadFrameSize = maxFrameBytes
 	transport := &http.Transport{
 		Protocols:           new(http.Protocols),
 		HTTP2:               &http2,

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -52,8 +53,11 @@ func TestCommandStartsClean(t *testing.T) {
 	if got, want := e.output(), fmt.Sprintf("%s\n700\n0\n1\n2\n%d %[2]d\n", dir, e.pid); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	contains(t, c.start(&api.ExecStart{Command: argv("cat", "/proc/self/status")}).output(),
-		"SigIgn:\t0000000000000000", "SigBlk:\t0000000000000000")
+	// Signals 32 and 33 are glibc's own: it leaves them ignored in what it spawns, and no program can use them.
+	status := c.start(&api.ExecStart{Command: argv("cat", "/proc/self/status")}).output()
+	if !regexp.MustCompile(`SigBlk:\t0{16}\nSigIgn:\t0{7}[01][08]0{7}\n`).MatchString(status) {
+		t.Errorf("some signals are blocked or ignored:\n%s", status)
+	}
 	command = argv("pwd")
 	command.Dir = []byte("sub")
 	contains(t, c.start(&api.ExecStart{Command: command}).output(), dir+"/sub\n")

@@ -48,6 +48,12 @@ const (
 	ManagerKillProcedure = "/sluice.v1.Manager/Kill"
 	// ManagerWaitProcedure is the fully-qualified name of the Manager's Wait RPC.
 	ManagerWaitProcedure = "/sluice.v1.Manager/Wait"
+	// ManagerMoveProcedure is the fully-qualified name of the Manager's Move RPC.
+	ManagerMoveProcedure = "/sluice.v1.Manager/Move"
+	// ManagerWhyProcedure is the fully-qualified name of the Manager's Why RPC.
+	ManagerWhyProcedure = "/sluice.v1.Manager/Why"
+	// ManagerListQueuesProcedure is the fully-qualified name of the Manager's ListQueues RPC.
+	ManagerListQueuesProcedure = "/sluice.v1.Manager/ListQueues"
 	// ManagerStatusProcedure is the fully-qualified name of the Manager's Status RPC.
 	ManagerStatusProcedure = "/sluice.v1.Manager/Status"
 	// ManagerListNodesProcedure is the fully-qualified name of the Manager's ListNodes RPC.
@@ -81,6 +87,11 @@ type ManagerClient interface {
 	Kill(context.Context, *KillRequest) (*KillResponse, error)
 	// Returns when an app or a lease has ended.
 	Wait(context.Context, *WaitRequest) (*WaitResponse, error)
+	// Moves a live app, with its leases and asks, to another queue.
+	Move(context.Context, *MoveRequest) (*App, error)
+	// Says why an app's asks wait, or why a lease or an app ended.
+	Why(context.Context, *WhyRequest) (*WhyResponse, error)
+	ListQueues(context.Context, *ListQueuesRequest) (*ListQueuesResponse, error)
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	ListApps(context.Context, *ListAppsRequest) (*ListAppsResponse, error)
@@ -150,6 +161,24 @@ func NewManagerClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 			connect.WithSchema(managerMethods.ByName("Wait")),
 			connect.WithClientOptions(opts...),
 		),
+		move: connect.NewClient[MoveRequest, App](
+			httpClient,
+			baseURL+ManagerMoveProcedure,
+			connect.WithSchema(managerMethods.ByName("Move")),
+			connect.WithClientOptions(opts...),
+		),
+		why: connect.NewClient[WhyRequest, WhyResponse](
+			httpClient,
+			baseURL+ManagerWhyProcedure,
+			connect.WithSchema(managerMethods.ByName("Why")),
+			connect.WithClientOptions(opts...),
+		),
+		listQueues: connect.NewClient[ListQueuesRequest, ListQueuesResponse](
+			httpClient,
+			baseURL+ManagerListQueuesProcedure,
+			connect.WithSchema(managerMethods.ByName("ListQueues")),
+			connect.WithClientOptions(opts...),
+		),
 		status: connect.NewClient[StatusRequest, StatusResponse](
 			httpClient,
 			baseURL+ManagerStatusProcedure,
@@ -205,6 +234,9 @@ type managerClient struct {
 	submit      *connect.Client[SubmitRequest, App]
 	kill        *connect.Client[KillRequest, KillResponse]
 	wait        *connect.Client[WaitRequest, WaitResponse]
+	move        *connect.Client[MoveRequest, App]
+	why         *connect.Client[WhyRequest, WhyResponse]
+	listQueues  *connect.Client[ListQueuesRequest, ListQueuesResponse]
 	status      *connect.Client[StatusRequest, StatusResponse]
 	listNodes   *connect.Client[ListNodesRequest, ListNodesResponse]
 	listApps    *connect.Client[ListAppsRequest, ListAppsResponse]
@@ -276,6 +308,33 @@ func (c *managerClient) Kill(ctx context.Context, req *KillRequest) (*KillRespon
 // Wait calls sluice.v1.Manager.Wait.
 func (c *managerClient) Wait(ctx context.Context, req *WaitRequest) (*WaitResponse, error) {
 	response, err := c.wait.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Move calls sluice.v1.Manager.Move.
+func (c *managerClient) Move(ctx context.Context, req *MoveRequest) (*App, error) {
+	response, err := c.move.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Why calls sluice.v1.Manager.Why.
+func (c *managerClient) Why(ctx context.Context, req *WhyRequest) (*WhyResponse, error) {
+	response, err := c.why.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListQueues calls sluice.v1.Manager.ListQueues.
+func (c *managerClient) ListQueues(ctx context.Context, req *ListQueuesRequest) (*ListQueuesResponse, error) {
+	response, err := c.listQueues.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -362,6 +421,11 @@ type ManagerHandler interface {
 	Kill(context.Context, *KillRequest) (*KillResponse, error)
 	// Returns when an app or a lease has ended.
 	Wait(context.Context, *WaitRequest) (*WaitResponse, error)
+	// Moves a live app, with its leases and asks, to another queue.
+	Move(context.Context, *MoveRequest) (*App, error)
+	// Says why an app's asks wait, or why a lease or an app ended.
+	Why(context.Context, *WhyRequest) (*WhyResponse, error)
+	ListQueues(context.Context, *ListQueuesRequest) (*ListQueuesResponse, error)
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	ListApps(context.Context, *ListAppsRequest) (*ListAppsResponse, error)
@@ -427,6 +491,24 @@ func NewManagerHandler(svc ManagerHandler, opts ...connect.HandlerOption) (strin
 		connect.WithSchema(managerMethods.ByName("Wait")),
 		connect.WithHandlerOptions(opts...),
 	)
+	managerMoveHandler := connect.NewUnaryHandlerSimple(
+		ManagerMoveProcedure,
+		svc.Move,
+		connect.WithSchema(managerMethods.ByName("Move")),
+		connect.WithHandlerOptions(opts...),
+	)
+	managerWhyHandler := connect.NewUnaryHandlerSimple(
+		ManagerWhyProcedure,
+		svc.Why,
+		connect.WithSchema(managerMethods.ByName("Why")),
+		connect.WithHandlerOptions(opts...),
+	)
+	managerListQueuesHandler := connect.NewUnaryHandlerSimple(
+		ManagerListQueuesProcedure,
+		svc.ListQueues,
+		connect.WithSchema(managerMethods.ByName("ListQueues")),
+		connect.WithHandlerOptions(opts...),
+	)
 	managerStatusHandler := connect.NewUnaryHandlerSimple(
 		ManagerStatusProcedure,
 		svc.Status,
@@ -487,6 +569,12 @@ func NewManagerHandler(svc ManagerHandler, opts ...connect.HandlerOption) (strin
 			managerKillHandler.ServeHTTP(w, r)
 		case ManagerWaitProcedure:
 			managerWaitHandler.ServeHTTP(w, r)
+		case ManagerMoveProcedure:
+			managerMoveHandler.ServeHTTP(w, r)
+		case ManagerWhyProcedure:
+			managerWhyHandler.ServeHTTP(w, r)
+		case ManagerListQueuesProcedure:
+			managerListQueuesHandler.ServeHTTP(w, r)
 		case ManagerStatusProcedure:
 			managerStatusHandler.ServeHTTP(w, r)
 		case ManagerListNodesProcedure:
@@ -540,6 +628,18 @@ func (UnimplementedManagerHandler) Kill(context.Context, *KillRequest) (*KillRes
 
 func (UnimplementedManagerHandler) Wait(context.Context, *WaitRequest) (*WaitResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.Wait is not implemented"))
+}
+
+func (UnimplementedManagerHandler) Move(context.Context, *MoveRequest) (*App, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.Move is not implemented"))
+}
+
+func (UnimplementedManagerHandler) Why(context.Context, *WhyRequest) (*WhyResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.Why is not implemented"))
+}
+
+func (UnimplementedManagerHandler) ListQueues(context.Context, *ListQueuesRequest) (*ListQueuesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.ListQueues is not implemented"))
 }
 
 func (UnimplementedManagerHandler) Status(context.Context, *StatusRequest) (*StatusResponse, error) {

@@ -23,6 +23,91 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type AskWaiting_Cause int32
+
+const (
+	AskWaiting_CAUSE_UNSPECIFIED AskWaiting_Cause = 0
+	// No agent could hold it, or the queue file rules it out.
+	AskWaiting_NEVER_FITS    AskWaiting_Cause = 1
+	AskWaiting_QUEUE_MAXIMUM AskWaiting_Cause = 2
+	// Its queue or its user runs as many apps as it may.
+	AskWaiting_APP_LIMIT AskWaiting_Cause = 3
+	// The queue's application masters have their whole share.
+	AskWaiting_MASTER_SHARE AskWaiting_Cause = 4
+	// Others are owed room first.
+	AskWaiting_FAIRNESS AskWaiting_Cause = 5
+	// There is room, but not where it must or would rather go.
+	AskWaiting_LOCALITY        AskWaiting_Cause = 6
+	AskWaiting_GANG_INCOMPLETE AskWaiting_Cause = 7
+	// It is next, and Mesos offers nothing that fits.
+	AskWaiting_NO_OFFERS AskWaiting_Cause = 8
+	// Room is being set aside for it, or there is room only where some is set aside for another.
+	AskWaiting_GATHERING AskWaiting_Cause = 9
+	// Leases are under notice to make room for it.
+	AskWaiting_PREEMPTING AskWaiting_Cause = 10
+	// It has its place, and Mesos is starting or growing the node.
+	AskWaiting_STARTING AskWaiting_Cause = 11
+)
+
+// Enum value maps for AskWaiting_Cause.
+var (
+	AskWaiting_Cause_name = map[int32]string{
+		0:  "CAUSE_UNSPECIFIED",
+		1:  "NEVER_FITS",
+		2:  "QUEUE_MAXIMUM",
+		3:  "APP_LIMIT",
+		4:  "MASTER_SHARE",
+		5:  "FAIRNESS",
+		6:  "LOCALITY",
+		7:  "GANG_INCOMPLETE",
+		8:  "NO_OFFERS",
+		9:  "GATHERING",
+		10: "PREEMPTING",
+		11: "STARTING",
+	}
+	AskWaiting_Cause_value = map[string]int32{
+		"CAUSE_UNSPECIFIED": 0,
+		"NEVER_FITS":        1,
+		"QUEUE_MAXIMUM":     2,
+		"APP_LIMIT":         3,
+		"MASTER_SHARE":      4,
+		"FAIRNESS":          5,
+		"LOCALITY":          6,
+		"GANG_INCOMPLETE":   7,
+		"NO_OFFERS":         8,
+		"GATHERING":         9,
+		"PREEMPTING":        10,
+		"STARTING":          11,
+	}
+)
+
+func (x AskWaiting_Cause) Enum() *AskWaiting_Cause {
+	p := new(AskWaiting_Cause)
+	*p = x
+	return p
+}
+
+func (x AskWaiting_Cause) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (AskWaiting_Cause) Descriptor() protoreflect.EnumDescriptor {
+	return file_api_manager_proto_enumTypes[0].Descriptor()
+}
+
+func (AskWaiting_Cause) Type() protoreflect.EnumType {
+	return &file_api_manager_proto_enumTypes[0]
+}
+
+func (x AskWaiting_Cause) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use AskWaiting_Cause.Descriptor instead.
+func (AskWaiting_Cause) EnumDescriptor() ([]byte, []int) {
+	return file_api_manager_proto_rawDescGZIP(), []int{9, 0}
+}
+
 type App_State int32
 
 const (
@@ -70,11 +155,11 @@ func (x App_State) String() string {
 }
 
 func (App_State) Descriptor() protoreflect.EnumDescriptor {
-	return file_api_manager_proto_enumTypes[0].Descriptor()
+	return file_api_manager_proto_enumTypes[1].Descriptor()
 }
 
 func (App_State) Type() protoreflect.EnumType {
-	return &file_api_manager_proto_enumTypes[0]
+	return &file_api_manager_proto_enumTypes[1]
 }
 
 func (x App_State) Number() protoreflect.EnumNumber {
@@ -83,7 +168,7 @@ func (x App_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use App_State.Descriptor instead.
 func (App_State) EnumDescriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{21, 0}
+	return file_api_manager_proto_rawDescGZIP(), []int{29, 0}
 }
 
 type NodeInfo_State int32
@@ -126,11 +211,11 @@ func (x NodeInfo_State) String() string {
 }
 
 func (NodeInfo_State) Descriptor() protoreflect.EnumDescriptor {
-	return file_api_manager_proto_enumTypes[1].Descriptor()
+	return file_api_manager_proto_enumTypes[2].Descriptor()
 }
 
 func (NodeInfo_State) Type() protoreflect.EnumType {
-	return &file_api_manager_proto_enumTypes[1]
+	return &file_api_manager_proto_enumTypes[2]
 }
 
 func (x NodeInfo_State) Number() protoreflect.EnumNumber {
@@ -139,7 +224,7 @@ func (x NodeInfo_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeInfo_State.Descriptor instead.
 func (NodeInfo_State) EnumDescriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{28, 0}
+	return file_api_manager_proto_rawDescGZIP(), []int{36, 0}
 }
 
 // A batch, applied in the order of its fields.
@@ -431,7 +516,9 @@ type SessionResponse struct {
 	Waiting []*AskWaiting `protobuf:"bytes,5,rep,name=waiting,proto3" json:"waiting,omitempty"`
 	Sync    uint64        `protobuf:"varint,6,opt,name=sync,proto3" json:"sync,omitempty"`
 	// Set if the app was killed. The manager then ends the stream.
-	AppEnded      *Ending `protobuf:"bytes,7,opt,name=app_ended,json=appEnded,proto3" json:"app_ended,omitempty"`
+	AppEnded *Ending `protobuf:"bytes,7,opt,name=app_ended,json=appEnded,proto3" json:"app_ended,omitempty"`
+	// Read before `ended`. Notices that stand are sent again on each new stream.
+	Preemptions   []*Preemption `protobuf:"bytes,8,rep,name=preemptions,proto3" json:"preemptions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -515,6 +602,76 @@ func (x *SessionResponse) GetAppEnded() *Ending {
 	return nil
 }
 
+func (x *SessionResponse) GetPreemptions() []*Preemption {
+	if x != nil {
+		return x.Preemptions
+	}
+	return nil
+}
+
+// Notice that a lease is wanted back. The owner may release it, or others in its place: the notice
+// is withdrawn if the starved ask then fits, or if the owner is no longer over its share when it runs out.
+type Preemption struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Lease string                 `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	// When the lease will end. Unset if the notice is withdrawn.
+	At            *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=at,proto3" json:"at,omitempty"`
+	Reason        string                 `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Preemption) Reset() {
+	*x = Preemption{}
+	mi := &file_api_manager_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Preemption) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Preemption) ProtoMessage() {}
+
+func (x *Preemption) ProtoReflect() protoreflect.Message {
+	mi := &file_api_manager_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Preemption.ProtoReflect.Descriptor instead.
+func (*Preemption) Descriptor() ([]byte, []int) {
+	return file_api_manager_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Preemption) GetLease() string {
+	if x != nil {
+		return x.Lease
+	}
+	return ""
+}
+
+func (x *Preemption) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
+func (x *Preemption) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	App   string                 `protobuf:"bytes,1,opt,name=app,proto3" json:"app,omitempty"`
@@ -530,7 +687,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_api_manager_proto_msgTypes[5]
+	mi := &file_api_manager_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -542,7 +699,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[5]
+	mi := &file_api_manager_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -555,7 +712,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{5}
+	return file_api_manager_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Welcome) GetApp() string {
@@ -603,7 +760,7 @@ type LeaseEnded struct {
 
 func (x *LeaseEnded) Reset() {
 	*x = LeaseEnded{}
-	mi := &file_api_manager_proto_msgTypes[6]
+	mi := &file_api_manager_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -615,7 +772,7 @@ func (x *LeaseEnded) String() string {
 func (*LeaseEnded) ProtoMessage() {}
 
 func (x *LeaseEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[6]
+	mi := &file_api_manager_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -628,7 +785,7 @@ func (x *LeaseEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseEnded.ProtoReflect.Descriptor instead.
 func (*LeaseEnded) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{6}
+	return file_api_manager_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *LeaseEnded) GetId() string {
@@ -659,7 +816,7 @@ type AskClosed struct {
 
 func (x *AskClosed) Reset() {
 	*x = AskClosed{}
-	mi := &file_api_manager_proto_msgTypes[7]
+	mi := &file_api_manager_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -671,7 +828,7 @@ func (x *AskClosed) String() string {
 func (*AskClosed) ProtoMessage() {}
 
 func (x *AskClosed) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[7]
+	mi := &file_api_manager_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -684,7 +841,7 @@ func (x *AskClosed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AskClosed.ProtoReflect.Descriptor instead.
 func (*AskClosed) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{7}
+	return file_api_manager_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AskClosed) GetAsk() uint64 {
@@ -713,15 +870,22 @@ type AskWaiting struct {
 	Ask   uint64                 `protobuf:"varint,1,opt,name=ask,proto3" json:"ask,omitempty"`
 	Size  *Resources             `protobuf:"bytes,2,opt,name=size,proto3" json:"size,omitempty"`
 	// Leases not yet granted.
-	Missing       uint32 `protobuf:"varint,3,opt,name=missing,proto3" json:"missing,omitempty"`
-	Reason        string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	Missing uint32 `protobuf:"varint,3,opt,name=missing,proto3" json:"missing,omitempty"`
+	// The binding limit, with its numbers.
+	Reason string           `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	Cause  AskWaiting_Cause `protobuf:"varint,5,opt,name=cause,proto3,enum=sluice.v1.AskWaiting_Cause" json:"cause,omitempty"`
+	// Who is ahead of it, or holds what it waits for: the first five.
+	Ahead []*Rival `protobuf:"bytes,6,rep,name=ahead,proto3" json:"ahead,omitempty"`
+	// What would help.
+	Help          string                 `protobuf:"bytes,7,opt,name=help,proto3" json:"help,omitempty"`
+	Since         *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=since,proto3" json:"since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AskWaiting) Reset() {
 	*x = AskWaiting{}
-	mi := &file_api_manager_proto_msgTypes[8]
+	mi := &file_api_manager_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -733,7 +897,7 @@ func (x *AskWaiting) String() string {
 func (*AskWaiting) ProtoMessage() {}
 
 func (x *AskWaiting) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[8]
+	mi := &file_api_manager_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -746,7 +910,7 @@ func (x *AskWaiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AskWaiting.ProtoReflect.Descriptor instead.
 func (*AskWaiting) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{8}
+	return file_api_manager_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AskWaiting) GetAsk() uint64 {
@@ -777,6 +941,527 @@ func (x *AskWaiting) GetReason() string {
 	return ""
 }
 
+func (x *AskWaiting) GetCause() AskWaiting_Cause {
+	if x != nil {
+		return x.Cause
+	}
+	return AskWaiting_CAUSE_UNSPECIFIED
+}
+
+func (x *AskWaiting) GetAhead() []*Rival {
+	if x != nil {
+		return x.Ahead
+	}
+	return nil
+}
+
+func (x *AskWaiting) GetHelp() string {
+	if x != nil {
+		return x.Help
+	}
+	return ""
+}
+
+func (x *AskWaiting) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+type Rival struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A queue's path or an app's id.
+	Name      string     `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Holding   *Resources `protobuf:"bytes,2,opt,name=holding,proto3" json:"holding,omitempty"`
+	FairShare *Resources `protobuf:"bytes,3,opt,name=fair_share,json=fairShare,proto3" json:"fair_share,omitempty"`
+	// Leases that it waits for.
+	Waiting       uint64 `protobuf:"varint,4,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rival) Reset() {
+	*x = Rival{}
+	mi := &file_api_manager_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rival) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rival) ProtoMessage() {}
+
+func (x *Rival) ProtoReflect() protoreflect.Message {
+	mi := &file_api_manager_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rival.ProtoReflect.Descriptor instead.
+func (*Rival) Descriptor() ([]byte, []int) {
+	return file_api_manager_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Rival) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Rival) GetHolding() *Resources {
+	if x != nil {
+		return x.Holding
+	}
+	return nil
+}
+
+func (x *Rival) GetFairShare() *Resources {
+	if x != nil {
+		return x.FairShare
+	}
+	return nil
+}
+
+func (x *Rival) GetWaiting() uint64 {
+	if x != nil {
+		return x.Waiting
+	}
+	return 0
+}
+
+type WhyRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An app's or a lease's.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WhyRequest) Reset() {
+	*x = WhyRequest{}
+	mi := &file_api_manager_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WhyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WhyRequest) ProtoMessage() {}
+
+func (x *WhyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_manager_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WhyRequest.ProtoReflect.Descriptor instead.
+func (*WhyRequest) Descriptor() ([]byte, []int) {
+	return file_api_manager_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *WhyRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type WhyResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With the first hundred of its unfinished asks.
+	App *App `protobuf:"bytes,1,opt,name=app,proto3" json:"app,omitempty"`
+	// Set if the id was a lease's.
+	Lease         *Lease `protobuf:"bytes,2,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WhyResponse) Reset() {
+	*x = WhyResponse{}
+	mi := &file_api_manager_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WhyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WhyResponse) ProtoMessage() {}
+
+func (x *WhyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_api_manager_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WhyResponse.ProtoReflect.Descriptor instead.
+func (*WhyResponse) Descriptor() ([]byte, []int) {
+	return file_api_manager_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *WhyResponse) GetApp() *App {
+	if x != nil {
+		return x.App
+	}
+	return nil
+}
+
+func (x *WhyResponse) GetLease() *Lease {
+	if x != nil {
+		return x.Lease
+	}
+	return nil
+}
+
+type MoveRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	App           string                 `protobuf:"bytes,1,opt,name=app,proto3" json:"app,omitempty"`
+	Queue         string                 `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MoveRequest) Reset() {
+	*x = MoveRequest{}
+	mi := &file_api_manager_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoveRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoveRequest) ProtoMessage() {}
+
+func (x *MoveRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_manager_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoveRequest.ProtoReflect.Descriptor instead.
+func (*MoveRequest) Descriptor() ([]byte, []int) {
+	return file_api_manager_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *MoveRequest) GetApp() string {
+	if x != nil {
+		return x.App
+	}
+	return ""
+}
+
+func (x *MoveRequest) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+type ListQueuesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListQueuesRequest) Reset() {
+	*x = ListQueuesRequest{}
+	mi := &file_api_manager_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListQueuesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListQueuesRequest) ProtoMessage() {}
+
+func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_manager_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListQueuesRequest.ProtoReflect.Descriptor instead.
+func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
+	return file_api_manager_proto_rawDescGZIP(), []int{14}
+}
+
+type ListQueuesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each parent, then its children in order of name.
+	Queues []*Queue `protobuf:"bytes,1,rep,name=queues,proto3" json:"queues,omitempty"`
+	// What shares are taken of.
+	Total *Resources `protobuf:"bytes,2,opt,name=total,proto3" json:"total,omitempty"`
+	// The queue file in force, or empty.
+	File string `protobuf:"bytes,3,opt,name=file,proto3" json:"file,omitempty"`
+	// What in it Sluice does not act on, or reads otherwise than Hadoop.
+	Notes []string `protobuf:"bytes,4,rep,name=notes,proto3" json:"notes,omitempty"`
+	// Why the file as it is now on disk is not in force.
+	Problem       string `protobuf:"bytes,5,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListQueuesResponse) Reset() {
+	*x = ListQueuesResponse{}
+	mi := &file_api_manager_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListQueuesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListQueuesResponse) ProtoMessage() {}
+
+func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_api_manager_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
+func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
+	return file_api_manager_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ListQueuesResponse) GetQueues() []*Queue {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
+func (x *ListQueuesResponse) GetTotal() *Resources {
+	if x != nil {
+		return x.Total
+	}
+	return nil
+}
+
+func (x *ListQueuesResponse) GetFile() string {
+	if x != nil {
+		return x.File
+	}
+	return ""
+}
+
+func (x *ListQueuesResponse) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
+func (x *ListQueuesResponse) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+type Queue struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Path   string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Weight float64                `protobuf:"fixed64,2,opt,name=weight,proto3" json:"weight,omitempty"`
+	// "drf", "fair" or "fifo".
+	Policy string     `protobuf:"bytes,3,opt,name=policy,proto3" json:"policy,omitempty"`
+	Min    *Resources `protobuf:"bytes,4,opt,name=min,proto3" json:"min,omitempty"`
+	// Only the dimensions that are limited: "cpus" in thousandths, "mem" in MiB, and counts.
+	Max  map[string]int64 `protobuf:"bytes,5,rep,name=max,proto3" json:"max,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Used *Resources       `protobuf:"bytes,6,opt,name=used,proto3" json:"used,omitempty"`
+	// Leases asked for and not yet placed, and their sum.
+	Waiting uint64     `protobuf:"varint,7,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	Wanted  *Resources `protobuf:"bytes,8,opt,name=wanted,proto3" json:"wanted,omitempty"`
+	// Its share among the queues that hold or want something now, and among all queues.
+	FairShare   *Resources `protobuf:"bytes,9,opt,name=fair_share,json=fairShare,proto3" json:"fair_share,omitempty"`
+	SteadyShare *Resources `protobuf:"bytes,10,opt,name=steady_share,json=steadyShare,proto3" json:"steady_share,omitempty"`
+	// Apps that count against the limit, and apps that the limits hold back.
+	RunningApps uint32 `protobuf:"varint,11,opt,name=running_apps,json=runningApps,proto3" json:"running_apps,omitempty"`
+	HeldApps    uint32 `protobuf:"varint,12,opt,name=held_apps,json=heldApps,proto3" json:"held_apps,omitempty"`
+	// Unset if there is no limit.
+	MaxApps *uint32 `protobuf:"varint,13,opt,name=max_apps,json=maxApps,proto3,oneof" json:"max_apps,omitempty"`
+	// False if it was made on demand.
+	Configured    bool `protobuf:"varint,14,opt,name=configured,proto3" json:"configured,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Queue) Reset() {
+	*x = Queue{}
+	mi := &file_api_manager_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Queue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Queue) ProtoMessage() {}
+
+func (x *Queue) ProtoReflect() protoreflect.Message {
+	mi := &file_api_manager_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Queue.ProtoReflect.Descriptor instead.
+func (*Queue) Descriptor() ([]byte, []int) {
+	return file_api_manager_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Queue) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Queue) GetWeight() float64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+func (x *Queue) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
+func (x *Queue) GetMin() *Resources {
+	if x != nil {
+		return x.Min
+	}
+	return nil
+}
+
+func (x *Queue) GetMax() map[string]int64 {
+	if x != nil {
+		return x.Max
+	}
+	return nil
+}
+
+func (x *Queue) GetUsed() *Resources {
+	if x != nil {
+		return x.Used
+	}
+	return nil
+}
+
+func (x *Queue) GetWaiting() uint64 {
+	if x != nil {
+		return x.Waiting
+	}
+	return 0
+}
+
+func (x *Queue) GetWanted() *Resources {
+	if x != nil {
+		return x.Wanted
+	}
+	return nil
+}
+
+func (x *Queue) GetFairShare() *Resources {
+	if x != nil {
+		return x.FairShare
+	}
+	return nil
+}
+
+func (x *Queue) GetSteadyShare() *Resources {
+	if x != nil {
+		return x.SteadyShare
+	}
+	return nil
+}
+
+func (x *Queue) GetRunningApps() uint32 {
+	if x != nil {
+		return x.RunningApps
+	}
+	return 0
+}
+
+func (x *Queue) GetHeldApps() uint32 {
+	if x != nil {
+		return x.HeldApps
+	}
+	return 0
+}
+
+func (x *Queue) GetMaxApps() uint32 {
+	if x != nil && x.MaxApps != nil {
+		return *x.MaxApps
+	}
+	return 0
+}
+
+func (x *Queue) GetConfigured() bool {
+	if x != nil {
+		return x.Configured
+	}
+	return false
+}
+
 type AcquireRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	App   *AppSpec               `protobuf:"bytes,1,opt,name=app,proto3" json:"app,omitempty"`
@@ -790,7 +1475,7 @@ type AcquireRequest struct {
 
 func (x *AcquireRequest) Reset() {
 	*x = AcquireRequest{}
-	mi := &file_api_manager_proto_msgTypes[9]
+	mi := &file_api_manager_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -802,7 +1487,7 @@ func (x *AcquireRequest) String() string {
 func (*AcquireRequest) ProtoMessage() {}
 
 func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[9]
+	mi := &file_api_manager_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -815,7 +1500,7 @@ func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcquireRequest.ProtoReflect.Descriptor instead.
 func (*AcquireRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{9}
+	return file_api_manager_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *AcquireRequest) GetApp() *AppSpec {
@@ -848,7 +1533,7 @@ type AcquireResponse struct {
 
 func (x *AcquireResponse) Reset() {
 	*x = AcquireResponse{}
-	mi := &file_api_manager_proto_msgTypes[10]
+	mi := &file_api_manager_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -860,7 +1545,7 @@ func (x *AcquireResponse) String() string {
 func (*AcquireResponse) ProtoMessage() {}
 
 func (x *AcquireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[10]
+	mi := &file_api_manager_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -873,7 +1558,7 @@ func (x *AcquireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcquireResponse.ProtoReflect.Descriptor instead.
 func (*AcquireResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{10}
+	return file_api_manager_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AcquireResponse) GetLeases() []*Lease {
@@ -892,7 +1577,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_api_manager_proto_msgTypes[11]
+	mi := &file_api_manager_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -904,7 +1589,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[11]
+	mi := &file_api_manager_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -917,7 +1602,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{11}
+	return file_api_manager_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReleaseRequest) GetLeases() []string {
@@ -935,7 +1620,7 @@ type ReleaseResponse struct {
 
 func (x *ReleaseResponse) Reset() {
 	*x = ReleaseResponse{}
-	mi := &file_api_manager_proto_msgTypes[12]
+	mi := &file_api_manager_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -947,7 +1632,7 @@ func (x *ReleaseResponse) String() string {
 func (*ReleaseResponse) ProtoMessage() {}
 
 func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[12]
+	mi := &file_api_manager_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -960,7 +1645,7 @@ func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{12}
+	return file_api_manager_proto_rawDescGZIP(), []int{20}
 }
 
 type RenewRequest struct {
@@ -974,7 +1659,7 @@ type RenewRequest struct {
 
 func (x *RenewRequest) Reset() {
 	*x = RenewRequest{}
-	mi := &file_api_manager_proto_msgTypes[13]
+	mi := &file_api_manager_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -986,7 +1671,7 @@ func (x *RenewRequest) String() string {
 func (*RenewRequest) ProtoMessage() {}
 
 func (x *RenewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[13]
+	mi := &file_api_manager_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -999,7 +1684,7 @@ func (x *RenewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
 func (*RenewRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{13}
+	return file_api_manager_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RenewRequest) GetLeases() []string {
@@ -1025,7 +1710,7 @@ type RenewResponse struct {
 
 func (x *RenewResponse) Reset() {
 	*x = RenewResponse{}
-	mi := &file_api_manager_proto_msgTypes[14]
+	mi := &file_api_manager_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1037,7 +1722,7 @@ func (x *RenewResponse) String() string {
 func (*RenewResponse) ProtoMessage() {}
 
 func (x *RenewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[14]
+	mi := &file_api_manager_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1050,7 +1735,7 @@ func (x *RenewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
 func (*RenewResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{14}
+	return file_api_manager_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RenewResponse) GetLeases() []*Lease {
@@ -1069,7 +1754,7 @@ type GetLeaseRequest struct {
 
 func (x *GetLeaseRequest) Reset() {
 	*x = GetLeaseRequest{}
-	mi := &file_api_manager_proto_msgTypes[15]
+	mi := &file_api_manager_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1081,7 +1766,7 @@ func (x *GetLeaseRequest) String() string {
 func (*GetLeaseRequest) ProtoMessage() {}
 
 func (x *GetLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[15]
+	mi := &file_api_manager_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1094,7 +1779,7 @@ func (x *GetLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLeaseRequest.ProtoReflect.Descriptor instead.
 func (*GetLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{15}
+	return file_api_manager_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GetLeaseRequest) GetId() string {
@@ -1117,14 +1802,17 @@ type SubmitRequest struct {
 	// Further tries for each copy that fails.
 	Retries uint32 `protobuf:"varint,6,opt,name=retries,proto3" json:"retries,omitempty"`
 	// A gzipped tar of at most 1 MiB, unpacked into each lease's private directory.
-	Files         []byte `protobuf:"bytes,7,opt,name=files,proto3" json:"files,omitempty"`
+	Files     []byte     `protobuf:"bytes,7,opt,name=files,proto3" json:"files,omitempty"`
+	Placement *Placement `protobuf:"bytes,8,opt,name=placement,proto3" json:"placement,omitempty"`
+	// All copies start together. It rules out `parallel` and `retries`.
+	Gang          bool `protobuf:"varint,9,opt,name=gang,proto3" json:"gang,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SubmitRequest) Reset() {
 	*x = SubmitRequest{}
-	mi := &file_api_manager_proto_msgTypes[16]
+	mi := &file_api_manager_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1136,7 +1824,7 @@ func (x *SubmitRequest) String() string {
 func (*SubmitRequest) ProtoMessage() {}
 
 func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[16]
+	mi := &file_api_manager_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1149,7 +1837,7 @@ func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitRequest.ProtoReflect.Descriptor instead.
 func (*SubmitRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{16}
+	return file_api_manager_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SubmitRequest) GetApp() *AppSpec {
@@ -1201,6 +1889,20 @@ func (x *SubmitRequest) GetFiles() []byte {
 	return nil
 }
 
+func (x *SubmitRequest) GetPlacement() *Placement {
+	if x != nil {
+		return x.Placement
+	}
+	return nil
+}
+
+func (x *SubmitRequest) GetGang() bool {
+	if x != nil {
+		return x.Gang
+	}
+	return false
+}
+
 type KillRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An app's or a lease's.
@@ -1211,7 +1913,7 @@ type KillRequest struct {
 
 func (x *KillRequest) Reset() {
 	*x = KillRequest{}
-	mi := &file_api_manager_proto_msgTypes[17]
+	mi := &file_api_manager_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1223,7 +1925,7 @@ func (x *KillRequest) String() string {
 func (*KillRequest) ProtoMessage() {}
 
 func (x *KillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[17]
+	mi := &file_api_manager_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1236,7 +1938,7 @@ func (x *KillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillRequest.ProtoReflect.Descriptor instead.
 func (*KillRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{17}
+	return file_api_manager_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *KillRequest) GetId() string {
@@ -1254,7 +1956,7 @@ type KillResponse struct {
 
 func (x *KillResponse) Reset() {
 	*x = KillResponse{}
-	mi := &file_api_manager_proto_msgTypes[18]
+	mi := &file_api_manager_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1266,7 +1968,7 @@ func (x *KillResponse) String() string {
 func (*KillResponse) ProtoMessage() {}
 
 func (x *KillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[18]
+	mi := &file_api_manager_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1279,7 +1981,7 @@ func (x *KillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillResponse.ProtoReflect.Descriptor instead.
 func (*KillResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{18}
+	return file_api_manager_proto_rawDescGZIP(), []int{26}
 }
 
 type WaitRequest struct {
@@ -1292,7 +1994,7 @@ type WaitRequest struct {
 
 func (x *WaitRequest) Reset() {
 	*x = WaitRequest{}
-	mi := &file_api_manager_proto_msgTypes[19]
+	mi := &file_api_manager_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1304,7 +2006,7 @@ func (x *WaitRequest) String() string {
 func (*WaitRequest) ProtoMessage() {}
 
 func (x *WaitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[19]
+	mi := &file_api_manager_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1317,7 +2019,7 @@ func (x *WaitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitRequest.ProtoReflect.Descriptor instead.
 func (*WaitRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{19}
+	return file_api_manager_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WaitRequest) GetId() string {
@@ -1340,7 +2042,7 @@ type WaitResponse struct {
 
 func (x *WaitResponse) Reset() {
 	*x = WaitResponse{}
-	mi := &file_api_manager_proto_msgTypes[20]
+	mi := &file_api_manager_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1352,7 +2054,7 @@ func (x *WaitResponse) String() string {
 func (*WaitResponse) ProtoMessage() {}
 
 func (x *WaitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[20]
+	mi := &file_api_manager_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1365,7 +2067,7 @@ func (x *WaitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResponse.ProtoReflect.Descriptor instead.
 func (*WaitResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{20}
+	return file_api_manager_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WaitResponse) GetEnded() isWaitResponse_Ended {
@@ -1432,7 +2134,7 @@ type App struct {
 
 func (x *App) Reset() {
 	*x = App{}
-	mi := &file_api_manager_proto_msgTypes[21]
+	mi := &file_api_manager_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1444,7 +2146,7 @@ func (x *App) String() string {
 func (*App) ProtoMessage() {}
 
 func (x *App) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[21]
+	mi := &file_api_manager_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1457,7 +2159,7 @@ func (x *App) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use App.ProtoReflect.Descriptor instead.
 func (*App) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{21}
+	return file_api_manager_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *App) GetId() string {
@@ -1556,7 +2258,7 @@ type JobProgress struct {
 
 func (x *JobProgress) Reset() {
 	*x = JobProgress{}
-	mi := &file_api_manager_proto_msgTypes[22]
+	mi := &file_api_manager_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +2270,7 @@ func (x *JobProgress) String() string {
 func (*JobProgress) ProtoMessage() {}
 
 func (x *JobProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[22]
+	mi := &file_api_manager_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +2283,7 @@ func (x *JobProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobProgress.ProtoReflect.Descriptor instead.
 func (*JobProgress) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{22}
+	return file_api_manager_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *JobProgress) GetCopies() uint32 {
@@ -1613,7 +2315,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_api_manager_proto_msgTypes[23]
+	mi := &file_api_manager_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1625,7 +2327,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[23]
+	mi := &file_api_manager_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1638,7 +2340,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{23}
+	return file_api_manager_proto_rawDescGZIP(), []int{31}
 }
 
 type StatusResponse struct {
@@ -1673,7 +2375,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_api_manager_proto_msgTypes[24]
+	mi := &file_api_manager_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1685,7 +2387,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[24]
+	mi := &file_api_manager_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1698,7 +2400,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{24}
+	return file_api_manager_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *StatusResponse) GetVersion() string {
@@ -1833,7 +2535,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_api_manager_proto_msgTypes[25]
+	mi := &file_api_manager_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1845,7 +2547,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[25]
+	mi := &file_api_manager_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1858,7 +2560,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{25}
+	return file_api_manager_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Page) GetSize() uint32 {
@@ -1884,7 +2586,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_api_manager_proto_msgTypes[26]
+	mi := &file_api_manager_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1896,7 +2598,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[26]
+	mi := &file_api_manager_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1909,7 +2611,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{26}
+	return file_api_manager_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListNodesRequest) GetPage() *Page {
@@ -1930,7 +2632,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_api_manager_proto_msgTypes[27]
+	mi := &file_api_manager_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1942,7 +2644,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[27]
+	mi := &file_api_manager_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1955,7 +2657,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{27}
+	return file_api_manager_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListNodesResponse) GetNodes() []*NodeInfo {
@@ -1986,14 +2688,16 @@ type NodeInfo struct {
 	Enforcement string `protobuf:"bytes,9,opt,name=enforcement,proto3" json:"enforcement,omitempty"`
 	Problem     string `protobuf:"bytes,10,opt,name=problem,proto3" json:"problem,omitempty"`
 	// The node manager's process on its host.
-	Pid           uint32 `protobuf:"varint,11,opt,name=pid,proto3" json:"pid,omitempty"`
+	Pid uint32 `protobuf:"varint,11,opt,name=pid,proto3" json:"pid,omitempty"`
+	// The agent's text and scalar attributes.
+	Attributes    map[string]string `protobuf:"bytes,12,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeInfo) Reset() {
 	*x = NodeInfo{}
-	mi := &file_api_manager_proto_msgTypes[28]
+	mi := &file_api_manager_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2005,7 +2709,7 @@ func (x *NodeInfo) String() string {
 func (*NodeInfo) ProtoMessage() {}
 
 func (x *NodeInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[28]
+	mi := &file_api_manager_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2018,7 +2722,7 @@ func (x *NodeInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeInfo.ProtoReflect.Descriptor instead.
 func (*NodeInfo) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{28}
+	return file_api_manager_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *NodeInfo) GetId() string {
@@ -2098,6 +2802,13 @@ func (x *NodeInfo) GetPid() uint32 {
 	return 0
 }
 
+func (x *NodeInfo) GetAttributes() map[string]string {
+	if x != nil {
+		return x.Attributes
+	}
+	return nil
+}
+
 type ListAppsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Page  *Page                  `protobuf:"bytes,1,opt,name=page,proto3" json:"page,omitempty"`
@@ -2109,7 +2820,7 @@ type ListAppsRequest struct {
 
 func (x *ListAppsRequest) Reset() {
 	*x = ListAppsRequest{}
-	mi := &file_api_manager_proto_msgTypes[29]
+	mi := &file_api_manager_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2121,7 +2832,7 @@ func (x *ListAppsRequest) String() string {
 func (*ListAppsRequest) ProtoMessage() {}
 
 func (x *ListAppsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[29]
+	mi := &file_api_manager_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2134,7 +2845,7 @@ func (x *ListAppsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAppsRequest.ProtoReflect.Descriptor instead.
 func (*ListAppsRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{29}
+	return file_api_manager_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListAppsRequest) GetPage() *Page {
@@ -2161,7 +2872,7 @@ type ListAppsResponse struct {
 
 func (x *ListAppsResponse) Reset() {
 	*x = ListAppsResponse{}
-	mi := &file_api_manager_proto_msgTypes[30]
+	mi := &file_api_manager_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2173,7 +2884,7 @@ func (x *ListAppsResponse) String() string {
 func (*ListAppsResponse) ProtoMessage() {}
 
 func (x *ListAppsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[30]
+	mi := &file_api_manager_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2186,7 +2897,7 @@ func (x *ListAppsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAppsResponse.ProtoReflect.Descriptor instead.
 func (*ListAppsResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{30}
+	return file_api_manager_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ListAppsResponse) GetApps() []*App {
@@ -2216,7 +2927,7 @@ type ListLeasesRequest struct {
 
 func (x *ListLeasesRequest) Reset() {
 	*x = ListLeasesRequest{}
-	mi := &file_api_manager_proto_msgTypes[31]
+	mi := &file_api_manager_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2228,7 +2939,7 @@ func (x *ListLeasesRequest) String() string {
 func (*ListLeasesRequest) ProtoMessage() {}
 
 func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[31]
+	mi := &file_api_manager_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2241,7 +2952,7 @@ func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
 func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{31}
+	return file_api_manager_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ListLeasesRequest) GetPage() *Page {
@@ -2275,7 +2986,7 @@ type ListLeasesResponse struct {
 
 func (x *ListLeasesResponse) Reset() {
 	*x = ListLeasesResponse{}
-	mi := &file_api_manager_proto_msgTypes[32]
+	mi := &file_api_manager_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2287,7 +2998,7 @@ func (x *ListLeasesResponse) String() string {
 func (*ListLeasesResponse) ProtoMessage() {}
 
 func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[32]
+	mi := &file_api_manager_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2300,7 +3011,7 @@ func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
 func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{32}
+	return file_api_manager_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListLeasesResponse) GetLeases() []*Lease {
@@ -2330,7 +3041,7 @@ type TokenInfo struct {
 
 func (x *TokenInfo) Reset() {
 	*x = TokenInfo{}
-	mi := &file_api_manager_proto_msgTypes[33]
+	mi := &file_api_manager_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2342,7 +3053,7 @@ func (x *TokenInfo) String() string {
 func (*TokenInfo) ProtoMessage() {}
 
 func (x *TokenInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[33]
+	mi := &file_api_manager_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2355,7 +3066,7 @@ func (x *TokenInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenInfo.ProtoReflect.Descriptor instead.
 func (*TokenInfo) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{33}
+	return file_api_manager_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *TokenInfo) GetId() string {
@@ -2406,7 +3117,7 @@ type IssueTokenRequest struct {
 
 func (x *IssueTokenRequest) Reset() {
 	*x = IssueTokenRequest{}
-	mi := &file_api_manager_proto_msgTypes[34]
+	mi := &file_api_manager_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2418,7 +3129,7 @@ func (x *IssueTokenRequest) String() string {
 func (*IssueTokenRequest) ProtoMessage() {}
 
 func (x *IssueTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[34]
+	mi := &file_api_manager_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2431,7 +3142,7 @@ func (x *IssueTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueTokenRequest.ProtoReflect.Descriptor instead.
 func (*IssueTokenRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{34}
+	return file_api_manager_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *IssueTokenRequest) GetUser() string {
@@ -2476,7 +3187,7 @@ type IssueTokenResponse struct {
 
 func (x *IssueTokenResponse) Reset() {
 	*x = IssueTokenResponse{}
-	mi := &file_api_manager_proto_msgTypes[35]
+	mi := &file_api_manager_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2488,7 +3199,7 @@ func (x *IssueTokenResponse) String() string {
 func (*IssueTokenResponse) ProtoMessage() {}
 
 func (x *IssueTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[35]
+	mi := &file_api_manager_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2501,7 +3212,7 @@ func (x *IssueTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueTokenResponse.ProtoReflect.Descriptor instead.
 func (*IssueTokenResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{35}
+	return file_api_manager_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *IssueTokenResponse) GetInfo() *TokenInfo {
@@ -2541,7 +3252,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_api_manager_proto_msgTypes[36]
+	mi := &file_api_manager_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2553,7 +3264,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[36]
+	mi := &file_api_manager_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2566,7 +3277,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{36}
+	return file_api_manager_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -2584,7 +3295,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_api_manager_proto_msgTypes[37]
+	mi := &file_api_manager_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2596,7 +3307,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[37]
+	mi := &file_api_manager_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2609,7 +3320,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{37}
+	return file_api_manager_proto_rawDescGZIP(), []int{45}
 }
 
 type ListTokensRequest struct {
@@ -2620,7 +3331,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_api_manager_proto_msgTypes[38]
+	mi := &file_api_manager_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2632,7 +3343,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[38]
+	mi := &file_api_manager_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2645,7 +3356,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{38}
+	return file_api_manager_proto_rawDescGZIP(), []int{46}
 }
 
 type ListTokensResponse struct {
@@ -2657,7 +3368,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_api_manager_proto_msgTypes[39]
+	mi := &file_api_manager_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2669,7 +3380,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[39]
+	mi := &file_api_manager_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2682,7 +3393,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{39}
+	return file_api_manager_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListTokensResponse) GetTokens() []*TokenInfo {
@@ -2717,7 +3428,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x03ask\x18\x01 \x01(\v2\x0e.sluice.v1.AskR\x03ask\x12\x1a\n" +
 	"\breceived\x18\x02 \x01(\rR\breceived\x12\x1d\n" +
 	"\n" +
-	"next_index\x18\x03 \x01(\rR\tnextIndex\"\xbb\x02\n" +
+	"next_index\x18\x03 \x01(\rR\tnextIndex\"\xf4\x02\n" +
 	"\x0fSessionResponse\x12,\n" +
 	"\awelcome\x18\x01 \x01(\v2\x12.sluice.v1.WelcomeR\awelcome\x12*\n" +
 	"\agranted\x18\x02 \x03(\v2\x10.sluice.v1.LeaseR\agranted\x12+\n" +
@@ -2725,7 +3436,13 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x06closed\x18\x04 \x03(\v2\x14.sluice.v1.AskClosedR\x06closed\x12/\n" +
 	"\awaiting\x18\x05 \x03(\v2\x15.sluice.v1.AskWaitingR\awaiting\x12\x12\n" +
 	"\x04sync\x18\x06 \x01(\x04R\x04sync\x12.\n" +
-	"\tapp_ended\x18\a \x01(\v2\x11.sluice.v1.EndingR\bappEnded\"\x91\x01\n" +
+	"\tapp_ended\x18\a \x01(\v2\x11.sluice.v1.EndingR\bappEnded\x127\n" +
+	"\vpreemptions\x18\b \x03(\v2\x15.sluice.v1.PreemptionR\vpreemptions\"f\n" +
+	"\n" +
+	"Preemption\x12\x14\n" +
+	"\x05lease\x18\x01 \x01(\tR\x05lease\x12*\n" +
+	"\x02at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\x91\x01\n" +
 	"\aWelcome\x12\x10\n" +
 	"\x03app\x18\x01 \x01(\tR\x03app\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
@@ -2739,13 +3456,78 @@ const file_api_manager_proto_rawDesc = "" +
 	"\tAskClosed\x12\x10\n" +
 	"\x03ask\x18\x01 \x01(\x04R\x03ask\x12\x18\n" +
 	"\arefused\x18\x02 \x01(\bR\arefused\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"z\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xed\x03\n" +
 	"\n" +
 	"AskWaiting\x12\x10\n" +
 	"\x03ask\x18\x01 \x01(\x04R\x03ask\x12(\n" +
 	"\x04size\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\x04size\x12\x18\n" +
 	"\amissing\x18\x03 \x01(\rR\amissing\x12\x16\n" +
-	"\x06reason\x18\x04 \x01(\tR\x06reason\"\x87\x01\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x121\n" +
+	"\x05cause\x18\x05 \x01(\x0e2\x1b.sluice.v1.AskWaiting.CauseR\x05cause\x12&\n" +
+	"\x05ahead\x18\x06 \x03(\v2\x10.sluice.v1.RivalR\x05ahead\x12\x12\n" +
+	"\x04help\x18\a \x01(\tR\x04help\x120\n" +
+	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xcf\x01\n" +
+	"\x05Cause\x12\x15\n" +
+	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\x0e\n" +
+	"\n" +
+	"NEVER_FITS\x10\x01\x12\x11\n" +
+	"\rQUEUE_MAXIMUM\x10\x02\x12\r\n" +
+	"\tAPP_LIMIT\x10\x03\x12\x10\n" +
+	"\fMASTER_SHARE\x10\x04\x12\f\n" +
+	"\bFAIRNESS\x10\x05\x12\f\n" +
+	"\bLOCALITY\x10\x06\x12\x13\n" +
+	"\x0fGANG_INCOMPLETE\x10\a\x12\r\n" +
+	"\tNO_OFFERS\x10\b\x12\r\n" +
+	"\tGATHERING\x10\t\x12\x0e\n" +
+	"\n" +
+	"PREEMPTING\x10\n" +
+	"\x12\f\n" +
+	"\bSTARTING\x10\v\"\x9a\x01\n" +
+	"\x05Rival\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12.\n" +
+	"\aholding\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\aholding\x123\n" +
+	"\n" +
+	"fair_share\x18\x03 \x01(\v2\x14.sluice.v1.ResourcesR\tfairShare\x12\x18\n" +
+	"\awaiting\x18\x04 \x01(\x04R\awaiting\"\x1c\n" +
+	"\n" +
+	"WhyRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"W\n" +
+	"\vWhyResponse\x12 \n" +
+	"\x03app\x18\x01 \x01(\v2\x0e.sluice.v1.AppR\x03app\x12&\n" +
+	"\x05lease\x18\x02 \x01(\v2\x10.sluice.v1.LeaseR\x05lease\"5\n" +
+	"\vMoveRequest\x12\x10\n" +
+	"\x03app\x18\x01 \x01(\tR\x03app\x12\x14\n" +
+	"\x05queue\x18\x02 \x01(\tR\x05queue\"\x13\n" +
+	"\x11ListQueuesRequest\"\xae\x01\n" +
+	"\x12ListQueuesResponse\x12(\n" +
+	"\x06queues\x18\x01 \x03(\v2\x10.sluice.v1.QueueR\x06queues\x12*\n" +
+	"\x05total\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\x05total\x12\x12\n" +
+	"\x04file\x18\x03 \x01(\tR\x04file\x12\x14\n" +
+	"\x05notes\x18\x04 \x03(\tR\x05notes\x12\x18\n" +
+	"\aproblem\x18\x05 \x01(\tR\aproblem\"\xc5\x04\n" +
+	"\x05Queue\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x16\n" +
+	"\x06weight\x18\x02 \x01(\x01R\x06weight\x12\x16\n" +
+	"\x06policy\x18\x03 \x01(\tR\x06policy\x12&\n" +
+	"\x03min\x18\x04 \x01(\v2\x14.sluice.v1.ResourcesR\x03min\x12+\n" +
+	"\x03max\x18\x05 \x03(\v2\x19.sluice.v1.Queue.MaxEntryR\x03max\x12(\n" +
+	"\x04used\x18\x06 \x01(\v2\x14.sluice.v1.ResourcesR\x04used\x12\x18\n" +
+	"\awaiting\x18\a \x01(\x04R\awaiting\x12,\n" +
+	"\x06wanted\x18\b \x01(\v2\x14.sluice.v1.ResourcesR\x06wanted\x123\n" +
+	"\n" +
+	"fair_share\x18\t \x01(\v2\x14.sluice.v1.ResourcesR\tfairShare\x127\n" +
+	"\fsteady_share\x18\n" +
+	" \x01(\v2\x14.sluice.v1.ResourcesR\vsteadyShare\x12!\n" +
+	"\frunning_apps\x18\v \x01(\rR\vrunningApps\x12\x1b\n" +
+	"\theld_apps\x18\f \x01(\rR\bheldApps\x12\x1e\n" +
+	"\bmax_apps\x18\r \x01(\rH\x00R\amaxApps\x88\x01\x01\x12\x1e\n" +
+	"\n" +
+	"configured\x18\x0e \x01(\bR\n" +
+	"configured\x1a6\n" +
+	"\bMaxEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01B\v\n" +
+	"\t_max_apps\"\x87\x01\n" +
 	"\x0eAcquireRequest\x12$\n" +
 	"\x03app\x18\x01 \x01(\v2\x12.sluice.v1.AppSpecR\x03app\x12 \n" +
 	"\x03ask\x18\x02 \x01(\v2\x0e.sluice.v1.AskR\x03ask\x12-\n" +
@@ -2761,7 +3543,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\rRenewResponse\x12(\n" +
 	"\x06leases\x18\x01 \x03(\v2\x10.sluice.v1.LeaseR\x06leases\"!\n" +
 	"\x0fGetLeaseRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xf1\x01\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\xb9\x02\n" +
 	"\rSubmitRequest\x12$\n" +
 	"\x03app\x18\x01 \x01(\v2\x12.sluice.v1.AppSpecR\x03app\x12(\n" +
 	"\x04size\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\x04size\x12,\n" +
@@ -2769,7 +3551,9 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x06copies\x18\x04 \x01(\rR\x06copies\x12\x1a\n" +
 	"\bparallel\x18\x05 \x01(\rR\bparallel\x12\x18\n" +
 	"\aretries\x18\x06 \x01(\rR\aretries\x12\x14\n" +
-	"\x05files\x18\a \x01(\fR\x05files\"\x1d\n" +
+	"\x05files\x18\a \x01(\fR\x05files\x122\n" +
+	"\tplacement\x18\b \x01(\v2\x14.sluice.v1.PlacementR\tplacement\x12\x12\n" +
+	"\x04gang\x18\t \x01(\bR\x04gang\"\x1d\n" +
 	"\vKillRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x0e\n" +
 	"\fKillResponse\"\x1d\n" +
@@ -2837,7 +3621,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x04page\x18\x01 \x01(\v2\x0f.sluice.v1.PageR\x04page\"R\n" +
 	"\x11ListNodesResponse\x12)\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x13.sluice.v1.NodeInfoR\x05nodes\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\x04R\x04next\"\xa1\x03\n" +
+	"\x04next\x18\x02 \x01(\x04R\x04next\"\xa5\x04\n" +
 	"\bNodeInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x14\n" +
@@ -2850,7 +3634,13 @@ const file_api_manager_proto_rawDesc = "" +
 	"\venforcement\x18\t \x01(\tR\venforcement\x12\x18\n" +
 	"\aproblem\x18\n" +
 	" \x01(\tR\aproblem\x12\x10\n" +
-	"\x03pid\x18\v \x01(\rR\x03pid\"T\n" +
+	"\x03pid\x18\v \x01(\rR\x03pid\x12C\n" +
+	"\n" +
+	"attributes\x18\f \x03(\v2#.sluice.v1.NodeInfo.AttributesEntryR\n" +
+	"attributes\x1a=\n" +
+	"\x0fAttributesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"T\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bSTARTING\x10\x01\x12\t\n" +
@@ -2892,7 +3682,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x13RevokeTokenResponse\"\x13\n" +
 	"\x11ListTokensRequest\"B\n" +
 	"\x12ListTokensResponse\x12,\n" +
-	"\x06tokens\x18\x01 \x03(\v2\x14.sluice.v1.TokenInfoR\x06tokens2\xea\a\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x14.sluice.v1.TokenInfoR\x06tokens2\x9b\t\n" +
 	"\aManager\x12D\n" +
 	"\aSession\x12\x19.sluice.v1.SessionRequest\x1a\x1a.sluice.v1.SessionResponse(\x010\x01\x12@\n" +
 	"\aAcquire\x12\x19.sluice.v1.AcquireRequest\x1a\x1a.sluice.v1.AcquireResponse\x12@\n" +
@@ -2901,7 +3691,11 @@ const file_api_manager_proto_rawDesc = "" +
 	"\bGetLease\x12\x1a.sluice.v1.GetLeaseRequest\x1a\x10.sluice.v1.Lease\x122\n" +
 	"\x06Submit\x12\x18.sluice.v1.SubmitRequest\x1a\x0e.sluice.v1.App\x127\n" +
 	"\x04Kill\x12\x16.sluice.v1.KillRequest\x1a\x17.sluice.v1.KillResponse\x127\n" +
-	"\x04Wait\x12\x16.sluice.v1.WaitRequest\x1a\x17.sluice.v1.WaitResponse\x12=\n" +
+	"\x04Wait\x12\x16.sluice.v1.WaitRequest\x1a\x17.sluice.v1.WaitResponse\x12.\n" +
+	"\x04Move\x12\x16.sluice.v1.MoveRequest\x1a\x0e.sluice.v1.App\x124\n" +
+	"\x03Why\x12\x15.sluice.v1.WhyRequest\x1a\x16.sluice.v1.WhyResponse\x12I\n" +
+	"\n" +
+	"ListQueues\x12\x1c.sluice.v1.ListQueuesRequest\x1a\x1d.sluice.v1.ListQueuesResponse\x12=\n" +
 	"\x06Status\x12\x18.sluice.v1.StatusRequest\x1a\x19.sluice.v1.StatusResponse\x12F\n" +
 	"\tListNodes\x12\x1b.sluice.v1.ListNodesRequest\x1a\x1c.sluice.v1.ListNodesResponse\x12C\n" +
 	"\bListApps\x12\x1a.sluice.v1.ListAppsRequest\x1a\x1b.sluice.v1.ListAppsResponse\x12I\n" +
@@ -2925,145 +3719,182 @@ func file_api_manager_proto_rawDescGZIP() []byte {
 	return file_api_manager_proto_rawDescData
 }
 
-var file_api_manager_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_api_manager_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_api_manager_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_api_manager_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_api_manager_proto_goTypes = []any{
-	(App_State)(0),                // 0: sluice.v1.App.State
-	(NodeInfo_State)(0),           // 1: sluice.v1.NodeInfo.State
-	(*SessionRequest)(nil),        // 2: sluice.v1.SessionRequest
-	(*Hello)(nil),                 // 3: sluice.v1.Hello
-	(*HeldLease)(nil),             // 4: sluice.v1.HeldLease
-	(*ResumedAsk)(nil),            // 5: sluice.v1.ResumedAsk
-	(*SessionResponse)(nil),       // 6: sluice.v1.SessionResponse
-	(*Welcome)(nil),               // 7: sluice.v1.Welcome
-	(*LeaseEnded)(nil),            // 8: sluice.v1.LeaseEnded
-	(*AskClosed)(nil),             // 9: sluice.v1.AskClosed
-	(*AskWaiting)(nil),            // 10: sluice.v1.AskWaiting
-	(*AcquireRequest)(nil),        // 11: sluice.v1.AcquireRequest
-	(*AcquireResponse)(nil),       // 12: sluice.v1.AcquireResponse
-	(*ReleaseRequest)(nil),        // 13: sluice.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),       // 14: sluice.v1.ReleaseResponse
-	(*RenewRequest)(nil),          // 15: sluice.v1.RenewRequest
-	(*RenewResponse)(nil),         // 16: sluice.v1.RenewResponse
-	(*GetLeaseRequest)(nil),       // 17: sluice.v1.GetLeaseRequest
-	(*SubmitRequest)(nil),         // 18: sluice.v1.SubmitRequest
-	(*KillRequest)(nil),           // 19: sluice.v1.KillRequest
-	(*KillResponse)(nil),          // 20: sluice.v1.KillResponse
-	(*WaitRequest)(nil),           // 21: sluice.v1.WaitRequest
-	(*WaitResponse)(nil),          // 22: sluice.v1.WaitResponse
-	(*App)(nil),                   // 23: sluice.v1.App
-	(*JobProgress)(nil),           // 24: sluice.v1.JobProgress
-	(*StatusRequest)(nil),         // 25: sluice.v1.StatusRequest
-	(*StatusResponse)(nil),        // 26: sluice.v1.StatusResponse
-	(*Page)(nil),                  // 27: sluice.v1.Page
-	(*ListNodesRequest)(nil),      // 28: sluice.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),     // 29: sluice.v1.ListNodesResponse
-	(*NodeInfo)(nil),              // 30: sluice.v1.NodeInfo
-	(*ListAppsRequest)(nil),       // 31: sluice.v1.ListAppsRequest
-	(*ListAppsResponse)(nil),      // 32: sluice.v1.ListAppsResponse
-	(*ListLeasesRequest)(nil),     // 33: sluice.v1.ListLeasesRequest
-	(*ListLeasesResponse)(nil),    // 34: sluice.v1.ListLeasesResponse
-	(*TokenInfo)(nil),             // 35: sluice.v1.TokenInfo
-	(*IssueTokenRequest)(nil),     // 36: sluice.v1.IssueTokenRequest
-	(*IssueTokenResponse)(nil),    // 37: sluice.v1.IssueTokenResponse
-	(*RevokeTokenRequest)(nil),    // 38: sluice.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),   // 39: sluice.v1.RevokeTokenResponse
-	(*ListTokensRequest)(nil),     // 40: sluice.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),    // 41: sluice.v1.ListTokensResponse
-	(*Ask)(nil),                   // 42: sluice.v1.Ask
-	(*AppSpec)(nil),               // 43: sluice.v1.AppSpec
-	(*Lease)(nil),                 // 44: sluice.v1.Lease
-	(*Ending)(nil),                // 45: sluice.v1.Ending
-	(*durationpb.Duration)(nil),   // 46: google.protobuf.Duration
-	(*Resources)(nil),             // 47: sluice.v1.Resources
-	(*Command)(nil),               // 48: sluice.v1.Command
-	(*timestamppb.Timestamp)(nil), // 49: google.protobuf.Timestamp
+	(AskWaiting_Cause)(0),         // 0: sluice.v1.AskWaiting.Cause
+	(App_State)(0),                // 1: sluice.v1.App.State
+	(NodeInfo_State)(0),           // 2: sluice.v1.NodeInfo.State
+	(*SessionRequest)(nil),        // 3: sluice.v1.SessionRequest
+	(*Hello)(nil),                 // 4: sluice.v1.Hello
+	(*HeldLease)(nil),             // 5: sluice.v1.HeldLease
+	(*ResumedAsk)(nil),            // 6: sluice.v1.ResumedAsk
+	(*SessionResponse)(nil),       // 7: sluice.v1.SessionResponse
+	(*Preemption)(nil),            // 8: sluice.v1.Preemption
+	(*Welcome)(nil),               // 9: sluice.v1.Welcome
+	(*LeaseEnded)(nil),            // 10: sluice.v1.LeaseEnded
+	(*AskClosed)(nil),             // 11: sluice.v1.AskClosed
+	(*AskWaiting)(nil),            // 12: sluice.v1.AskWaiting
+	(*Rival)(nil),                 // 13: sluice.v1.Rival
+	(*WhyRequest)(nil),            // 14: sluice.v1.WhyRequest
+	(*WhyResponse)(nil),           // 15: sluice.v1.WhyResponse
+	(*MoveRequest)(nil),           // 16: sluice.v1.MoveRequest
+	(*ListQueuesRequest)(nil),     // 17: sluice.v1.ListQueuesRequest
+	(*ListQueuesResponse)(nil),    // 18: sluice.v1.ListQueuesResponse
+	(*Queue)(nil),                 // 19: sluice.v1.Queue
+	(*AcquireRequest)(nil),        // 20: sluice.v1.AcquireRequest
+	(*AcquireResponse)(nil),       // 21: sluice.v1.AcquireResponse
+	(*ReleaseRequest)(nil),        // 22: sluice.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),       // 23: sluice.v1.ReleaseResponse
+	(*RenewRequest)(nil),          // 24: sluice.v1.RenewRequest
+	(*RenewResponse)(nil),         // 25: sluice.v1.RenewResponse
+	(*GetLeaseRequest)(nil),       // 26: sluice.v1.GetLeaseRequest
+	(*SubmitRequest)(nil),         // 27: sluice.v1.SubmitRequest
+	(*KillRequest)(nil),           // 28: sluice.v1.KillRequest
+	(*KillResponse)(nil),          // 29: sluice.v1.KillResponse
+	(*WaitRequest)(nil),           // 30: sluice.v1.WaitRequest
+	(*WaitResponse)(nil),          // 31: sluice.v1.WaitResponse
+	(*App)(nil),                   // 32: sluice.v1.App
+	(*JobProgress)(nil),           // 33: sluice.v1.JobProgress
+	(*StatusRequest)(nil),         // 34: sluice.v1.StatusRequest
+	(*StatusResponse)(nil),        // 35: sluice.v1.StatusResponse
+	(*Page)(nil),                  // 36: sluice.v1.Page
+	(*ListNodesRequest)(nil),      // 37: sluice.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),     // 38: sluice.v1.ListNodesResponse
+	(*NodeInfo)(nil),              // 39: sluice.v1.NodeInfo
+	(*ListAppsRequest)(nil),       // 40: sluice.v1.ListAppsRequest
+	(*ListAppsResponse)(nil),      // 41: sluice.v1.ListAppsResponse
+	(*ListLeasesRequest)(nil),     // 42: sluice.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),    // 43: sluice.v1.ListLeasesResponse
+	(*TokenInfo)(nil),             // 44: sluice.v1.TokenInfo
+	(*IssueTokenRequest)(nil),     // 45: sluice.v1.IssueTokenRequest
+	(*IssueTokenResponse)(nil),    // 46: sluice.v1.IssueTokenResponse
+	(*RevokeTokenRequest)(nil),    // 47: sluice.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),   // 48: sluice.v1.RevokeTokenResponse
+	(*ListTokensRequest)(nil),     // 49: sluice.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),    // 50: sluice.v1.ListTokensResponse
+	nil,                           // 51: sluice.v1.Queue.MaxEntry
+	nil,                           // 52: sluice.v1.NodeInfo.AttributesEntry
+	(*Ask)(nil),                   // 53: sluice.v1.Ask
+	(*AppSpec)(nil),               // 54: sluice.v1.AppSpec
+	(*Lease)(nil),                 // 55: sluice.v1.Lease
+	(*Ending)(nil),                // 56: sluice.v1.Ending
+	(*timestamppb.Timestamp)(nil), // 57: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 58: google.protobuf.Duration
+	(*Resources)(nil),             // 59: sluice.v1.Resources
+	(*Command)(nil),               // 60: sluice.v1.Command
+	(*Placement)(nil),             // 61: sluice.v1.Placement
 }
 var file_api_manager_proto_depIdxs = []int32{
-	3,  // 0: sluice.v1.SessionRequest.hello:type_name -> sluice.v1.Hello
-	42, // 1: sluice.v1.SessionRequest.asks:type_name -> sluice.v1.Ask
-	43, // 2: sluice.v1.Hello.app:type_name -> sluice.v1.AppSpec
-	4,  // 3: sluice.v1.Hello.held:type_name -> sluice.v1.HeldLease
-	5,  // 4: sluice.v1.Hello.asks:type_name -> sluice.v1.ResumedAsk
-	42, // 5: sluice.v1.ResumedAsk.ask:type_name -> sluice.v1.Ask
-	7,  // 6: sluice.v1.SessionResponse.welcome:type_name -> sluice.v1.Welcome
-	44, // 7: sluice.v1.SessionResponse.granted:type_name -> sluice.v1.Lease
-	8,  // 8: sluice.v1.SessionResponse.ended:type_name -> sluice.v1.LeaseEnded
-	9,  // 9: sluice.v1.SessionResponse.closed:type_name -> sluice.v1.AskClosed
-	10, // 10: sluice.v1.SessionResponse.waiting:type_name -> sluice.v1.AskWaiting
-	45, // 11: sluice.v1.SessionResponse.app_ended:type_name -> sluice.v1.Ending
-	46, // 12: sluice.v1.Welcome.grace:type_name -> google.protobuf.Duration
-	45, // 13: sluice.v1.LeaseEnded.ending:type_name -> sluice.v1.Ending
-	47, // 14: sluice.v1.AskWaiting.size:type_name -> sluice.v1.Resources
-	43, // 15: sluice.v1.AcquireRequest.app:type_name -> sluice.v1.AppSpec
-	42, // 16: sluice.v1.AcquireRequest.ask:type_name -> sluice.v1.Ask
-	46, // 17: sluice.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
-	44, // 18: sluice.v1.AcquireResponse.leases:type_name -> sluice.v1.Lease
-	46, // 19: sluice.v1.RenewRequest.ttl:type_name -> google.protobuf.Duration
-	44, // 20: sluice.v1.RenewResponse.leases:type_name -> sluice.v1.Lease
-	43, // 21: sluice.v1.SubmitRequest.app:type_name -> sluice.v1.AppSpec
-	47, // 22: sluice.v1.SubmitRequest.size:type_name -> sluice.v1.Resources
-	48, // 23: sluice.v1.SubmitRequest.command:type_name -> sluice.v1.Command
-	23, // 24: sluice.v1.WaitResponse.app:type_name -> sluice.v1.App
-	44, // 25: sluice.v1.WaitResponse.lease:type_name -> sluice.v1.Lease
-	0,  // 26: sluice.v1.App.state:type_name -> sluice.v1.App.State
-	47, // 27: sluice.v1.App.leased:type_name -> sluice.v1.Resources
-	10, // 28: sluice.v1.App.waiting:type_name -> sluice.v1.AskWaiting
-	49, // 29: sluice.v1.App.started_at:type_name -> google.protobuf.Timestamp
-	49, // 30: sluice.v1.App.ended_at:type_name -> google.protobuf.Timestamp
-	24, // 31: sluice.v1.App.job:type_name -> sluice.v1.JobProgress
-	47, // 32: sluice.v1.StatusResponse.total:type_name -> sluice.v1.Resources
-	47, // 33: sluice.v1.StatusResponse.held:type_name -> sluice.v1.Resources
-	47, // 34: sluice.v1.StatusResponse.leased:type_name -> sluice.v1.Resources
-	47, // 35: sluice.v1.StatusResponse.overhead:type_name -> sluice.v1.Resources
-	27, // 36: sluice.v1.ListNodesRequest.page:type_name -> sluice.v1.Page
-	30, // 37: sluice.v1.ListNodesResponse.nodes:type_name -> sluice.v1.NodeInfo
-	1,  // 38: sluice.v1.NodeInfo.state:type_name -> sluice.v1.NodeInfo.State
-	47, // 39: sluice.v1.NodeInfo.held:type_name -> sluice.v1.Resources
-	47, // 40: sluice.v1.NodeInfo.leased:type_name -> sluice.v1.Resources
-	27, // 41: sluice.v1.ListAppsRequest.page:type_name -> sluice.v1.Page
-	23, // 42: sluice.v1.ListAppsResponse.apps:type_name -> sluice.v1.App
-	27, // 43: sluice.v1.ListLeasesRequest.page:type_name -> sluice.v1.Page
-	44, // 44: sluice.v1.ListLeasesResponse.leases:type_name -> sluice.v1.Lease
-	49, // 45: sluice.v1.TokenInfo.expires_at:type_name -> google.protobuf.Timestamp
-	46, // 46: sluice.v1.IssueTokenRequest.ttl:type_name -> google.protobuf.Duration
-	35, // 47: sluice.v1.IssueTokenResponse.info:type_name -> sluice.v1.TokenInfo
-	35, // 48: sluice.v1.ListTokensResponse.tokens:type_name -> sluice.v1.TokenInfo
-	2,  // 49: sluice.v1.Manager.Session:input_type -> sluice.v1.SessionRequest
-	11, // 50: sluice.v1.Manager.Acquire:input_type -> sluice.v1.AcquireRequest
-	13, // 51: sluice.v1.Manager.Release:input_type -> sluice.v1.ReleaseRequest
-	15, // 52: sluice.v1.Manager.Renew:input_type -> sluice.v1.RenewRequest
-	17, // 53: sluice.v1.Manager.GetLease:input_type -> sluice.v1.GetLeaseRequest
-	18, // 54: sluice.v1.Manager.Submit:input_type -> sluice.v1.SubmitRequest
-	19, // 55: sluice.v1.Manager.Kill:input_type -> sluice.v1.KillRequest
-	21, // 56: sluice.v1.Manager.Wait:input_type -> sluice.v1.WaitRequest
-	25, // 57: sluice.v1.Manager.Status:input_type -> sluice.v1.StatusRequest
-	28, // 58: sluice.v1.Manager.ListNodes:input_type -> sluice.v1.ListNodesRequest
-	31, // 59: sluice.v1.Manager.ListApps:input_type -> sluice.v1.ListAppsRequest
-	33, // 60: sluice.v1.Manager.ListLeases:input_type -> sluice.v1.ListLeasesRequest
-	36, // 61: sluice.v1.Manager.IssueToken:input_type -> sluice.v1.IssueTokenRequest
-	38, // 62: sluice.v1.Manager.RevokeToken:input_type -> sluice.v1.RevokeTokenRequest
-	40, // 63: sluice.v1.Manager.ListTokens:input_type -> sluice.v1.ListTokensRequest
-	6,  // 64: sluice.v1.Manager.Session:output_type -> sluice.v1.SessionResponse
-	12, // 65: sluice.v1.Manager.Acquire:output_type -> sluice.v1.AcquireResponse
-	14, // 66: sluice.v1.Manager.Release:output_type -> sluice.v1.ReleaseResponse
-	16, // 67: sluice.v1.Manager.Renew:output_type -> sluice.v1.RenewResponse
-	44, // 68: sluice.v1.Manager.GetLease:output_type -> sluice.v1.Lease
-	23, // 69: sluice.v1.Manager.Submit:output_type -> sluice.v1.App
-	20, // 70: sluice.v1.Manager.Kill:output_type -> sluice.v1.KillResponse
-	22, // 71: sluice.v1.Manager.Wait:output_type -> sluice.v1.WaitResponse
-	26, // 72: sluice.v1.Manager.Status:output_type -> sluice.v1.StatusResponse
-	29, // 73: sluice.v1.Manager.ListNodes:output_type -> sluice.v1.ListNodesResponse
-	32, // 74: sluice.v1.Manager.ListApps:output_type -> sluice.v1.ListAppsResponse
-	34, // 75: sluice.v1.Manager.ListLeases:output_type -> sluice.v1.ListLeasesResponse
-	37, // 76: sluice.v1.Manager.IssueToken:output_type -> sluice.v1.IssueTokenResponse
-	39, // 77: sluice.v1.Manager.RevokeToken:output_type -> sluice.v1.RevokeTokenResponse
-	41, // 78: sluice.v1.Manager.ListTokens:output_type -> sluice.v1.ListTokensResponse
-	64, // [64:79] is the sub-list for method output_type
-	49, // [49:64] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	4,  // 0: sluice.v1.SessionRequest.hello:type_name -> sluice.v1.Hello
+	53, // 1: sluice.v1.SessionRequest.asks:type_name -> sluice.v1.Ask
+	54, // 2: sluice.v1.Hello.app:type_name -> sluice.v1.AppSpec
+	5,  // 3: sluice.v1.Hello.held:type_name -> sluice.v1.HeldLease
+	6,  // 4: sluice.v1.Hello.asks:type_name -> sluice.v1.ResumedAsk
+	53, // 5: sluice.v1.ResumedAsk.ask:type_name -> sluice.v1.Ask
+	9,  // 6: sluice.v1.SessionResponse.welcome:type_name -> sluice.v1.Welcome
+	55, // 7: sluice.v1.SessionResponse.granted:type_name -> sluice.v1.Lease
+	10, // 8: sluice.v1.SessionResponse.ended:type_name -> sluice.v1.LeaseEnded
+	11, // 9: sluice.v1.SessionResponse.closed:type_name -> sluice.v1.AskClosed
+	12, // 10: sluice.v1.SessionResponse.waiting:type_name -> sluice.v1.AskWaiting
+	56, // 11: sluice.v1.SessionResponse.app_ended:type_name -> sluice.v1.Ending
+	8,  // 12: sluice.v1.SessionResponse.preemptions:type_name -> sluice.v1.Preemption
+	57, // 13: sluice.v1.Preemption.at:type_name -> google.protobuf.Timestamp
+	58, // 14: sluice.v1.Welcome.grace:type_name -> google.protobuf.Duration
+	56, // 15: sluice.v1.LeaseEnded.ending:type_name -> sluice.v1.Ending
+	59, // 16: sluice.v1.AskWaiting.size:type_name -> sluice.v1.Resources
+	0,  // 17: sluice.v1.AskWaiting.cause:type_name -> sluice.v1.AskWaiting.Cause
+	13, // 18: sluice.v1.AskWaiting.ahead:type_name -> sluice.v1.Rival
+	57, // 19: sluice.v1.AskWaiting.since:type_name -> google.protobuf.Timestamp
+	59, // 20: sluice.v1.Rival.holding:type_name -> sluice.v1.Resources
+	59, // 21: sluice.v1.Rival.fair_share:type_name -> sluice.v1.Resources
+	32, // 22: sluice.v1.WhyResponse.app:type_name -> sluice.v1.App
+	55, // 23: sluice.v1.WhyResponse.lease:type_name -> sluice.v1.Lease
+	19, // 24: sluice.v1.ListQueuesResponse.queues:type_name -> sluice.v1.Queue
+	59, // 25: sluice.v1.ListQueuesResponse.total:type_name -> sluice.v1.Resources
+	59, // 26: sluice.v1.Queue.min:type_name -> sluice.v1.Resources
+	51, // 27: sluice.v1.Queue.max:type_name -> sluice.v1.Queue.MaxEntry
+	59, // 28: sluice.v1.Queue.used:type_name -> sluice.v1.Resources
+	59, // 29: sluice.v1.Queue.wanted:type_name -> sluice.v1.Resources
+	59, // 30: sluice.v1.Queue.fair_share:type_name -> sluice.v1.Resources
+	59, // 31: sluice.v1.Queue.steady_share:type_name -> sluice.v1.Resources
+	54, // 32: sluice.v1.AcquireRequest.app:type_name -> sluice.v1.AppSpec
+	53, // 33: sluice.v1.AcquireRequest.ask:type_name -> sluice.v1.Ask
+	58, // 34: sluice.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
+	55, // 35: sluice.v1.AcquireResponse.leases:type_name -> sluice.v1.Lease
+	58, // 36: sluice.v1.RenewRequest.ttl:type_name -> google.protobuf.Duration
+	55, // 37: sluice.v1.RenewResponse.leases:type_name -> sluice.v1.Lease
+	54, // 38: sluice.v1.SubmitRequest.app:type_name -> sluice.v1.AppSpec
+	59, // 39: sluice.v1.SubmitRequest.size:type_name -> sluice.v1.Resources
+	60, // 40: sluice.v1.SubmitRequest.command:type_name -> sluice.v1.Command
+	61, // 41: sluice.v1.SubmitRequest.placement:type_name -> sluice.v1.Placement
+	32, // 42: sluice.v1.WaitResponse.app:type_name -> sluice.v1.App
+	55, // 43: sluice.v1.WaitResponse.lease:type_name -> sluice.v1.Lease
+	1,  // 44: sluice.v1.App.state:type_name -> sluice.v1.App.State
+	59, // 45: sluice.v1.App.leased:type_name -> sluice.v1.Resources
+	12, // 46: sluice.v1.App.waiting:type_name -> sluice.v1.AskWaiting
+	57, // 47: sluice.v1.App.started_at:type_name -> google.protobuf.Timestamp
+	57, // 48: sluice.v1.App.ended_at:type_name -> google.protobuf.Timestamp
+	33, // 49: sluice.v1.App.job:type_name -> sluice.v1.JobProgress
+	59, // 50: sluice.v1.StatusResponse.total:type_name -> sluice.v1.Resources
+	59, // 51: sluice.v1.StatusResponse.held:type_name -> sluice.v1.Resources
+	59, // 52: sluice.v1.StatusResponse.leased:type_name -> sluice.v1.Resources
+	59, // 53: sluice.v1.StatusResponse.overhead:type_name -> sluice.v1.Resources
+	36, // 54: sluice.v1.ListNodesRequest.page:type_name -> sluice.v1.Page
+	39, // 55: sluice.v1.ListNodesResponse.nodes:type_name -> sluice.v1.NodeInfo
+	2,  // 56: sluice.v1.NodeInfo.state:type_name -> sluice.v1.NodeInfo.State
+	59, // 57: sluice.v1.NodeInfo.held:type_name -> sluice.v1.Resources
+	59, // 58: sluice.v1.NodeInfo.leased:type_name -> sluice.v1.Resources
+	52, // 59: sluice.v1.NodeInfo.attributes:type_name -> sluice.v1.NodeInfo.AttributesEntry
+	36, // 60: sluice.v1.ListAppsRequest.page:type_name -> sluice.v1.Page
+	32, // 61: sluice.v1.ListAppsResponse.apps:type_name -> sluice.v1.App
+	36, // 62: sluice.v1.ListLeasesRequest.page:type_name -> sluice.v1.Page
+	55, // 63: sluice.v1.ListLeasesResponse.leases:type_name -> sluice.v1.Lease
+	57, // 64: sluice.v1.TokenInfo.expires_at:type_name -> google.protobuf.Timestamp
+	58, // 65: sluice.v1.IssueTokenRequest.ttl:type_name -> google.protobuf.Duration
+	44, // 66: sluice.v1.IssueTokenResponse.info:type_name -> sluice.v1.TokenInfo
+	44, // 67: sluice.v1.ListTokensResponse.tokens:type_name -> sluice.v1.TokenInfo
+	3,  // 68: sluice.v1.Manager.Session:input_type -> sluice.v1.SessionRequest
+	20, // 69: sluice.v1.Manager.Acquire:input_type -> sluice.v1.AcquireRequest
+	22, // 70: sluice.v1.Manager.Release:input_type -> sluice.v1.ReleaseRequest
+	24, // 71: sluice.v1.Manager.Renew:input_type -> sluice.v1.RenewRequest
+	26, // 72: sluice.v1.Manager.GetLease:input_type -> sluice.v1.GetLeaseRequest
+	27, // 73: sluice.v1.Manager.Submit:input_type -> sluice.v1.SubmitRequest
+	28, // 74: sluice.v1.Manager.Kill:input_type -> sluice.v1.KillRequest
+	30, // 75: sluice.v1.Manager.Wait:input_type -> sluice.v1.WaitRequest
+	16, // 76: sluice.v1.Manager.Move:input_type -> sluice.v1.MoveRequest
+	14, // 77: sluice.v1.Manager.Why:input_type -> sluice.v1.WhyRequest
+	17, // 78: sluice.v1.Manager.ListQueues:input_type -> sluice.v1.ListQueuesRequest
+	34, // 79: sluice.v1.Manager.Status:input_type -> sluice.v1.StatusRequest
+	37, // 80: sluice.v1.Manager.ListNodes:input_type -> sluice.v1.ListNodesRequest
+	40, // 81: sluice.v1.Manager.ListApps:input_type -> sluice.v1.ListAppsRequest
+	42, // 82: sluice.v1.Manager.ListLeases:input_type -> sluice.v1.ListLeasesRequest
+	45, // 83: sluice.v1.Manager.IssueToken:input_type -> sluice.v1.IssueTokenRequest
+	47, // 84: sluice.v1.Manager.RevokeToken:input_type -> sluice.v1.RevokeTokenRequest
+	49, // 85: sluice.v1.Manager.ListTokens:input_type -> sluice.v1.ListTokensRequest
+	7,  // 86: sluice.v1.Manager.Session:output_type -> sluice.v1.SessionResponse
+	21, // 87: sluice.v1.Manager.Acquire:output_type -> sluice.v1.AcquireResponse
+	23, // 88: sluice.v1.Manager.Release:output_type -> sluice.v1.ReleaseResponse
+	25, // 89: sluice.v1.Manager.Renew:output_type -> sluice.v1.RenewResponse
+	55, // 90: sluice.v1.Manager.GetLease:output_type -> sluice.v1.Lease
+	32, // 91: sluice.v1.Manager.Submit:output_type -> sluice.v1.App
+	29, // 92: sluice.v1.Manager.Kill:output_type -> sluice.v1.KillResponse
+	31, // 93: sluice.v1.Manager.Wait:output_type -> sluice.v1.WaitResponse
+	32, // 94: sluice.v1.Manager.Move:output_type -> sluice.v1.App
+	15, // 95: sluice.v1.Manager.Why:output_type -> sluice.v1.WhyResponse
+	18, // 96: sluice.v1.Manager.ListQueues:output_type -> sluice.v1.ListQueuesResponse
+	35, // 97: sluice.v1.Manager.Status:output_type -> sluice.v1.StatusResponse
+	38, // 98: sluice.v1.Manager.ListNodes:output_type -> sluice.v1.ListNodesResponse
+	41, // 99: sluice.v1.Manager.ListApps:output_type -> sluice.v1.ListAppsResponse
+	43, // 100: sluice.v1.Manager.ListLeases:output_type -> sluice.v1.ListLeasesResponse
+	46, // 101: sluice.v1.Manager.IssueToken:output_type -> sluice.v1.IssueTokenResponse
+	48, // 102: sluice.v1.Manager.RevokeToken:output_type -> sluice.v1.RevokeTokenResponse
+	50, // 103: sluice.v1.Manager.ListTokens:output_type -> sluice.v1.ListTokensResponse
+	86, // [86:104] is the sub-list for method output_type
+	68, // [68:86] is the sub-list for method input_type
+	68, // [68:68] is the sub-list for extension type_name
+	68, // [68:68] is the sub-list for extension extendee
+	0,  // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_api_manager_proto_init() }
@@ -3072,7 +3903,8 @@ func file_api_manager_proto_init() {
 		return
 	}
 	file_api_types_proto_init()
-	file_api_manager_proto_msgTypes[20].OneofWrappers = []any{
+	file_api_manager_proto_msgTypes[16].OneofWrappers = []any{}
+	file_api_manager_proto_msgTypes[28].OneofWrappers = []any{
 		(*WaitResponse_App)(nil),
 		(*WaitResponse_Lease)(nil),
 	}
@@ -3081,8 +3913,8 @@ func file_api_manager_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_manager_proto_rawDesc), len(file_api_manager_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   40,
+			NumEnums:      3,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -42,6 +42,8 @@ const (
 	Ending_START_FAILED Ending_Cause = 7
 	// The node, or the capacity under the lease, went away.
 	Ending_LOST Ending_Cause = 8
+	// Its room went to a queue or app below its share.
+	Ending_PREEMPTED Ending_Cause = 9
 )
 
 // Enum value maps for Ending_Cause.
@@ -56,6 +58,7 @@ var (
 		6: "OUT_OF_MEMORY",
 		7: "START_FAILED",
 		8: "LOST",
+		9: "PREEMPTED",
 	}
 	Ending_Cause_value = map[string]int32{
 		"CAUSE_UNSPECIFIED": 0,
@@ -67,6 +70,7 @@ var (
 		"OUT_OF_MEMORY":     6,
 		"START_FAILED":      7,
 		"LOST":              8,
+		"PREEMPTED":         9,
 	}
 )
 
@@ -182,7 +186,11 @@ type Lease struct {
 	// Set in grants and by GetLease, for the owner or an administrator, while the node exists.
 	Access *NodeAccess `protobuf:"bytes,13,opt,name=access,proto3" json:"access,omitempty"`
 	// Set for a lease of a detached job.
-	Attempt       *Attempt `protobuf:"bytes,14,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Attempt *Attempt `protobuf:"bytes,14,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// With "gpus": its devices, as CUDA_VISIBLE_DEVICES names them. No other live lease has them.
+	Devices []string `protobuf:"bytes,15,rep,name=devices,proto3" json:"devices,omitempty"`
+	// Set while the lease is under notice: when it will be preempted.
+	PreemptAt     *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=preempt_at,json=preemptAt,proto3" json:"preempt_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -315,11 +323,27 @@ func (x *Lease) GetAttempt() *Attempt {
 	return nil
 }
 
+func (x *Lease) GetDevices() []string {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+func (x *Lease) GetPreemptAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PreemptAt
+	}
+	return nil
+}
+
 // One try at one copy of a detached job's command. Both count from zero.
 type Attempt struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Copy          uint32                 `protobuf:"varint,1,opt,name=copy,proto3" json:"copy,omitempty"`
-	Try           uint32                 `protobuf:"varint,2,opt,name=try,proto3" json:"try,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Copy  uint32                 `protobuf:"varint,1,opt,name=copy,proto3" json:"copy,omitempty"`
+	Try   uint32                 `protobuf:"varint,2,opt,name=try,proto3" json:"try,omitempty"`
+	// How many of the earlier tries were preempted. Those use up no retry.
+	Preemptions   uint32 `protobuf:"varint,3,opt,name=preemptions,proto3" json:"preemptions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -364,6 +388,13 @@ func (x *Attempt) GetCopy() uint32 {
 func (x *Attempt) GetTry() uint32 {
 	if x != nil {
 		return x.Try
+	}
+	return 0
+}
+
+func (x *Attempt) GetPreemptions() uint32 {
+	if x != nil {
+		return x.Preemptions
 	}
 	return 0
 }
@@ -582,7 +613,12 @@ type Ask struct {
 	// If set, the leases outlive the connection, and end this long after their grant or last renewal.
 	Ttl *durationpb.Duration `protobuf:"bytes,5,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// If set, only the agent with this host name, agent id or node id will do.
-	Node          string `protobuf:"bytes,6,opt,name=node,proto3" json:"node,omitempty"`
+	Node      string     `protobuf:"bytes,6,opt,name=node,proto3" json:"node,omitempty"`
+	Placement *Placement `protobuf:"bytes,7,opt,name=placement,proto3" json:"placement,omitempty"`
+	// All the leases are granted together, or none.
+	Gang bool `protobuf:"varint,8,opt,name=gang,proto3" json:"gang,omitempty"`
+	// The leases are for application masters, and count against the queue's maxAMShare.
+	Master        bool `protobuf:"varint,9,opt,name=master,proto3" json:"master,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -659,6 +695,163 @@ func (x *Ask) GetNode() string {
 	return ""
 }
 
+func (x *Ask) GetPlacement() *Placement {
+	if x != nil {
+		return x.Placement
+	}
+	return nil
+}
+
+func (x *Ask) GetGang() bool {
+	if x != nil {
+		return x.Gang
+	}
+	return false
+}
+
+func (x *Ask) GetMaster() bool {
+	if x != nil {
+		return x.Master
+	}
+	return false
+}
+
+// Where leases may go. Each list has at most 64 selectors, and all together at most 10,000 values.
+type Placement struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node must match every one.
+	Must []*Selector `protobuf:"bytes,1,rep,name=must,proto3" json:"must,omitempty"`
+	// Nodes that match one of these are tried first, in this order.
+	Prefer []*Selector `protobuf:"bytes,2,rep,name=prefer,proto3" json:"prefer,omitempty"`
+	// The node must match none.
+	Avoid []*Selector `protobuf:"bytes,3,rep,name=avoid,proto3" json:"avoid,omitempty"`
+	// How long the ask holds out for a preferred node, or to spread. Two seconds if unset; at most an hour.
+	Wait *durationpb.Duration `protobuf:"bytes,4,opt,name=wait,proto3" json:"wait,omitempty"`
+	// The app's spread leases go to one node after another. Otherwise the fullest nodes fill first.
+	Spread        bool `protobuf:"varint,5,opt,name=spread,proto3" json:"spread,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Placement) Reset() {
+	*x = Placement{}
+	mi := &file_api_types_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Placement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Placement) ProtoMessage() {}
+
+func (x *Placement) ProtoReflect() protoreflect.Message {
+	mi := &file_api_types_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Placement.ProtoReflect.Descriptor instead.
+func (*Placement) Descriptor() ([]byte, []int) {
+	return file_api_types_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Placement) GetMust() []*Selector {
+	if x != nil {
+		return x.Must
+	}
+	return nil
+}
+
+func (x *Placement) GetPrefer() []*Selector {
+	if x != nil {
+		return x.Prefer
+	}
+	return nil
+}
+
+func (x *Placement) GetAvoid() []*Selector {
+	if x != nil {
+		return x.Avoid
+	}
+	return nil
+}
+
+func (x *Placement) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+func (x *Placement) GetSpread() bool {
+	if x != nil {
+		return x.Spread
+	}
+	return false
+}
+
+// Matches a node whose value for the key is one of the values. Letter case is ignored.
+type Selector struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "host" (a host name, agent id or node id), or the name of a Mesos agent attribute, such as "rack".
+	Key           string   `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Values        []string `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Selector) Reset() {
+	*x = Selector{}
+	mi := &file_api_types_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Selector) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Selector) ProtoMessage() {}
+
+func (x *Selector) ProtoReflect() protoreflect.Message {
+	mi := &file_api_types_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Selector.ProtoReflect.Descriptor instead.
+func (*Selector) Descriptor() ([]byte, []int) {
+	return file_api_types_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Selector) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Selector) GetValues() []string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
 // Names an app.
 type AppSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -666,7 +859,7 @@ type AppSpec struct {
 	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	// For people.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// Empty for the user's own queue.
+	// The queue file's placement rules have the last word. By default, empty means the user's own queue.
 	Queue         string `protobuf:"bytes,3,opt,name=queue,proto3" json:"queue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -674,7 +867,7 @@ type AppSpec struct {
 
 func (x *AppSpec) Reset() {
 	*x = AppSpec{}
-	mi := &file_api_types_proto_msgTypes[7]
+	mi := &file_api_types_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -686,7 +879,7 @@ func (x *AppSpec) String() string {
 func (*AppSpec) ProtoMessage() {}
 
 func (x *AppSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_api_types_proto_msgTypes[7]
+	mi := &file_api_types_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -699,7 +892,7 @@ func (x *AppSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppSpec.ProtoReflect.Descriptor instead.
 func (*AppSpec) Descriptor() ([]byte, []int) {
-	return file_api_types_proto_rawDescGZIP(), []int{7}
+	return file_api_types_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AppSpec) GetKey() string {
@@ -734,7 +927,7 @@ const file_api_types_proto_rawDesc = "" +
 	"\x06counts\x18\x03 \x03(\v2 .sluice.v1.Resources.CountsEntryR\x06counts\x1a9\n" +
 	"\vCountsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xcb\x03\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xa0\x04\n" +
 	"\x05Lease\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03app\x18\x02 \x01(\tR\x03app\x12\x10\n" +
@@ -752,20 +945,24 @@ const file_api_types_proto_rawDesc = "" +
 	"expires_at\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12)\n" +
 	"\x06ending\x18\f \x01(\v2\x11.sluice.v1.EndingR\x06ending\x12-\n" +
 	"\x06access\x18\r \x01(\v2\x15.sluice.v1.NodeAccessR\x06access\x12,\n" +
-	"\aattempt\x18\x0e \x01(\v2\x12.sluice.v1.AttemptR\aattempt\"/\n" +
+	"\aattempt\x18\x0e \x01(\v2\x12.sluice.v1.AttemptR\aattempt\x12\x18\n" +
+	"\adevices\x18\x0f \x03(\tR\adevices\x129\n" +
+	"\n" +
+	"preempt_at\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\tpreemptAt\"Q\n" +
 	"\aAttempt\x12\x12\n" +
 	"\x04copy\x18\x01 \x01(\rR\x04copy\x12\x10\n" +
-	"\x03try\x18\x02 \x01(\rR\x03try\"c\n" +
+	"\x03try\x18\x02 \x01(\rR\x03try\x12 \n" +
+	"\vpreemptions\x18\x03 \x01(\rR\vpreemptions\"c\n" +
 	"\n" +
 	"NodeAccess\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12-\n" +
 	"\x12certificate_sha256\x18\x02 \x01(\fR\x11certificateSha256\x12\x14\n" +
-	"\x05token\x18\x03 \x01(\tR\x05token\"\xac\x02\n" +
+	"\x05token\x18\x03 \x01(\tR\x05token\"\xbb\x02\n" +
 	"\x06Ending\x12-\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x17.sluice.v1.Ending.CauseR\x05cause\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1b\n" +
 	"\texit_code\x18\x03 \x01(\x05R\bexitCode\x12*\n" +
-	"\x02at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\x8f\x01\n" +
+	"\x02at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\x9e\x01\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bRELEASED\x10\x01\x12\n" +
@@ -777,18 +974,31 @@ const file_api_types_proto_rawDesc = "" +
 	"\x06KILLED\x10\x05\x12\x11\n" +
 	"\rOUT_OF_MEMORY\x10\x06\x12\x10\n" +
 	"\fSTART_FAILED\x10\a\x12\b\n" +
-	"\x04LOST\x10\b\"A\n" +
+	"\x04LOST\x10\b\x12\r\n" +
+	"\tPREEMPTED\x10\t\"A\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\fR\x04argv\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\fR\x03env\x12\x10\n" +
-	"\x03dir\x18\x03 \x01(\fR\x03dir\"\xb2\x01\n" +
+	"\x03dir\x18\x03 \x01(\fR\x03dir\"\x92\x02\n" +
 	"\x03Ask\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x04size\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\x04size\x12\x14\n" +
 	"\x05count\x18\x03 \x01(\rR\x05count\x12\x1a\n" +
 	"\bpriority\x18\x04 \x01(\x05R\bpriority\x12+\n" +
 	"\x03ttl\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x12\n" +
-	"\x04node\x18\x06 \x01(\tR\x04node\"E\n" +
+	"\x04node\x18\x06 \x01(\tR\x04node\x122\n" +
+	"\tplacement\x18\a \x01(\v2\x14.sluice.v1.PlacementR\tplacement\x12\x12\n" +
+	"\x04gang\x18\b \x01(\bR\x04gang\x12\x16\n" +
+	"\x06master\x18\t \x01(\bR\x06master\"\xd3\x01\n" +
+	"\tPlacement\x12'\n" +
+	"\x04must\x18\x01 \x03(\v2\x13.sluice.v1.SelectorR\x04must\x12+\n" +
+	"\x06prefer\x18\x02 \x03(\v2\x13.sluice.v1.SelectorR\x06prefer\x12)\n" +
+	"\x05avoid\x18\x03 \x03(\v2\x13.sluice.v1.SelectorR\x05avoid\x12-\n" +
+	"\x04wait\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x16\n" +
+	"\x06spread\x18\x05 \x01(\bR\x06spread\"4\n" +
+	"\bSelector\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x16\n" +
+	"\x06values\x18\x02 \x03(\tR\x06values\"E\n" +
 	"\aAppSpec\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -807,7 +1017,7 @@ func file_api_types_proto_rawDescGZIP() []byte {
 }
 
 var file_api_types_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_api_types_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_api_types_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_api_types_proto_goTypes = []any{
 	(Ending_Cause)(0),             // 0: sluice.v1.Ending.Cause
 	(*Resources)(nil),             // 1: sluice.v1.Resources
@@ -817,28 +1027,36 @@ var file_api_types_proto_goTypes = []any{
 	(*Ending)(nil),                // 5: sluice.v1.Ending
 	(*Command)(nil),               // 6: sluice.v1.Command
 	(*Ask)(nil),                   // 7: sluice.v1.Ask
-	(*AppSpec)(nil),               // 8: sluice.v1.AppSpec
-	nil,                           // 9: sluice.v1.Resources.CountsEntry
-	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
+	(*Placement)(nil),             // 8: sluice.v1.Placement
+	(*Selector)(nil),              // 9: sluice.v1.Selector
+	(*AppSpec)(nil),               // 10: sluice.v1.AppSpec
+	nil,                           // 11: sluice.v1.Resources.CountsEntry
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 13: google.protobuf.Duration
 }
 var file_api_types_proto_depIdxs = []int32{
-	9,  // 0: sluice.v1.Resources.counts:type_name -> sluice.v1.Resources.CountsEntry
+	11, // 0: sluice.v1.Resources.counts:type_name -> sluice.v1.Resources.CountsEntry
 	1,  // 1: sluice.v1.Lease.size:type_name -> sluice.v1.Resources
-	10, // 2: sluice.v1.Lease.granted_at:type_name -> google.protobuf.Timestamp
-	10, // 3: sluice.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
+	12, // 2: sluice.v1.Lease.granted_at:type_name -> google.protobuf.Timestamp
+	12, // 3: sluice.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
 	5,  // 4: sluice.v1.Lease.ending:type_name -> sluice.v1.Ending
 	4,  // 5: sluice.v1.Lease.access:type_name -> sluice.v1.NodeAccess
 	3,  // 6: sluice.v1.Lease.attempt:type_name -> sluice.v1.Attempt
-	0,  // 7: sluice.v1.Ending.cause:type_name -> sluice.v1.Ending.Cause
-	10, // 8: sluice.v1.Ending.at:type_name -> google.protobuf.Timestamp
-	1,  // 9: sluice.v1.Ask.size:type_name -> sluice.v1.Resources
-	11, // 10: sluice.v1.Ask.ttl:type_name -> google.protobuf.Duration
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	12, // 7: sluice.v1.Lease.preempt_at:type_name -> google.protobuf.Timestamp
+	0,  // 8: sluice.v1.Ending.cause:type_name -> sluice.v1.Ending.Cause
+	12, // 9: sluice.v1.Ending.at:type_name -> google.protobuf.Timestamp
+	1,  // 10: sluice.v1.Ask.size:type_name -> sluice.v1.Resources
+	13, // 11: sluice.v1.Ask.ttl:type_name -> google.protobuf.Duration
+	8,  // 12: sluice.v1.Ask.placement:type_name -> sluice.v1.Placement
+	9,  // 13: sluice.v1.Placement.must:type_name -> sluice.v1.Selector
+	9,  // 14: sluice.v1.Placement.prefer:type_name -> sluice.v1.Selector
+	9,  // 15: sluice.v1.Placement.avoid:type_name -> sluice.v1.Selector
+	13, // 16: sluice.v1.Placement.wait:type_name -> google.protobuf.Duration
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_api_types_proto_init() }
@@ -852,7 +1070,7 @@ func file_api_types_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_types_proto_rawDesc), len(file_api_types_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   9,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -131,7 +131,10 @@ type Report struct {
 	// Endings that the manager did not order. Each is reported on every new stream until it is acknowledged.
 	Ended []*Ended `protobuf:"bytes,3,rep,name=ended,proto3" json:"ended,omitempty"`
 	// Ids of blocks that Mesos killed. The leases that had to go are in this report or an earlier one.
-	Killed        []string `protobuf:"bytes,4,rep,name=killed,proto3" json:"killed,omitempty"`
+	Killed []string `protobuf:"bytes,4,rep,name=killed,proto3" json:"killed,omitempty"`
+	// Set when `arrived` has a block with "gpus": the GPUs that the node can open, as CUDA_VISIBLE_DEVICES names them,
+	// the highest device number first. Mesos takes back the lowest. Empty on a host with no GPU driver.
+	Devices       []string `protobuf:"bytes,5,rep,name=devices,proto3" json:"devices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -190,6 +193,13 @@ func (x *Report) GetEnded() []*Ended {
 func (x *Report) GetKilled() []string {
 	if x != nil {
 		return x.Killed
+	}
+	return nil
+}
+
+func (x *Report) GetDevices() []string {
+	if x != nil {
+		return x.Devices
 	}
 	return nil
 }
@@ -707,8 +717,12 @@ type Grant struct {
 	Queue     string                 `protobuf:"bytes,5,opt,name=queue,proto3" json:"queue,omitempty"`
 	GrantedAt *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=granted_at,json=grantedAt,proto3" json:"granted_at,omitempty"`
 	// Counted by the manager alone.
-	Ttl           *durationpb.Duration `protobuf:"bytes,7,opt,name=ttl,proto3" json:"ttl,omitempty"`
-	Detached      bool                 `protobuf:"varint,8,opt,name=detached,proto3" json:"detached,omitempty"`
+	Ttl      *durationpb.Duration `protobuf:"bytes,7,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	Detached bool                 `protobuf:"varint,8,opt,name=detached,proto3" json:"detached,omitempty"`
+	Devices  []string             `protobuf:"bytes,9,rep,name=devices,proto3" json:"devices,omitempty"`
+	Master   bool                 `protobuf:"varint,10,opt,name=master,proto3" json:"master,omitempty"`
+	// The app was moved to `queue`, so that overrides what its client asks for.
+	Moved         bool `protobuf:"varint,11,opt,name=moved,proto3" json:"moved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -795,6 +809,27 @@ func (x *Grant) GetTtl() *durationpb.Duration {
 func (x *Grant) GetDetached() bool {
 	if x != nil {
 		return x.Detached
+	}
+	return false
+}
+
+func (x *Grant) GetDevices() []string {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+func (x *Grant) GetMaster() bool {
+	if x != nil {
+		return x.Master
+	}
+	return false
+}
+
+func (x *Grant) GetMoved() bool {
+	if x != nil {
+		return x.Moved
 	}
 	return false
 }
@@ -930,12 +965,13 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"unenforced\x12\x1d\n" +
 	"\n" +
 	"allow_root\x18\x06 \x01(\bR\tallowRoot\x121\n" +
-	"\x06cutoff\x18\a \x01(\v2\x19.google.protobuf.DurationR\x06cutoff\"\xb7\x01\n" +
+	"\x06cutoff\x18\a \x01(\v2\x19.google.protobuf.DurationR\x06cutoff\"\xd1\x01\n" +
 	"\x06Report\x12/\n" +
 	"\x05hello\x18\x01 \x01(\v2\x19.sluice.nodelink.v1.HelloR\x05hello\x123\n" +
 	"\aarrived\x18\x02 \x03(\v2\x19.sluice.nodelink.v1.BlockR\aarrived\x12/\n" +
 	"\x05ended\x18\x03 \x03(\v2\x19.sluice.nodelink.v1.EndedR\x05ended\x12\x16\n" +
-	"\x06killed\x18\x04 \x03(\tR\x06killed\"\xe4\x02\n" +
+	"\x06killed\x18\x04 \x03(\tR\x06killed\x12\x18\n" +
+	"\adevices\x18\x05 \x03(\tR\adevices\"\xe4\x02\n" +
 	"\x05Hello\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x16\n" +
@@ -970,7 +1006,7 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\x05start\x18\x03 \x01(\v2\x19.sluice.nodelink.v1.StartH\x00R\x05start\x12\x18\n" +
 	"\x06retire\x18\x04 \x01(\tH\x00R\x06retire\x12\"\n" +
 	"\vacknowledge\x18\x05 \x01(\tH\x00R\vacknowledgeB\a\n" +
-	"\x05order\"\x90\x02\n" +
+	"\x05order\"\xd8\x02\n" +
 	"\x05Grant\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12(\n" +
 	"\x04size\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\x04size\x12\x12\n" +
@@ -980,7 +1016,11 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\n" +
 	"granted_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tgrantedAt\x12+\n" +
 	"\x03ttl\x18\a \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x1a\n" +
-	"\bdetached\x18\b \x01(\bR\bdetached\"J\n" +
+	"\bdetached\x18\b \x01(\bR\bdetached\x12\x18\n" +
+	"\adevices\x18\t \x03(\tR\adevices\x12\x16\n" +
+	"\x06master\x18\n" +
+	" \x01(\bR\x06master\x12\x14\n" +
+	"\x05moved\x18\v \x01(\bR\x05moved\"J\n" +
 	"\aRelease\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12)\n" +
 	"\x06ending\x18\x02 \x01(\v2\x11.sluice.v1.EndingR\x06ending\"a\n" +

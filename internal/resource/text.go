@@ -83,11 +83,22 @@ func FormatMem(mib int64) string {
 	return strconv.FormatInt(mib, 10) + " MiB"
 }
 
+// Format writes one dimension, as "0.5 CPU", "128 MiB" or "2 gpus".
+func Format(name string, amount int64) string {
+	switch name {
+	case CPUs:
+		return FormatCPU(amount) + " CPU"
+	case Mem:
+		return FormatMem(amount)
+	}
+	return strconv.FormatInt(amount, 10) + " " + name
+}
+
 // String writes v as "0.5 CPU, 128 MiB, 2 gpus".
 func (v Vector) String() string {
-	text := FormatCPU(v.MilliCPU) + " CPU, " + FormatMem(v.MemMiB)
+	text := Format(CPUs, v.MilliCPU) + ", " + Format(Mem, v.MemMiB)
 	for name, amount := range v.Counts {
-		text += fmt.Sprintf(", %d %s", amount, name)
+		text += ", " + Format(name, amount)
 	}
 	return text
 }

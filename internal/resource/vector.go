@@ -7,6 +7,9 @@ const (
 	Mem  = "mem"
 )
 
+// GPUs is Mesos's name for the one count whose units can be told apart.
+const GPUs = "gpus"
+
 // Vector is an amount of resources. It is a comparable value, and arithmetic
 // allocates only when both sides have named counts.
 type Vector struct {

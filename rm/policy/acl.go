@@ -1,0 +1,47 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+)
+
+// User is who asks.
+type User struct {
+	Name string
+	// Groups has the primary group first. There may be none.
+	Groups []string
+}
+
+// ACL grants a right on a queue and all beneath it. A nil ACL grants nothing.
+type ACL struct {
+	Everyone      bool
+	Users, Groups []string
+}
+
+// AllowsEveryone reports whether the ACL is "*".
+func (a *ACL) AllowsEveryone() bool { return a != nil && a.Everyone }
+
+func (a *ACL) allows(u User) bool {
+	return a != nil && (a.Everyone || slices.Contains(a.Users, u.Name) ||
+		slices.ContainsFunc(u.Groups, func(group string) bool { return slices.Contains(a.Groups, group) }))
+}
+
+// MayAdminister reports whether the user may act on other people's apps in the queue.
+func (p *Policy) MayAdminister(u User, path string) bool {
+	for _, q := range p.Lineage(path) {
+		if q.Administer.allows(u) {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *Policy) checkSubmit(u User, path string) error {
+	for _, q := range p.Lineage(path) {
+		if q.Submit.allows(u) || q.Administer.allows(u) {
+			return nil
+		}
+	}
+	return fmt.Errorf("%w: %s may not submit to %s: no aclSubmitApps or aclAdministerApps on it or above it names the user or any of the groups %v",
+		ErrDenied, u.Name, path, u.Groups)
+}

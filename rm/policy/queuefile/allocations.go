@@ -1,0 +1,170 @@
+package queuefile
+
+import (
+	"strings"
+
+	"github.com/sluice-scheduler/sluice/rm/fair"
+	"github.com/sluice-scheduler/sluice/rm/policy"
+)
+
+// reader builds a policy from a file's elements.
+type reader struct {
+	policy *policy.Policy
+	notes  *notes
+
+	topSchema   schema[policy.Policy]
+	queueSchema schema[policy.Queue]
+	userSchema  schema[int]
+
+	top   stated
+	users map[string]stated
+	// queues is in the order of the file, and so has parents first.
+	queues []*declared
+	byPath map[string]*declared
+}
+
+// declared is a queue, and where the file speaks of it.
+type declared struct {
+	*policy.Queue
+	path     string
+	line     int
+	settings stated
+}
+
+func newReader() *reader {
+	r := &reader{
+		policy: policy.Default(), notes: &notes{},
+		topSchema:   newSchema(defaultFields(), "queue", "pool", "user", placementPolicy),
+		queueSchema: newSchema(queueFields(), "queue", "pool"),
+		userSchema:  newSchema(userFields()),
+		top:         stated{}, users: map[string]stated{},
+	}
+	root := &declared{Queue: r.policy.Queues[policy.Root], path: policy.Root, settings: stated{}}
+	r.queues, r.byPath = []*declared{root}, map[string]*declared{policy.Root: root}
+	return r
+}
+
+func (r *reader) readDocument(document *element) error {
+	if len(document.children) == 0 {
+		return errorAt(1, "the file has no <allocations> element")
+	}
+	top := document.children[0]
+	if top.name != "allocations" {
+		return errorAt(top.line, "the file starts with %s, but a fair scheduler's starts with <allocations>", top.tag())
+	}
+	if len(document.children) > 1 {
+		return errorAt(document.children[1].line, "%s comes after the end of <allocations>", document.children[1].tag())
+	}
+	r.notes.container(document)
+	if err := r.readAllocations(top); err != nil {
+		return err
+	}
+	// Rules are judged by the queues, which may come after them.
+	if rules := r.top[placementPolicy]; rules != nil {
+		if err := r.readRules(rules); err != nil {
+			return err
+		}
+	}
+	return r.review(top)
+}
+
+func isQueue(e *element) bool { return e.name == "queue" || e.name == "pool" }
+
+func isRoot(e *element) bool {
+	name, _ := e.attribute("name")
+	return strings.EqualFold(name, policy.Root)
+}
+
+func (r *reader) readAllocations(top *element) (err error) {
+	r.notes.container(top)
+	root := r.queues[0]
+	var firstQueue *element
+	for _, e := range top.children {
+		switch {
+		case isQueue(e) && firstQueue != nil && (isRoot(e) || isRoot(firstQueue)):
+			return errorAt(e.line, "this %s stands beside %s, but a file that has the queue root must have all others inside it",
+				e.tag(), firstQueue.where())
+		case isQueue(e) && isRoot(e):
+			firstQueue, err = e, r.readQueue(root, e)
+		case isQueue(e):
+			firstQueue, err = first(firstQueue, e), r.readChild(root, e)
+		case e.name == "user":
+			err = r.readUser(e)
+		case e.name == placementPolicy:
+			r.top.replace(placementPolicy, e, r.notes)
+		default:
+			err = r.topSchema.read(r.policy, r.top, e, top, r.notes)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *reader) readChild(parent *declared, e *element) error {
+	name, _ := e.attribute("name")
+	switch {
+	case name == "":
+		return errorAt(e.line, `%s has no name: give it name="..."`, e.tag())
+	case strings.Contains(name, "."):
+		return errorAt(e.line, "the queue name %.80q has a dot: nest one <queue> in another, or write _dot_ for a dot in a user's name", name)
+	}
+	path, err := fair.QueuePath(parent.path + "." + name)
+	if err != nil {
+		return errorAt(e.line, "%w", err)
+	}
+	parent.Parent = true
+	q := r.byPath[path]
+	switch {
+	case q != nil:
+		r.notes.add(e.line, "%s is also declared on line %d; the two are merged, and later settings win", path, q.line)
+	case len(r.queues) > maxQueues:
+		return errorAt(e.line, "the file is over the limit of %d queues", maxQueues)
+	default:
+		q = &declared{Queue: &policy.Queue{}, path: path, line: e.line, settings: stated{}}
+		r.queues, r.byPath[path], r.policy.Queues[path] = append(r.queues, q), q, q.Queue
+	}
+	return r.readQueue(q, e)
+}
+
+func (r *reader) readQueue(q *declared, e *element) (err error) {
+	r.notes.container(e, "name", "type")
+	if kind, given := e.attribute("type"); strings.EqualFold(kind, "parent") {
+		q.Parent = true
+	} else if given {
+		r.notes.add(e.line, `type=%.40q is ignored: the only type is "parent"`, kind)
+	}
+	for _, child := range e.children {
+		if isQueue(child) {
+			err = r.readChild(q, child)
+		} else {
+			err = r.queueSchema.read(q.Queue, q.settings, child, e, r.notes)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *reader) readUser(e *element) error {
+	name, _ := e.attribute("name")
+	if name == "" {
+		return errorAt(e.line, `<user> has no name: give it name="..."`)
+	}
+	r.notes.container(e, "name")
+	if r.users[name] == nil {
+		r.users[name] = stated{}
+	}
+	limit := r.policy.UserMaxApps[name]
+	for _, child := range e.children {
+		if err := r.userSchema.read(&limit, r.users[name], child, e, r.notes); err != nil {
+			return err
+		}
+	}
+	if r.users[name][maxRunningApps] != nil {
+		r.policy.UserMaxApps[name] = limit
+	}
+	return nil
+}

@@ -1,0 +1,162 @@
+package queuefile
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/sluice-scheduler/sluice/rm/fair"
+	"github.com/sluice-scheduler/sluice/rm/policy"
+)
+
+// The elements that are looked up again once the whole file is read.
+const (
+	minResources        = "minResources"
+	maxResources        = "maxResources"
+	maxChildResources   = "maxChildResources"
+	maxLeaseResources   = "maxContainerAllocation"
+	maxRunningApps      = "maxRunningApps"
+	maxMasterShare      = "maxAMShare"
+	schedulingPolicy    = "schedulingPolicy"
+	allowPreemptionFrom = "allowPreemptionFrom"
+	aclSubmit           = "aclSubmitApps"
+	aclAdminister       = "aclAdministerApps"
+	defaultMaxResources = "queueMaxResourcesDefault"
+	defaultMaxApps      = "queueMaxAppsDefault"
+	defaultPolicy       = "defaultQueueSchedulingPolicy"
+	defaultFairTimeout  = "defaultFairSharePreemptionTimeout"
+	placementPolicy     = "queuePlacementPolicy"
+)
+
+// value is an element that holds one setting.
+type value struct {
+	*element
+	notes *notes
+}
+
+func (v value) note(format string, args ...any) { v.notes.add(v.line, v.tag()+" "+format, args...) }
+
+// field is a setting of a T, under its name or an older one.
+type field[T any] struct {
+	name, older string
+	read        func(*T, value) error
+}
+
+func queueFields() []field[policy.Queue] {
+	type queue = policy.Queue
+	return []field[queue]{
+		{minResources, "", func(q *queue, v value) error { return set(&q.Min, v, v.parseBound) }},
+		{maxResources, "", func(q *queue, v value) error { return set(&q.Max, v, v.parseBound) }},
+		{maxChildResources, "", func(q *queue, v value) error { return set(&q.MaxChild, v, v.parseBound) }},
+		{maxLeaseResources, "", func(q *queue, v value) error { return set(&q.MaxLease, v, v.parseBound) }},
+		{maxRunningApps, "", func(q *queue, v value) error { return set(&q.MaxApps, v, parseCount) }},
+		{"weight", "", func(q *queue, v value) error { return set(&q.Weight, v, parseWeight) }},
+		{maxMasterShare, "", func(q *queue, v value) error { return set(&q.MasterShare, v, v.parseMasterShare) }},
+		{schedulingPolicy, "schedulingMode", func(q *queue, v value) error { return set(&q.Order, v, parseOrder) }},
+		{"minSharePreemptionTimeout", "", func(q *queue, v value) error { return set(&q.MinTimeout, v, parseSeconds) }},
+		{"fairSharePreemptionTimeout", "", func(q *queue, v value) error { return set(&q.FairTimeout, v, parseSeconds) }},
+		{"fairSharePreemptionThreshold", "", func(q *queue, v value) error { return set(&q.FairThreshold, v, v.parseFraction) }},
+		{allowPreemptionFrom, "", func(q *queue, v value) error { return set(&q.Protected, v, parseProtected) }},
+		{aclSubmit, "", func(q *queue, v value) error { return set(&q.Submit, v, v.parseACL) }},
+		{aclAdminister, "", func(q *queue, v value) error { return set(&q.Administer, v, v.parseACL) }},
+	}
+}
+
+func defaultFields() []field[policy.Policy] {
+	type all = policy.Policy
+	return []field[all]{
+		{"userMaxAppsDefault", "", func(p *all, v value) error { return set(&p.DefaultUserMaxApps, v, parseUserLimit) }},
+		{defaultMaxApps, "", func(p *all, v value) error { return set(&p.Defaults.MaxApps, v, parseCount) }},
+		{defaultMaxResources, "", func(p *all, v value) error { return set(&p.Defaults.Max, v, v.parseBound) }},
+		{"queueMaxAMShareDefault", "", func(p *all, v value) error { return set(&p.Defaults.MasterShare, v, v.parseMasterShare) }},
+		{"defaultMinSharePreemptionTimeout", "", func(p *all, v value) error { return set(&p.Defaults.MinTimeout, v, parseSeconds) }},
+		{defaultFairTimeout, "fairSharePreemptionTimeout", func(p *all, v value) error { return set(&p.Defaults.FairTimeout, v, parseSeconds) }},
+		{"defaultFairSharePreemptionThreshold", "", func(p *all, v value) error { return set(&p.Defaults.FairThreshold, v, v.parseFraction) }},
+		{defaultPolicy, "defaultQueueSchedulingMode", func(p *all, v value) error { return set(&p.Defaults.Order, v, parseDefaultOrder) }},
+	}
+}
+
+func userFields() []field[int] {
+	return []field[int]{{maxRunningApps, "", func(limit *int, v value) error { return set(limit, v, parseUserLimit) }}}
+}
+
+func parseProtected(text string) (bool, error) {
+	allowed, err := parseBool(text)
+	return !allowed, err
+}
+
+func parseUserLimit(text string) (int, error) {
+	limit, err := parseCount(text)
+	return *limit, err
+}
+
+func parseDefaultOrder(text string) (fair.Order, error) {
+	order, err := parseOrder(text)
+	if order == fair.FIFO {
+		return "", errors.New("it must be drf or fair, as parent queues take the default too")
+	}
+	return order, err
+}
+
+func set[T any](setting *T, v value, parse func(string) (T, error)) (err error) {
+	text := strings.TrimSpace(string(v.text))
+	if *setting, err = parse(text); err != nil {
+		return errorAt(v.line, "%s is %.80q: %w", v.tag(), text, err)
+	}
+	return nil
+}
+
+// stated has the element in force for each setting of one queue, user or file.
+type stated map[string]*element
+
+// replace puts e in force, and notes the one that it takes the place of.
+func (s stated) replace(name string, e *element, n *notes) {
+	if earlier := s[name]; earlier != nil {
+		n.add(earlier.line, "%s is ignored: %s wins", earlier.tag(), e.where())
+	}
+	s[name] = e
+}
+
+// schema is what one kind of element may hold.
+type schema[T any] struct {
+	fields []field[T]
+	// names has the fields and the elements that the caller reads itself.
+	names []string
+}
+
+func newSchema[T any](fields []field[T], others ...string) schema[T] {
+	for _, f := range fields {
+		others = append(others, f.name)
+	}
+	return schema[T]{fields, others}
+}
+
+// read applies the setting e, a child of parent, to target.
+func (s schema[T]) read(target *T, settings stated, e, parent *element, n *notes) error {
+	i := slices.IndexFunc(s.fields, func(f field[T]) bool { return e.name == f.name || e.name == f.older })
+	if i < 0 {
+		n.unknown(e, parent, s.names)
+		return nil
+	}
+	f := s.fields[i]
+	// This is the one setting whose newer name wins in Hadoop wherever it stands.
+	if newer := settings[f.name]; newer != nil && newer.name == defaultFairTimeout && e.name == f.older {
+		n.add(e.line, "%s is ignored: %s wins", e.tag(), newer.where())
+		return nil
+	}
+	settings.replace(f.name, e, n)
+	n.extras(e)
+	for _, child := range e.children {
+		n.unknown(child, e, nil)
+	}
+	return f.read(target, value{e, n})
+}
+
+// first returns the earlier of two elements, either of which may be nil.
+func first(a, b *element) *element {
+	if a != nil && b != nil && b.line < a.line {
+		return b
+	}
+	return cmp.Or(a, b)
+}

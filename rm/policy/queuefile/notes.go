@@ -1,0 +1,117 @@
+package queuefile
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+type note struct {
+	line int
+	text string
+}
+
+// notes keeps the first maxNotes, and counts the rest.
+type notes struct {
+	kept []note
+	more int
+}
+
+func (n *notes) full() bool { return len(n.kept) == maxNotes }
+
+func (n *notes) add(line int, format string, args ...any) {
+	if n.full() {
+		n.more++
+		return
+	}
+	n.kept = append(n.kept, note{line, fmt.Sprintf(format, args...)})
+}
+
+func (n *notes) list() []string {
+	slices.SortStableFunc(n.kept, func(a, b note) int { return cmp.Compare(a.line, b.line) })
+	var texts []string
+	for _, kept := range n.kept {
+		texts = append(texts, fmt.Sprintf("line %d: %s", kept.line, kept.text))
+	}
+	if n.more > 0 {
+		texts = append(texts, fmt.Sprintf("and %d more notes", n.more))
+	}
+	return texts
+}
+
+// extras notes the attributes of e that are repeated or not among those known.
+func (n *notes) extras(e *element, known ...string) {
+	var seen []string
+	for _, a := range e.attributes {
+		switch name := a.Name.Local; {
+		case name == "xmlns" || a.Name.Space == "xmlns":
+		case a.Name.Space != "" || !slices.Contains(known, name):
+			n.add(e.line, "the attribute %s of %s is ignored%s", printable(name, 60), e.tag(), suggest(name, known))
+		case slices.Contains(seen, name):
+			n.add(e.line, "the attribute %s of %s is repeated; the last one wins", name, e.tag())
+		default:
+			seen = append(seen, name)
+		}
+	}
+}
+
+// container notes what an element that holds only elements has besides.
+func (n *notes) container(e *element, attributes ...string) {
+	n.extras(e, attributes...)
+	if e.textLine != 0 {
+		n.add(e.textLine, "stray text is ignored: %.60q", strings.Join(strings.Fields(string(e.text)), " "))
+	}
+}
+
+// unknown notes an element that has no meaning where it stands.
+func (n *notes) unknown(e, parent *element, known []string) {
+	var hint string
+	switch {
+	case n.full():
+	case slices.Contains(reservationElements, e.name):
+		hint = ": Sluice has no reservation system"
+	case e.name == "include":
+		hint = ": other files are not read; join them with `xmllint --xinclude`"
+	default:
+		hint = suggest(e.name, known)
+	}
+	n.add(e.line, "%s in %s is ignored%s", e.tag(), parent.tag(), hint)
+}
+
+var reservationElements = []string{
+	"reservation", "aclAdministerReservations", "aclListReservations", "aclSubmitReservations",
+	"reservation-planner", "reservation-agent", "reservation-policy",
+}
+
+// suggest returns the end of a sentence that names the known word nearest to a likely typo, or nothing.
+func suggest(typed string, known []string) string {
+	if len(typed) > 60 {
+		return ""
+	}
+	nearest, least := "", max(len(typed)/3, 2)+1
+	for _, word := range known {
+		if distance := levenshtein.ComputeDistance(strings.ToLower(typed), strings.ToLower(word)); distance < least {
+			nearest, least = word, distance
+		}
+	}
+	if nearest == "" {
+		return ""
+	}
+	return "; did you mean " + nearest + "?"
+}
+
+func (e *element) tag() string   { return "<" + printable(e.name, 60) + ">" }
+func (e *element) where() string { return fmt.Sprintf("the %s of line %d", e.tag(), e.line) }
+
+// printable shortens text from the file, and escapes what a terminal would act on.
+func printable(text string, runes int) string {
+	short := fmt.Sprintf("%.*s", runes, text)
+	if strings.ContainsFunc(short, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(short)
+	}
+	return strings.ToValidUTF8(short, "?")
+}

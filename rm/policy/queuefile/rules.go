@@ -1,0 +1,124 @@
+package queuefile
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/sluice-scheduler/sluice/rm/policy"
+)
+
+const maxRules = 1000
+
+var ruleNames = []string{
+	string(policy.Specified), string(policy.ByUser), string(policy.ByPrimaryGroup), string(policy.BySecondaryGroup),
+	string(policy.NestedUser), string(policy.Fixed), string(policy.Reject),
+}
+
+// rulesIn returns the <rule> elements in e, and notes the others.
+func (r *reader) rulesIn(e *element) (rules []*element) {
+	for _, child := range e.children {
+		if child.name == "rule" {
+			rules = append(rules, child)
+		} else {
+			r.notes.unknown(child, e, []string{"rule"})
+		}
+	}
+	return rules
+}
+
+func (r *reader) readRules(list *element) error {
+	r.notes.container(list)
+	elements := r.rulesIn(list)
+	if len(elements) == 0 || len(elements) > maxRules {
+		return errorAt(list.line, "%s has %d <rule> elements; it must have 1 to %d", list.tag(), len(elements), maxRules)
+	}
+	var rules []policy.Rule
+	var final *element
+	for _, e := range elements {
+		rule, err := r.readRule(e)
+		if err != nil {
+			return err
+		}
+		if final != nil {
+			r.notes.add(e.line, "the rule %s is never reached: %s decides for every app", rule.Kind, final.where())
+			continue
+		}
+		if rules = append(rules, rule); r.policy.Final(rule) {
+			final = e
+		}
+		r.reviewRule(rule, e.line)
+	}
+	if last := rules[len(rules)-1]; !r.policy.Decides(last) {
+		return errorAt(elements[len(elements)-1].line,
+			`the last rule (%s) may leave an app without a queue: end with <rule name="default"/> or <rule name="reject"/>`, last)
+	}
+	r.policy.Rules = rules
+	return nil
+}
+
+func (r *reader) readRule(e *element) (rule policy.Rule, err error) {
+	name, _ := e.attribute("name")
+	i := slices.IndexFunc(ruleNames, func(known string) bool { return strings.EqualFold(known, name) })
+	if i < 0 {
+		return rule, errorAt(e.line, "there is no rule named %.60q%s", name,
+			cmp.Or(suggest(name, ruleNames), "; the rules are "+strings.Join(ruleNames, ", ")))
+	}
+	rule = policy.Rule{Kind: policy.RuleKind(ruleNames[i]), Create: true}
+	if text, given := e.attribute("create"); given {
+		if rule.Create, err = parseBool(text); err != nil {
+			return rule, errorAt(e.line, "create is %.40q: %w", text, err)
+		}
+	}
+	if rule.Kind == policy.Fixed {
+		r.notes.container(e, "name", "create", "queue")
+		queue, _ := e.attribute("queue")
+		if rule.Path, err = policy.PathOf(cmp.Or(queue, "default")); err != nil {
+			return rule, errorAt(e.line, "%w", err)
+		}
+	} else {
+		r.notes.container(e, "name", "create")
+	}
+	rule.Under, err = r.readInnerRule(e, rule.Kind)
+	return rule, err
+}
+
+// readInnerRule returns the rule that chooses the parent queue for the rule e, or nil if there is none.
+func (r *reader) readInnerRule(e *element, outer policy.RuleKind) (*policy.Rule, error) {
+	elements := r.rulesIn(e)
+	switch {
+	case len(elements) == 0 && outer == policy.NestedUser:
+		return nil, errorAt(e.line, "the rule %s needs a <rule> inside it, to choose the parent queue", outer)
+	case len(elements) == 0:
+		return nil, nil
+	case outer == policy.Specified || outer == policy.Fixed || outer == policy.Reject:
+		return nil, errorAt(elements[0].line, "the rule %s on line %d cannot hold another rule", outer, e.line)
+	}
+	inForce := stated{}
+	for _, inner := range elements {
+		inForce.replace("rule", inner, r.notes)
+	}
+	rule, err := r.readRule(inForce["rule"])
+	if err == nil && rule.Kind == policy.Reject {
+		err = errorAt(inForce["rule"].line, "the rule reject cannot choose a parent queue")
+	}
+	return &rule, err
+}
+
+// reviewRule notes a rule whose fixed queue is of no use to it.
+func (r *reader) reviewRule(rule policy.Rule, line int) {
+	fixed := cmp.Or(rule.Under, &rule)
+	if fixed.Kind != policy.Fixed {
+		return
+	}
+	switch q := r.policy.Queues[fixed.Path]; {
+	case q == nil && !fixed.Create:
+		r.notes.add(line, "the rule %s never applies: %s is not in the file, and create is false", rule.Kind, fixed.Path)
+	case rule.Under != nil && q != nil && !q.Parent:
+		r.notes.add(line, `the rule %s never applies: %s lacks type="parent"`, rule.Kind, fixed.Path)
+	case rule.Under == nil:
+		if err := r.policy.CheckHoldsApps(fixed.Path); err != nil {
+			r.notes.add(line, "the rule %s refuses every app that reaches it: %v", rule.Kind, err)
+		}
+	}
+}

@@ -52,7 +52,7 @@ func (v value) parseBound(text string) (fair.Bound, error) {
 		if _, repeated := bound[name]; repeated {
 			return nil, fmt.Errorf("it gives %s twice", name)
 		}
-		if bound[name], err = parseAmount(name, t.amount); err != nil {
+		if bound[name], err = v.parseAmount(name, t.amount); err != nil {
 			return nil, fmt.Errorf("for %s, %w", name, err)
 		}
 	}
@@ -132,13 +132,16 @@ func (v value) dimension(name string) (string, error) {
 	return name, nil
 }
 
-func parseAmount(dimension, text string) (fair.Amount, error) {
+func (v value) parseAmount(dimension, text string) (fair.Amount, error) {
 	var amount float64
 	var err error
 	number, percent := strings.CutSuffix(text, "%")
 	switch {
 	case percent:
-		amount, err = parseNumber(strings.TrimSpace(number), 100)
+		if amount, err = parseNumber(strings.TrimSpace(number), math.MaxInt32); amount > 100 {
+			v.note("has %v%%, which is read as 100%%", amount)
+			amount = 100
+		}
 	case dimension == resource.Mem:
 		var mib int64
 		mib, err = resource.ParseMem(text)

@@ -2,6 +2,7 @@ package client
 
 import (
 	"cmp"
+	"container/list"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -18,7 +19,7 @@ import (
 type AppSpec struct {
 	// Name is for people.
 	Name string
-	// Queue is the user's own if empty.
+	// Queue is the user's own if empty. The placement rules of the queue file have the last word.
 	Queue string
 	// Key makes a repeated [Client.Submit] safe: one user and key always mean one app. Empty means a new app.
 	// Do not open an app under the key of an earlier one, whose ask ids the manager remembers.
@@ -55,6 +56,9 @@ type App struct {
 	lastSync uint64
 	closing  bool
 	err      error
+
+	unreadNotices list.List     // Of live leases, each at most once.
+	moreNotices   chan struct{} // Set while someone waits for one.
 }
 
 type pendingSync struct {

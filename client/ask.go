@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -31,6 +32,12 @@ type Request struct {
 	TTL time.Duration
 	// Wait, if set, withdraws the ask after this long. Unlike a context's deadline, it fails with the manager's reason.
 	Wait time.Duration
+	// Gang has all the leases granted together, or none.
+	Gang bool
+	// Master says that the leases are for application masters, which count against the queue's maxAMShare.
+	Master bool
+	// Placement says where the leases may go.
+	Placement Placement
 }
 
 // Ask is a request in progress. Its leases are received one by one with [Ask.Next], or together with [Ask.All].
@@ -47,7 +54,7 @@ type Ask struct {
 	withdrawing bool
 	deadline    *time.Timer
 	explained   chan struct{} // Set while a reason is on its way.
-	reason      string
+	waiting     *api.AskWaiting
 }
 
 // Ask sends a request and returns at once. Whatever goes wrong is reported when its leases are received.
@@ -58,11 +65,14 @@ func (a *App) Ask(request Request) *Ask {
 		Priority: request.Priority,
 		Ttl:      durationOrUnset(request.TTL),
 		Node:     wireText(request.Node),
+		Gang:     request.Gang,
+		Master:   request.Master,
 	}}
 	if err := request.check(ask.wire.Size); err != nil {
 		ask.err = &AskError{Refused: true, Reason: err.Error()}
 		return ask
 	}
+	ask.wire.Placement = request.Placement.proto()
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -92,7 +102,7 @@ func (r Request) check(size *api.Resources) error {
 	case len(r.Node) > maxNodeNameBytes:
 		return fmt.Errorf("no node has a name of %d bytes", len(r.Node))
 	}
-	return resource.Check(size)
+	return cmp.Or(resource.Check(size), r.Placement.check())
 }
 
 // Acquire waits for all the leases of a request, or leaves none behind.
@@ -143,10 +153,17 @@ func (k *Ask) Withdraw() {
 
 // Explain returns what the ask is waiting for, in the manager's words, or "" if it no longer waits.
 func (k *Ask) Explain(ctx context.Context) (string, error) {
+	waiting, err := k.Why(ctx)
+	return waiting.GetReason(), err
+}
+
+// Why is [Ask.Explain] in full: the cause, who is ahead and what would help. It returns nil if the ask no longer waits.
+// Do not change the result.
+func (k *Ask) Why(ctx context.Context) (*api.AskWaiting, error) {
 	k.app.mu.Lock()
 	if k.err != nil {
 		k.app.mu.Unlock()
-		return "", nil
+		return nil, nil
 	}
 	if k.explained == nil {
 		k.explained = make(chan struct{})
@@ -156,11 +173,11 @@ func (k *Ask) Explain(ctx context.Context) (string, error) {
 	k.app.mu.Unlock()
 
 	if err := k.app.await(ctx, explained); err != nil {
-		return "", err
+		return nil, err
 	}
 	k.app.mu.Lock()
 	defer k.app.mu.Unlock()
-	return k.reason, nil
+	return k.waiting, nil
 }
 
 func (k *Ask) take() (lease *Lease, err error) {
@@ -234,12 +251,12 @@ func (k *Ask) fail(err error) {
 	if k.deadline != nil {
 		k.deadline.Stop()
 	}
-	k.explain("")
+	k.explain(nil)
 	k.wake()
 }
 
-func (k *Ask) explain(reason string) {
-	if k.reason = reason; k.explained != nil {
+func (k *Ask) explain(waiting *api.AskWaiting) {
+	if k.waiting = waiting; k.explained != nil {
 		close(k.explained)
 		k.explained = nil
 	}

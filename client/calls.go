@@ -42,6 +42,21 @@ func (c *Client) Kill(ctx context.Context, id string) error {
 	return err
 }
 
+// Why describes an app with the reasons for which its asks wait, or a lease with its app. Either may have ended.
+func (c *Client) Why(ctx context.Context, id string) (*api.WhyResponse, error) {
+	return persist(ctx, c, c.manager.Why, &api.WhyRequest{Id: wireText(id)})
+}
+
+// Move puts a live app, with its leases and asks, in another queue.
+func (c *Client) Move(ctx context.Context, app, queue string) (*api.App, error) {
+	return c.manager.Move(ctx, &api.MoveRequest{App: wireText(app), Queue: wireText(queue)})
+}
+
+// Queues describes every queue, each parent before its children, and the queue file in force.
+func (c *Client) Queues(ctx context.Context) (*api.ListQueuesResponse, error) {
+	return persist(ctx, c, c.manager.ListQueues, &api.ListQueuesRequest{})
+}
+
 // Wait returns an app or a lease once it has ended. It waits through a restart of the manager.
 func (c *Client) Wait(ctx context.Context, id string) (*api.WaitResponse, error) {
 	// A wait that is cut short has had no answer, so first learn that there is a manager to wait for.

@@ -28,14 +28,21 @@ type Job struct {
 	Copies int
 	// Parallel is the most copies at a time. Zero means all.
 	Parallel int
-	// Retries is how many further tries a copy that fails is given.
+	// Retries is how many further tries a copy that fails is given. A try that is preempted does not count.
 	Retries int
+	// Gang starts all the copies together. It rules out Parallel and Retries.
+	Gang bool
+	// Placement says where the copies may go.
+	Placement Placement
 }
 
 // Submit stores a job and returns its app, without waiting for it to run.
 func (c *Client) Submit(ctx context.Context, job Job) (*api.App, error) {
 	if min(job.Copies, job.Parallel, job.Retries) < 0 || job.Copies > MaxJobCopies {
 		return nil, fmt.Errorf("a job has at most %d copies, and none of its counts may be negative", MaxJobCopies)
+	}
+	if err := job.Placement.check(); err != nil {
+		return nil, err
 	}
 	var files cappedBuffer
 	if len(job.Command.Files) > 0 {
@@ -48,13 +55,15 @@ func (c *Client) Submit(ctx context.Context, job Job) (*api.App, error) {
 		}
 	}
 	return c.manager.Submit(ctx, &api.SubmitRequest{
-		App:      job.App.proto(),
-		Size:     job.Size.Proto(),
-		Command:  job.Command.proto(),
-		Copies:   uint32(job.Copies),
-		Parallel: uint32(min(job.Parallel, MaxJobCopies)),
-		Retries:  uint32(min(job.Retries, math.MaxInt32)),
-		Files:    files.packed.Bytes(),
+		App:       job.App.proto(),
+		Size:      job.Size.Proto(),
+		Command:   job.Command.proto(),
+		Copies:    uint32(job.Copies),
+		Parallel:  uint32(min(job.Parallel, MaxJobCopies)),
+		Retries:   uint32(min(job.Retries, math.MaxInt32)),
+		Files:     files.packed.Bytes(),
+		Gang:      job.Gang,
+		Placement: job.Placement.proto(),
 	})
 }
 

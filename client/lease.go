@@ -18,6 +18,7 @@ type Lease struct {
 	over      bool
 	ending    *api.Ending
 	done      chan struct{} // Made on demand: most leases are never watched.
+	notice    *notice       // Likewise.
 }
 
 func newLease(app *App, info *api.Lease) *Lease {
@@ -38,6 +39,9 @@ func (l *Lease) Host() string { return l.info.GetHost() }
 
 // Size returns what the lease holds.
 func (l *Lease) Size() Resources { return resource.FromProto(l.info.GetSize()) }
+
+// Devices returns the lease's GPUs, as CUDA_VISIBLE_DEVICES names them. Do not change it.
+func (l *Lease) Devices() []string { return l.info.GetDevices() }
 
 // Info describes the lease as it was granted. Do not change it.
 func (l *Lease) Info() *api.Lease { return l.info }
@@ -72,6 +76,7 @@ func (l *Lease) Ending() *api.Ending {
 func (l *Lease) release() {
 	if !l.over && !l.releasing {
 		l.releasing = true
+		l.markNoticeRead()
 		l.app.post(step{kind: releaseStep, lease: l.ID()})
 	}
 }
@@ -79,6 +84,7 @@ func (l *Lease) release() {
 func (l *Lease) end(ending *api.Ending) {
 	delete(l.app.leases, l.ID())
 	l.over, l.ending = true, ending
+	l.markNoticeRead()
 	if l.done != nil {
 		close(l.done)
 	}

@@ -107,8 +107,16 @@ func (a *App) apply(response *api.SessionResponse) error {
 		}
 		a.welcome, a.outage = welcome, nil
 		a.client.answered.Store(true)
+		for _, lease := range a.leases {
+			lease.forgetNotice() // Those that stand are sent again.
+		}
 	}
 	a.admit(response.GetGranted())
+	for _, preemption := range response.GetPreemptions() {
+		if lease := a.leases[preemption.GetLease()]; lease != nil {
+			lease.hear(preemption)
+		}
+	}
 	for _, ended := range response.GetEnded() {
 		if lease := a.leases[ended.GetId()]; lease != nil {
 			lease.end(ended.GetEnding())
@@ -121,7 +129,7 @@ func (a *App) apply(response *api.SessionResponse) error {
 	}
 	for _, waiting := range response.GetWaiting() {
 		if ask := a.asks[waiting.GetAsk()]; ask != nil {
-			ask.explain(waiting.GetReason())
+			ask.explain(waiting)
 		}
 	}
 	echoed := 0

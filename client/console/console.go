@@ -46,8 +46,15 @@ func (c *Console) Stdout() io.Writer { return stream{c, c.stdout} }
 func (c *Console) Stderr() io.Writer { return stream{c, c.stderr} }
 
 // Sayf writes one line of Sluice's own to standard error.
-func (c *Console) Sayf(format string, args ...any) {
-	_, _ = io.WriteString(c.Stderr(), "sluice: "+Printable(fmt.Sprintf(format, args...))+"\n")
+func (c *Console) Sayf(format string, args ...any) { c.Say(fmt.Sprintf(format, args...)) }
+
+// Say is [Console.Sayf] for lines that nothing may come between.
+func (c *Console) Say(lines ...string) {
+	var text strings.Builder
+	for _, line := range lines {
+		text.WriteString("sluice: " + Printable(line) + "\n")
+	}
+	_, _ = io.WriteString(c.Stderr(), text.String())
 }
 
 // ShowProgress shows text on a terminal until the next output, which must come in whole lines. "" removes it.

@@ -2,18 +2,14 @@ package sweep
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/sluice-scheduler/sluice/client"
 	"github.com/sluice-scheduler/sluice/client/console"
 )
 
-const (
-	explainDelay = time.Second
-	// leaveTimeout is short because a manager that is away ends the app by itself, once the grace has run out.
-	leaveTimeout = 3 * time.Second
-)
+// leaveTimeout is short because a manager that is away ends the app by itself, once the grace has run out.
+const leaveTimeout = 3 * time.Second
 
 // Acquire gets all the leases of a request that has a TTL, says why if that takes long, and gives them to keep.
 // If anything fails, keep included, it leaves none behind.
@@ -24,7 +20,7 @@ func Acquire(
 	app := c.OpenAsync(spec)
 	defer leave(app)
 	ask := app.Ask(request)
-	defer explainSoon(ctx, ask, to, new(sync.Once))()
+	defer newExplainer(app, to).watch(ctx, ask)()
 	leases, err := ask.All(ctx)
 	if err == nil {
 		err = keep(leases)
@@ -35,14 +31,6 @@ func Acquire(
 		}
 	}
 	return err
-}
-
-func explainSoon(ctx context.Context, ask *client.Ask, to *console.Console, once *sync.Once) (cancel func() bool) {
-	return time.AfterFunc(explainDelay, func() {
-		if reason, _ := ask.Explain(ctx); reason != "" {
-			once.Do(func() { to.Sayf("waiting: %s", reason) })
-		}
-	}).Stop
 }
 
 func leave(app *client.App) {

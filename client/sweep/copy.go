@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -22,12 +23,15 @@ const verdictTimeout = 2 * time.Second
 // outcome is how one try ended. A Status of zero is success.
 type outcome struct {
 	Failure
-	try int
+	// retried counts the copy's retries before this try.
+	retried int
+	// resumable says that it was preempted, and can simply run again.
+	resumable bool
 }
 
-func (s *sweep) runCopy(lease *client.Lease, index, try int) outcome {
+func (s *sweep) runCopy(lease *client.Lease, index, retried int) outcome {
 	defer lease.Release()
-	ending, err := s.execute(lease, index)
+	ending, fed, err := s.executeWithInput(lease, index)
 	if _, ours := errors.AsType[*console.WriteError](err); ours {
 		s.relay.abort(err)
 	}
@@ -44,7 +48,7 @@ func (s *sweep) runCopy(lease *client.Lease, index, try int) outcome {
 		}
 	}
 
-	ended := outcome{try: try}
+	ended := outcome{retried: retried, resumable: ending.GetCause() == api.Ending_PREEMPTED && !s.job.Gang && !fed}
 	if ending != nil {
 		ended.Failure = failureOf(ending)
 	} else {
@@ -57,7 +61,17 @@ func (s *sweep) runCopy(lease *client.Lease, index, try int) outcome {
 	return ended
 }
 
-func (s *sweep) execute(lease *client.Lease, index int) (*api.Ending, error) {
+func (s *sweep) executeWithInput(lease *client.Lease, index int) (ending *api.Ending, fed bool, err error) {
+	if s.input == nil {
+		ending, err = s.execute(lease, index, nil)
+		return ending, false, err
+	}
+	feed := s.input.newFeed()
+	ending, err = s.execute(lease, index, feed)
+	return ending, feed.stop(), err
+}
+
+func (s *sweep) execute(lease *client.Lease, index int, stdin io.Reader) (*api.Ending, error) {
 	welcome, err := s.app.Welcome(s.relay.alive)
 	if err != nil {
 		return nil, err
@@ -66,7 +80,7 @@ func (s *sweep) execute(lease *client.Lease, index int) (*api.Ending, error) {
 	if err != nil {
 		return nil, err
 	}
-	command.EndsLease = true
+	command.EndsLease, command.Stdin = true, stdin
 	command.Env = slices.Concat(command.Env, []string{
 		"SLUICE_INDEX=" + strconv.Itoa(index), "SLUICE_COUNT=" + strconv.Itoa(s.job.Copies),
 	})
@@ -96,6 +110,7 @@ func Exec(ctx context.Context, c *client.Client, lease string, command client.Co
 	command.Stdout, command.Stderr = options.Console.Stdout(), options.Console.Stderr()
 	relay := newRelay(ctx, options.Signals)
 	defer relay.abort(nil)
+	go newAnnouncer(options.Console).poll(relay.alive, c, lease)
 	ending, err := relay.run(command, func(ctx context.Context, command client.Command) (*client.Process, error) {
 		return c.Start(ctx, lease, command)
 	})

@@ -90,7 +90,7 @@ func failureOf(ending *api.Ending) Failure {
 	switch ending.GetCause() {
 	case api.Ending_EXITED:
 		failure.plainExit = true
-	case api.Ending_KILLED, api.Ending_OUT_OF_MEMORY:
+	case api.Ending_KILLED, api.Ending_OUT_OF_MEMORY, api.Ending_PREEMPTED:
 		failure.Status = cmp.Or(failure.Status, statusKilled)
 	case api.Ending_LOST:
 		failure.Status = StatusSluiceFailed

@@ -31,11 +31,12 @@ type Options struct {
 type sweep struct {
 	job client.Job
 	Options
-	app      *client.App
-	relay    *relay
-	grants   chan grant
-	outcomes chan outcome
-	explain  sync.Once
+	app       *client.App
+	relay     *relay
+	grants    chan grant
+	outcomes  chan outcome
+	explainer *explainer
+	input     *input // Nil unless the command is given some.
 
 	fresh    int       // The lowest index that has not started.
 	retries  []outcome // Failed tries that will be followed by another.
@@ -53,6 +54,7 @@ type grant struct {
 
 // Run runs a job's copies as room appears, each try in a lease of its own, and passes on their output.
 // Only a single copy without retries is given the command's Stdin. A copy that fails is in the report, not an error.
+// One that is preempted runs again without using up a retry, unless it is in a gang or has been given input.
 func Run(ctx context.Context, c *client.Client, job client.Job, options Options) (Report, error) {
 	if err := check(job); err != nil {
 		return Report{}, err
@@ -63,9 +65,8 @@ func Run(ctx context.Context, c *client.Client, job client.Job, options Options)
 		}
 	}
 	job.Copies = max(job.Copies, 1)
-	job.Parallel = min(cmp.Or(job.Parallel, job.Copies), client.MaxUnfinishedAsks)
-	if job.Copies > 1 || job.Retries > 0 {
-		job.Command.Stdin = nil
+	if job.Parallel = min(cmp.Or(job.Parallel, job.Copies), client.MaxUnfinishedAsks); job.Gang {
+		job.Parallel = job.Copies
 	}
 
 	s := &sweep{
@@ -76,6 +77,11 @@ func Run(ctx context.Context, c *client.Client, job client.Job, options Options)
 	}
 	defer leave(s.app)
 	defer s.relay.abort(nil)
+	s.explainer = newExplainer(s.app, s.Console)
+	if job.Command.Stdin != nil && job.Copies == 1 && job.Retries == 0 {
+		s.input = newInput(job.Command.Stdin)
+	}
+	go newAnnouncer(s.Console).listen(s.relay.alive, s.app)
 	if job.Copies > 1 {
 		defer s.showProgress()()
 	}
@@ -109,22 +115,34 @@ func (s *sweep) askForMore() {
 		return
 	}
 	s.asked += count
-	go s.receive(s.app.Ask(client.Request{Size: s.job.Size, Count: count, Wait: s.Wait}), count)
+	request := client.Request{Size: s.job.Size, Count: count, Wait: s.Wait, Gang: s.job.Gang, Placement: s.job.Placement}
+	go s.receive(s.app.Ask(request), count)
 }
 
 func (s *sweep) receive(ask *client.Ask, count int) {
-	// In a sweep, waiting behind one's own copies is ordinary, so the reason is given only once.
-	defer explainSoon(s.relay.starting, ask, s.Console, &s.explain)()
-	for ; count > 0; count-- {
-		lease, err := ask.Next(s.relay.starting)
+	defer s.explainer.watch(s.relay.starting, ask)()
+	for count > 0 {
+		leases, err := s.nextToStart(ask)
 		if err != nil {
 			ask.Withdraw()
 			s.relay.stopStarting(err)
 			deliver(s.relay.alive, s.grants, grant{missing: count})
 			return
 		}
-		deliver(s.relay.alive, s.grants, grant{lease: lease})
+		for _, lease := range leases {
+			deliver(s.relay.alive, s.grants, grant{lease: lease})
+			count--
+		}
 	}
+}
+
+// nextToStart waits for one lease or for the whole gang, whose grants may arrive in several messages.
+func (s *sweep) nextToStart(ask *client.Ask) ([]*client.Lease, error) {
+	if s.job.Gang {
+		return ask.All(s.relay.starting)
+	}
+	lease, err := ask.Next(s.relay.starting)
+	return []*client.Lease{lease}, err
 }
 
 func deliver[T any](ctx context.Context, to chan<- T, event T) {
@@ -144,15 +162,15 @@ func (s *sweep) use(granted grant) {
 		granted.lease.Release()
 		return
 	}
-	index, try := s.fresh, 0
+	index, retried := s.fresh, 0
 	if len(s.retries) > 0 {
-		index, try = s.retries[0].Index, s.retries[0].try+1
+		index, retried = s.retries[0].Index, s.retries[0].retried
 		s.retries = s.retries[1:]
 	} else {
 		s.fresh++
 	}
 	s.running.Add(1)
-	go func() { deliver(s.relay.alive, s.outcomes, s.runCopy(granted.lease, index, try)) }()
+	go func() { deliver(s.relay.alive, s.outcomes, s.runCopy(granted.lease, index, retried)) }()
 }
 
 func (s *sweep) record(ended outcome) {
@@ -161,7 +179,12 @@ func (s *sweep) record(ended outcome) {
 	case ended.Status == 0:
 		s.succeeded.Add(1)
 	case s.willRetry(ended):
-		s.Console.Sayf("%s%s; retry %d of %d", s.naming(ended.Index), ended.Reason, ended.try+1, s.job.Retries)
+		next := "it will run again"
+		if !ended.resumable {
+			ended.retried++
+			next = fmt.Sprintf("retry %d of %d", ended.retried, s.job.Retries)
+		}
+		s.Console.Sayf("%s%s; %s", s.naming(ended.Index), ended.Reason, next)
 		s.retries = append(s.retries, ended)
 	default:
 		s.failed.Add(1)
@@ -170,7 +193,7 @@ func (s *sweep) record(ended outcome) {
 }
 
 func (s *sweep) willRetry(ended outcome) bool {
-	return ended.Status != 0 && ended.try < s.job.Retries && s.relay.starting.Err() == nil
+	return ended.Status != 0 && (ended.resumable || ended.retried < s.job.Retries) && s.relay.starting.Err() == nil
 }
 
 func (s *sweep) naming(index int) string {

@@ -19,6 +19,8 @@ import (
 	"github.com/sluice-scheduler/sluice/client/sweep"
 )
 
+const explanation = "sluice: waiting: " + fake.Full + "\nsluice:   see `sluice why app`\n"
+
 type rig struct {
 	manager        fake.Manager
 	job            client.Job
@@ -52,7 +54,7 @@ func (r *rig) run(t *testing.T, program func(*fake.Run) *api.Ending) int {
 func (r *rig) want(t *testing.T, status, wantStatus int, stdout, stderr string) {
 	t.Helper()
 	lines := func(text string) []string {
-		return slices.Sorted(strings.Lines(strings.ReplaceAll(text, "sluice: waiting: "+fake.Full+"\n", "")))
+		return slices.Sorted(strings.Lines(strings.ReplaceAll(text, explanation, "")))
 	}
 	if status != wantStatus || !slices.Equal(lines(r.stdout.String()), lines(stdout)) || !slices.Equal(lines(r.stderr.String()), lines(stderr)) {
 		t.Errorf("got %d, %q, %q\nwant %d, %q, %q", status, &r.stdout, &r.stderr, wantStatus, stdout, stderr)
@@ -169,7 +171,7 @@ func TestWaitingIsExplainedAndCanBeInterrupted(t *testing.T) {
 		return r.stderr.Write(p)
 	}))
 	status := r.run(t, nil)
-	if want := "sluice: waiting: " + fake.Full + "\nsluice: interrupted by SIGINT\n"; status != 130 || r.stderr.String() != want {
+	if want := explanation + "sluice: interrupted by SIGINT\n"; status != 130 || r.stderr.String() != want {
 		t.Errorf("got %d, %q", status, &r.stderr)
 	}
 }

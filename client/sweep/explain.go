@@ -1,0 +1,97 @@
+package sweep
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/client/console"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+const (
+	explainDelay = time.Second
+	// explainInterval keeps a cause that comes and goes from filling the terminal.
+	explainInterval = 5 * time.Second
+)
+
+// explainer says why an app waits, and says it again when the cause changes.
+type explainer struct {
+	app *client.App
+	to  *console.Console
+	// turn is held for the one ask that is being followed, as a sweep may have thousands. It guards the rest.
+	turn   chan struct{}
+	said   *api.AskWaiting
+	notYet time.Time
+}
+
+func newExplainer(app *client.App, to *console.Console) *explainer {
+	return &explainer{app: app, to: to, turn: make(chan struct{}, 1)}
+}
+
+// watch follows an ask from when it has waited a while.
+func (e *explainer) watch(ctx context.Context, ask *client.Ask) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	timer := time.AfterFunc(explainDelay, func() {
+		select {
+		case e.turn <- struct{}{}:
+			e.follow(ctx, ask)
+			<-e.turn
+		case <-ctx.Done():
+		}
+	})
+	return func() {
+		timer.Stop()
+		cancel()
+	}
+}
+
+func (e *explainer) follow(ctx context.Context, ask *client.Ask) {
+	for pause(ctx, time.Until(e.notYet)) {
+		waiting, _ := ask.Why(ctx)
+		welcome, err := e.app.Welcome(ctx)
+		if waiting == nil || err != nil {
+			return
+		}
+		e.notYet = time.Now().Add(explainInterval)
+		// Each lease of a sweep passes through STARTING, so that is no news.
+		if cause := waiting.GetCause(); e.said == nil || cause != e.said.GetCause() && cause != api.AskWaiting_STARTING {
+			e.said = waiting
+			e.say(waiting, welcome.GetApp())
+		}
+	}
+}
+
+func (e *explainer) say(waiting *api.AskWaiting, app string) {
+	lines := []string{"waiting: " + waiting.GetReason()}
+	for _, rival := range waiting.GetAhead() {
+		lines = append(lines, "  ahead: "+DescribeRival(rival))
+	}
+	if help := waiting.GetHelp(); help != "" {
+		lines = append(lines, "  help: "+help)
+	}
+	e.to.Say(append(lines, "  see `sluice why "+app+"`")...)
+}
+
+// DescribeRival says in a line what a queue or an app that is ahead holds, against its fair share.
+func DescribeRival(rival *api.Rival) string {
+	text := fmt.Sprintf("%s holds %v", rival.GetName(), resource.FromProto(rival.GetHolding()))
+	if share := resource.FromProto(rival.GetFairShare()); !share.IsZero() {
+		text += fmt.Sprintf(" (fair share %v)", share)
+	}
+	if rival.GetWaiting() > 0 {
+		text += fmt.Sprintf(" and waits for %d more", rival.GetWaiting())
+	}
+	return text
+}
+
+// pause reports whether ctx outlasted the span.
+func pause(ctx context.Context, span time.Duration) bool {
+	select {
+	case <-time.After(span):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

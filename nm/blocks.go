@@ -29,6 +29,9 @@ func (n *Node) AddBlock(id string, size resource.Vector) {
 		if _, known := n.blocks[id]; known || n.stopping.Err() != nil {
 			return
 		}
+		if size.Get(gpus) > 0 {
+			n.hasHeldGPUs.Store(true)
+		}
 		b := block{size: size, arrived: time.Now()}
 		n.blocks[id], n.held = b, n.held.Add(size)
 		sent := n.report(func(r *nodelink.Report) { r.Arrived = append(r.Arrived, b.proto(id)) })

@@ -19,6 +19,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/internal/transport"
@@ -45,7 +46,7 @@ func TestMain(m *testing.M) {
 // instruction is a call of AddBlock, or without a size of KillBlock.
 type instruction struct {
 	Block string
-	Size  *resource.Vector
+	Size  *api.Resources
 }
 
 type printedOuter struct{}
@@ -75,7 +76,7 @@ func runNode(text string) {
 			case next.Size == nil:
 				n.KillBlock(next.Block)
 			default:
-				n.AddBlock(next.Block, *next.Size)
+				n.AddBlock(next.Block, resource.FromProto(next.Size))
 			}
 		}
 	}()
@@ -228,7 +229,7 @@ func (r *rig) startProcess() {
 func (r *rig) instruct(next instruction) { check(r.t, json.NewEncoder(r.instructions).Encode(next)) }
 
 func (r *rig) addBlock(id string, size resource.Vector) {
-	r.instruct(instruction{id, &size})
+	r.instruct(instruction{id, size.Proto()})
 	for receive(r.t, r.arrived).GetId() != id { //nolint:revive // Receiving is the loop's work.
 	}
 }

@@ -97,6 +97,7 @@ func (n *Node) sendReports(ctx context.Context, stream *linkStream) error {
 		if report == nil {
 			continue
 		}
+		n.addDevices(report)
 		err := stream.Send(report)
 		close(sent)
 		if err != nil || farewell {

@@ -34,6 +34,7 @@ type link struct {
 	arrived chan *nodelink.Block
 	ended   chan *nodelink.Ended
 	killed  chan string
+	devices chan []string
 	// hangUp ends the stream with an error.
 	hangUp chan error
 
@@ -57,6 +58,7 @@ func (m fakeManager) Join(ctx context.Context, stream *connect.BidiStream[nodeli
 	l := &link{
 		stream: stream, hangUp: make(chan error, 2),
 		arrived: make(chan *nodelink.Block, room), ended: make(chan *nodelink.Ended, room), killed: make(chan string, room),
+		devices: make(chan []string, room),
 	}
 	defer func() {
 		l.mu.Lock()
@@ -67,6 +69,9 @@ func (m fakeManager) Join(ctx context.Context, stream *connect.BidiStream[nodeli
 	l.first = report
 	go func() {
 		for ; err == nil; report, err = stream.Receive() {
+			if devices := report.GetDevices(); len(devices) > 0 {
+				l.devices <- devices
+			}
 			forward(l.arrived, report.GetArrived())
 			forward(l.ended, report.GetEnded())
 			forward(l.killed, report.GetKilled())

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice-scheduler/sluice/api"
@@ -35,7 +36,9 @@ type Config struct {
 	// Container names the cgroup that the node runs in.
 	Container string
 	// Sandbox is a directory of the node's own.
-	Sandbox            string
+	Sandbox string
+	// Root, if set, stands for "/" in the search for GPUs.
+	Root               string
 	AgentAuthenticates bool
 	Bootstrap          *nodelink.Bootstrap
 }
@@ -64,6 +67,8 @@ type Node struct {
 	server    *transport.Server
 	collector *collector
 	quiet     *time.Timer
+	// hasHeldGPUs stays set, because a GPU that went back to Mesos may now be someone else's.
+	hasHeldGPUs atomic.Bool
 
 	// stopping ends with the reason to stop, and stopped is closed once that is done.
 	stopping context.Context

@@ -62,6 +62,7 @@ func (w *workspace) newProgram(command *api.Command, owner *account.Account) (*p
 	p.env = append(p.env,
 		"SLUICE_LEASE="+l.id, "SLUICE_APP="+appOf(l.id), "SLUICE_NODE="+w.node.config.Node, "SLUICE_DIR="+w.files.dir(),
 		"SLUICE_CPUS="+resource.FormatCPU(l.size.MilliCPU), "SLUICE_MEM="+strconv.FormatInt(l.size.MemMiB, 10))
+	p.env = append(p.env, w.gpuEnv()...)
 	return p, nil
 }
 

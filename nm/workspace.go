@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,6 +26,8 @@ type workspace struct {
 	lease *lease
 	files *files
 	user  string
+	// devices are the lease's GPUs, with commas between.
+	devices string
 
 	// The lease ends; then its processes are dead; then its log is complete and the workspace is settled.
 	ended, dead         context.Context
@@ -45,7 +48,7 @@ type workspace struct {
 
 func newWorkspace(n *Node, l *lease) *workspace {
 	w := &workspace{
-		node: n, lease: l, files: l.files, user: l.grant.GetUser(),
+		node: n, lease: l, files: l.files, user: l.grant.GetUser(), devices: strings.Join(l.grant.GetDevices(), ","),
 		settled: make(chan struct{}), running: map[int]bool{},
 	}
 	w.ended, w.markEnded = context.WithCancel(context.Background())

@@ -28,7 +28,7 @@ func acquireCommand() *cobra.Command {
 		Args:  takes(0, 0),
 	}, func(in invocation, c *client.Client) error {
 		if request.Size.IsZero() {
-			return errors.New("a lease must hold something: give --cpu, --mem or both")
+			return errors.New("a lease must hold something: give --cpu, --mem, --gpus or --resource")
 		}
 		ctx, stop := signal.NotifyContext(in.ctx, endingSignals()...)
 		defer stop()
@@ -37,8 +37,11 @@ func acquireCommand() *cobra.Command {
 
 	flags := cmd.Flags()
 	addSizeFlags(flags, &request.Size)
+	addCountFlags(flags, &request.Size)
+	addPlacementFlags(flags, &request.Placement)
 	flags.StringVar(&spec.Queue, "queue", "", "the queue to charge (default: your own)")
 	flags.VarP(countValue(&request.Count, 1), "count", "n", "how many leases to get")
+	flags.BoolVar(&request.Gang, "gang", false, "hold none of them until there is room for all")
 	flags.StringVar(&request.Node, "node", "", "only on this host, agent or node")
 	flags.Var(spanValue(&request.Wait), "wait", "give up after waiting this long (default: never)")
 	flags.Var(spanValue(&request.TTL), "ttl", "how long the leases last unless they are renewed")

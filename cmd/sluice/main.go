@@ -45,8 +45,8 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
 	})
 	root.AddCommand(
-		runCommand(), leaseCommand(), logsCommand(), waitCommand(), killCommand(),
-		statusCommand(), nodesCommand(), appsCommand(),
+		runCommand(), leaseCommand(), logsCommand(), waitCommand(), killCommand(), moveCommand(),
+		statusCommand(), nodesCommand(), appsCommand(), queuesCommand(), whyCommand(),
 		tokenCommand(), loginCommand(), versionCommand(),
 		devCommand(), serveCommand(), nodeCommand(),
 	)

@@ -48,6 +48,42 @@ func addSizeFlags(flags *pflag.FlagSet, size *client.Resources) {
 		"mem", "memory for each lease, like 256M, 1.5G or plain MiB")
 }
 
+func addCountFlags(flags *pflag.FlagSet, size *client.Resources) {
+	flags.Var(namedCountValue{size, "gpus"}, "gpus", "GPUs for each lease")
+	flags.Var(namedCountValue{size, ""}, "resource", "whole units of another Mesos scalar for each lease (repeatable)")
+}
+
+// namedCountValue sets one count of a size. If it has no name of its own, it reads NAME=N.
+type namedCountValue struct {
+	size *client.Resources
+	name string
+}
+
+func (namedCountValue) String() string { return "" }
+
+func (v namedCountValue) Type() string {
+	if v.name == "" {
+		return "NAME=N"
+	}
+	return "number"
+}
+
+func (v namedCountValue) Set(text string) error {
+	name := v.name
+	if name == "" {
+		var paired bool
+		if name, text, paired = strings.Cut(text, "="); !paired || !resource.IsCountName(name) {
+			return errors.New("write it like licenses=2, with a name of letters, digits and _./:- that is not cpus or mem")
+		}
+	}
+	var amount int
+	if err := countValue(&amount, 0).Set(text); err != nil {
+		return err
+	}
+	*v.size = v.size.Sub(client.Count(name, v.size.Get(name))).Add(client.Count(name, int64(amount)))
+	return resource.Check(v.size.Proto())
+}
+
 func countValue(count *int, least int) pflag.Value {
 	return parsedValue[int]{count, "number", func(text string) (int, error) {
 		n, err := strconv.Atoi(strings.TrimSpace(text))

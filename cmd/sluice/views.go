@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -28,6 +29,13 @@ func viewResources(r *api.Resources) resourcesView {
 	return view
 }
 
+func (r resourcesView) unlessZero() string {
+	if r.MilliCPU == 0 && r.MemMiB == 0 && len(r.Counts) == 0 {
+		return ""
+	}
+	return r.text
+}
+
 func viewTime(t *timestamppb.Timestamp) *time.Time {
 	if t == nil {
 		return nil
@@ -38,25 +46,28 @@ func viewTime(t *timestamppb.Timestamp) *time.Time {
 func viewEnum(value fmt.Stringer) string { return strings.ToLower(value.String()) }
 
 type nodeView struct {
-	ID          string        `json:"id"`
-	Host        string        `json:"host"`
-	Agent       string        `json:"agent"`
-	State       string        `json:"state"`
-	Held        resourcesView `json:"held"`
-	Leased      resourcesView `json:"leased"`
-	Blocks      uint32        `json:"blocks"`
-	Leases      uint32        `json:"leases"`
-	Enforcement string        `json:"enforcement"`
-	Problem     string        `json:"problem"`
-	Pid         uint32        `json:"pid"`
+	ID          string            `json:"id"`
+	Host        string            `json:"host"`
+	Agent       string            `json:"agent"`
+	State       string            `json:"state"`
+	Held        resourcesView     `json:"held"`
+	Leased      resourcesView     `json:"leased"`
+	Blocks      uint32            `json:"blocks"`
+	Leases      uint32            `json:"leases"`
+	Enforcement string            `json:"enforcement"`
+	Problem     string            `json:"problem"`
+	Pid         uint32            `json:"pid"`
+	Attributes  map[string]string `json:"attributes"`
 }
 
 func viewNode(n *api.NodeInfo) nodeView {
-	return nodeView{
+	view := nodeView{
 		ID: n.GetId(), Host: n.GetHost(), Agent: n.GetAgent(), State: viewEnum(n.GetState()),
 		Held: viewResources(n.GetHeld()), Leased: viewResources(n.GetLeased()), Blocks: n.GetBlocks(), Leases: n.GetLeases(),
-		Enforcement: n.GetEnforcement(), Problem: n.GetProblem(), Pid: n.GetPid(),
+		Enforcement: n.GetEnforcement(), Problem: n.GetProblem(), Pid: n.GetPid(), Attributes: map[string]string{},
 	}
+	maps.Copy(view.Attributes, n.GetAttributes())
+	return view
 }
 
 func (nodeView) header() []string {
@@ -84,13 +95,6 @@ type appView struct {
 	Job       *jobView      `json:"job"`
 }
 
-type waitingView struct {
-	Ask     uint64        `json:"ask"`
-	Size    resourcesView `json:"size"`
-	Missing uint32        `json:"missing"`
-	Reason  string        `json:"reason"`
-}
-
 type jobView struct {
 	Copies    uint32 `json:"copies"`
 	Succeeded uint32 `json:"succeeded"`
@@ -104,7 +108,7 @@ func viewApp(a *api.App) appView {
 		StartedAt: viewTime(a.GetStartedAt()), EndedAt: viewTime(a.GetEndedAt()), Message: a.GetMessage(),
 	}
 	for _, w := range a.GetWaiting() {
-		view.Waiting = append(view.Waiting, waitingView{w.GetAsk(), viewResources(w.GetSize()), w.GetMissing(), w.GetReason()})
+		view.Waiting = append(view.Waiting, viewWaiting(w))
 	}
 	if job := a.GetJob(); job != nil {
 		view.Job = &jobView{job.GetCopies(), job.GetSucceeded(), job.GetFailed()}
@@ -139,13 +143,16 @@ type leaseView struct {
 	Host      string        `json:"host"`
 	GrantedAt *time.Time    `json:"granted_at"`
 	ExpiresAt *time.Time    `json:"expires_at"`
+	Devices   []string      `json:"devices"`
+	PreemptAt *time.Time    `json:"preempt_at"`
 	Attempt   *attemptView  `json:"attempt"`
 	Ending    *endingView   `json:"ending"`
 }
 
 type attemptView struct {
-	Copy uint32 `json:"copy"`
-	Try  uint32 `json:"try"`
+	Copy        uint32 `json:"copy"`
+	Try         uint32 `json:"try"`
+	Preemptions uint32 `json:"preemptions"`
 }
 
 type endingView struct {
@@ -159,9 +166,10 @@ func viewLease(l *api.Lease) leaseView {
 	view := leaseView{
 		ID: l.GetId(), App: l.GetApp(), User: l.GetUser(), Queue: l.GetQueue(), Size: viewResources(l.GetSize()),
 		Node: l.GetNode(), Host: l.GetHost(), GrantedAt: viewTime(l.GetGrantedAt()), ExpiresAt: viewTime(l.GetExpiresAt()),
+		Devices: append([]string{}, l.GetDevices()...), PreemptAt: viewTime(l.GetPreemptAt()),
 	}
 	if attempt := l.GetAttempt(); attempt != nil {
-		view.Attempt = &attemptView{attempt.GetCopy(), attempt.GetTry()}
+		view.Attempt = &attemptView{attempt.GetCopy(), attempt.GetTry(), attempt.GetPreemptions()}
 	}
 	if e := l.GetEnding(); e != nil {
 		view.Ending = &endingView{viewEnum(e.GetCause()), e.GetMessage(), e.GetExitCode(), viewTime(e.GetAt())}
@@ -170,15 +178,25 @@ func viewLease(l *api.Lease) leaseView {
 }
 
 func (leaseView) header() []string {
-	return []string{"ID", "USER", "QUEUE", "HOST", "SIZE", "AGE", "EXPIRES", "STATE"}
+	return []string{"ID", "USER", "QUEUE", "HOST", "SIZE", "DEVICES", "AGE", "EXPIRES", "STATE"}
 }
 
 func (l leaseView) row() []string {
-	lasted, expires, state := age(l.GrantedAt, nil), timeLeft(l.ExpiresAt), "live"
+	lasted, expires := age(l.GrantedAt, nil), timeLeft(l.ExpiresAt)
 	if l.Ending != nil {
-		lasted, expires, state = age(l.GrantedAt, l.Ending.At), "", l.Ending.Cause+": "+l.Ending.Message
+		lasted, expires = age(l.GrantedAt, l.Ending.At), ""
 	}
-	return []string{l.ID, l.User, l.Queue, l.Host, l.Size.text, lasted, expires, state}
+	return []string{l.ID, l.User, l.Queue, l.Host, l.Size.text, strings.Join(l.Devices, ","), lasted, expires, l.state()}
+}
+
+func (l leaseView) state() string {
+	switch {
+	case l.Ending != nil:
+		return l.Ending.Cause + ": " + l.Ending.Message
+	case l.PreemptAt != nil:
+		return "under notice: to be preempted in " + timeLeft(l.PreemptAt)
+	}
+	return "live"
 }
 
 type tokenView struct {

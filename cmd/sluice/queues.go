@@ -1,0 +1,144 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+func queuesCommand() *cobra.Command {
+	cmd := clusterAction(group("queues", "Show the queues, with use against fair share"), func(in invocation, c *client.Client) error {
+		queues, err := c.Queues(in.ctx)
+		if err != nil {
+			return err
+		}
+		view := viewQueues(queues)
+		return in.print(view, view.rows()...)
+	})
+	cmd.AddCommand(queuesCheckCommand())
+	return cmd
+}
+
+func moveCommand() *cobra.Command {
+	return clusterAction(&cobra.Command{
+		Use:   "move APP QUEUE",
+		Short: "Move an app, with its leases and asks, to another queue",
+		Args:  takes(2, 2),
+	}, func(in invocation, c *client.Client) error {
+		app, err := c.Move(in.ctx, in.args[0], in.args[1])
+		if err != nil {
+			return err
+		}
+		return in.print(viewApp(app), []string{app.GetId() + " is now in " + app.GetQueue()})
+	})
+}
+
+type queueTreeView struct {
+	Queues  []liveQueueView `json:"queues"`
+	Total   resourcesView   `json:"total"`
+	File    string          `json:"file"`
+	Problem string          `json:"problem"`
+	Notes   []string        `json:"notes"`
+}
+
+func viewQueues(r *api.ListQueuesResponse) queueTreeView {
+	view := queueTreeView{[]liveQueueView{}, viewResources(r.GetTotal()), r.GetFile(), r.GetProblem(), append([]string{}, r.GetNotes()...)}
+	for _, queue := range r.GetQueues() {
+		view.Queues = append(view.Queues, viewLiveQueue(queue))
+	}
+	return view
+}
+
+func (t queueTreeView) rows() [][]string {
+	rows := [][]string{{"QUEUE", "WEIGHT", "POLICY", "USED", "FAIR SHARE", "MIN", "MAX", "WAITING", "APPS"}}
+	for _, queue := range t.Queues {
+		rows = append(rows, queue.row())
+	}
+	rows = append(rows, nil, []string{"Total", t.Total.text}, []string{"File", t.File})
+	if t.Problem != "" {
+		rows = append(rows, []string{"Problem", t.Problem})
+	}
+	for _, note := range t.Notes {
+		rows = append(rows, []string{"Note", note})
+	}
+	return rows
+}
+
+type liveQueueView struct {
+	Path        string        `json:"path"`
+	Weight      float64       `json:"weight"`
+	Policy      string        `json:"policy"`
+	Min         resourcesView `json:"min"`
+	Max         maximumView   `json:"max"`
+	Used        resourcesView `json:"used"`
+	Waiting     uint64        `json:"waiting"`
+	Wanted      resourcesView `json:"wanted"`
+	FairShare   resourcesView `json:"fair_share"`
+	SteadyShare resourcesView `json:"steady_share"`
+	RunningApps uint32        `json:"running_apps"`
+	HeldApps    uint32        `json:"held_apps"`
+	MaxApps     *uint32       `json:"max_apps"`
+	Configured  bool          `json:"configured"`
+}
+
+func viewLiveQueue(q *api.Queue) liveQueueView {
+	return liveQueueView{
+		Path: q.GetPath(), Weight: q.GetWeight(), Policy: q.GetPolicy(), Min: viewResources(q.GetMin()), Max: viewMaximum(q.GetMax()),
+		Used: viewResources(q.GetUsed()), Waiting: q.GetWaiting(), Wanted: viewResources(q.GetWanted()),
+		FairShare: viewResources(q.GetFairShare()), SteadyShare: viewResources(q.GetSteadyShare()),
+		RunningApps: q.GetRunningApps(), HeldApps: q.GetHeldApps(), MaxApps: q.MaxApps, Configured: q.GetConfigured(),
+	}
+}
+
+func (q liveQueueView) row() []string {
+	apps := fmt.Sprint(q.RunningApps)
+	if q.MaxApps != nil {
+		apps += fmt.Sprintf(" of %d", *q.MaxApps)
+	}
+	if q.HeldApps > 0 {
+		apps += fmt.Sprintf(", %d held", q.HeldApps)
+	}
+	return []string{
+		indentQueue(q.Path), strconv.FormatFloat(q.Weight, 'f', -1, 64), q.Policy,
+		q.Used.unlessZero(), q.FairShare.unlessZero(), q.Min.unlessZero(), q.Max.text, fmt.Sprint(q.Waiting), apps,
+	}
+}
+
+// indentQueue writes a path as its last name, set in by its depth.
+func indentQueue(path string) string {
+	return strings.Repeat("  ", strings.Count(path, ".")) + path[strings.LastIndex(path, ".")+1:]
+}
+
+// maximumView is a size in which a dimension that has no limit is null or absent.
+type maximumView struct {
+	MilliCPU *int64           `json:"milli_cpu"`
+	MemMiB   *int64           `json:"mem_mib"`
+	Counts   map[string]int64 `json:"counts"`
+	text     string
+}
+
+func viewMaximum(limits map[string]int64) maximumView {
+	view := maximumView{Counts: map[string]int64{}}
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(limits)) {
+		switch limit := limits[name]; name {
+		case resource.CPUs:
+			view.MilliCPU = &limit
+		case resource.Mem:
+			view.MemMiB = &limit
+		default:
+			view.Counts[name] = limit
+		}
+		parts = append(parts, resource.Format(name, limits[name]))
+	}
+	view.text = strings.Join(parts, ", ")
+	return view
+}

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/client/sweep"
+)
+
+func whyCommand() *cobra.Command {
+	return clusterAction(&cobra.Command{
+		Use:   "why ID",
+		Short: "Say why an app waits, or why an app or a lease ended",
+		Args:  takes(1, 1),
+	}, func(in invocation, c *client.Client) error {
+		why, err := c.Why(in.ctx, in.args[0])
+		if err != nil {
+			return err
+		}
+		view := viewWhy(why)
+		return in.print(view, view.rows()...)
+	})
+}
+
+type whyView struct {
+	App   *appView   `json:"app"`
+	Lease *leaseView `json:"lease"`
+}
+
+func viewWhy(why *api.WhyResponse) (view whyView) {
+	if app := why.GetApp(); app != nil {
+		view.App = new(viewApp(app))
+	}
+	if lease := why.GetLease(); lease != nil {
+		view.Lease = new(viewLease(lease))
+	}
+	return view
+}
+
+func (w whyView) rows() (rows [][]string) {
+	if l := w.Lease; l != nil {
+		rows = append(rows, []string{"Lease", fmt.Sprintf("%s: %s on %s", l.ID, l.Size.text, l.Host)}, []string{"State", l.state()})
+		if len(l.Devices) > 0 {
+			rows = append(rows, []string{"Devices", strings.Join(l.Devices, ",")})
+		}
+	}
+	if a := w.App; a != nil {
+		if len(rows) > 0 {
+			rows = append(rows, nil)
+		}
+		rows = append(rows, a.whyRows()...)
+	}
+	return rows
+}
+
+func (a appView) whyRows() [][]string {
+	state := a.State
+	if a.Message != "" {
+		state += ": " + a.Message
+	}
+	rows := [][]string{{"App", fmt.Sprintf("%s %q of %s, in %s", a.ID, a.Name, a.User, a.Queue)}, {"State", state}}
+	if a.Leases > 0 {
+		rows = append(rows, []string{"Leases", fmt.Sprintf("%d, holding %s", a.Leases, a.Leased.text)})
+	}
+	if job := a.Job; job != nil {
+		rows = append(rows, []string{"Copies", fmt.Sprintf("%d of %d succeeded, %d failed", job.Succeeded, job.Copies, job.Failed)})
+	}
+	for _, waiting := range a.Waiting {
+		rows = append(append(rows, nil), waiting.rows()...)
+	}
+	return rows
+}
+
+type waitingView struct {
+	Ask     uint64        `json:"ask"`
+	Size    resourcesView `json:"size"`
+	Missing uint32        `json:"missing"`
+	Cause   string        `json:"cause"`
+	Reason  string        `json:"reason"`
+	Ahead   []rivalView   `json:"ahead"`
+	Help    string        `json:"help"`
+	Since   *time.Time    `json:"since"`
+}
+
+type rivalView struct {
+	Name      string        `json:"name"`
+	Holding   resourcesView `json:"holding"`
+	FairShare resourcesView `json:"fair_share"`
+	Waiting   uint64        `json:"waiting"`
+	text      string
+}
+
+func viewWaiting(w *api.AskWaiting) waitingView {
+	view := waitingView{
+		Ask: w.GetAsk(), Size: viewResources(w.GetSize()), Missing: w.GetMissing(), Cause: viewEnum(w.GetCause()),
+		Reason: w.GetReason(), Ahead: []rivalView{}, Help: w.GetHelp(), Since: viewTime(w.GetSince()),
+	}
+	for _, r := range w.GetAhead() {
+		view.Ahead = append(view.Ahead, rivalView{
+			r.GetName(), viewResources(r.GetHolding()), viewResources(r.GetFairShare()), r.GetWaiting(), sweep.DescribeRival(r),
+		})
+	}
+	return view
+}
+
+func (w waitingView) rows() [][]string {
+	wanted := fmt.Sprintf("for %d of %s", w.Missing, w.Size.text)
+	if w.Since != nil {
+		wanted = age(w.Since, nil) + " " + wanted
+	}
+	rows := [][]string{{"Waiting", wanted}, {"Cause", strings.ReplaceAll(w.Cause, "_", " ")}, {"Reason", w.Reason}}
+	for _, rival := range w.Ahead {
+		rows = append(rows, []string{"Ahead", rival.text})
+	}
+	if w.Help != "" {
+		rows = append(rows, []string{"Help", w.Help})
+	}
+	return rows
+}

@@ -33,8 +33,8 @@ func (e *element) attribute(name string) (value string, given bool) {
 }
 
 func (e *element) addText(text []byte, line int) {
-	if words := bytes.TrimSpace(text); len(words) > 0 && e.textLine == 0 {
-		e.textLine = line + bytes.Count(text[:bytes.Index(text, words[:1])], []byte("\n"))
+	if words := bytes.TrimLeft(text, " \t\r\n"); len(words) > 0 && e.textLine == 0 {
+		e.textLine = line + bytes.Count(text[:len(text)-len(words)], []byte("\n"))
 	}
 	e.text = append(e.text, text...)
 }

@@ -1,0 +1,150 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/rm/fair"
+	"github.com/sluice-scheduler/sluice/rm/policy"
+	"github.com/sluice-scheduler/sluice/rm/policy/queuefile"
+)
+
+func queuesCheckCommand() *cobra.Command {
+	var cluster client.Resources
+	cmd := localAction(&cobra.Command{
+		Use:   "check FILE [--cpu C --mem M]",
+		Short: "Validate a queue file, and show its queues and their shares",
+		Long: "Validate a queue file without a cluster, and show its queues, its placement rules and what in it has no effect.\n" +
+			"A steady share is a queue's when all are busy: by weights alone, or, given the cluster's size, with minimums and maximums too.",
+		Args: takes(1, 1),
+	}, func(in invocation) error {
+		if (cluster.MilliCPU == 0) != (cluster.MemMiB == 0) {
+			return errors.New("the cluster's size needs both --cpu and --mem, above zero")
+		}
+		p, err := queuefile.Load(in.args[0])
+		if err != nil {
+			return err
+		}
+		view := viewCheckedFile(p, resource.Vector{MilliCPU: cluster.MilliCPU, MemMiB: cluster.MemMiB})
+		return in.print(view, view.rows()...)
+	})
+	addSizeFlags(cmd.Flags(), &cluster)
+	cmd.Flag("cpu").Usage = "CPUs of the whole cluster"
+	cmd.Flag("mem").Usage = "memory of the whole cluster, like 512G"
+	return cmd
+}
+
+type checkedFileView struct {
+	Queues []checkedQueueView `json:"queues"`
+	Rules  []string           `json:"rules"`
+	Notes  []string           `json:"notes"`
+}
+
+type checkedQueueView struct {
+	Path    string                     `json:"path"`
+	Parent  bool                       `json:"parent"`
+	Weight  float64                    `json:"weight"`
+	Policy  fair.Order                 `json:"policy"`
+	Min     map[string]boundAmountView `json:"min"`
+	Max     map[string]boundAmountView `json:"max"`
+	MaxApps *int                       `json:"max_apps"`
+	// WeightPercent is the steady share by weights alone. SteadyShare is null unless the cluster's size is given.
+	WeightPercent float64        `json:"weight_percent"`
+	SteadyShare   *resourcesView `json:"steady_share"`
+	settings      fair.Settings
+}
+
+type boundAmountView struct {
+	Value   float64 `json:"value"`
+	Percent bool    `json:"percent"`
+}
+
+func viewStatedBound(bound fair.Bound) map[string]boundAmountView {
+	view := map[string]boundAmountView{}
+	for name, amount := range bound {
+		view[name] = boundAmountView(amount)
+	}
+	return view
+}
+
+// weightsAlone is a policy without its minimums and maximums.
+type weightsAlone struct{ fair.Policy }
+
+func (w weightsAlone) Settings(path string) fair.Settings {
+	settings := w.Policy.Settings(path)
+	settings.Min, settings.Max = nil, nil
+	return settings
+}
+
+func idleQueues(p fair.Policy, total resource.Vector) []fair.QueueState {
+	scheduler := fair.New()
+	scheduler.SetPolicy(p)
+	scheduler.SetTotal(total)
+	return scheduler.Queues()
+}
+
+func viewCheckedFile(p *policy.Policy, total resource.Vector) checkedFileView {
+	view := checkedFileView{Notes: append([]string{}, p.Notes...)}
+	shares := map[string]*resourcesView{}
+	if !total.IsZero() {
+		for _, q := range idleQueues(p, total) {
+			shares[q.Path] = new(viewResources(q.SteadyShare.Proto()))
+		}
+	}
+	// So large a cluster that rounding does not show.
+	vast := resource.Vector{MilliCPU: resource.MaxAmount, MemMiB: resource.MaxAmount}
+	for _, q := range idleQueues(weightsAlone{p}, vast) {
+		s := p.Settings(q.Path)
+		queue := checkedQueueView{
+			Path: q.Path, Parent: p.Queues[q.Path].Parent, Weight: s.Weight, Policy: s.Order,
+			Min: viewStatedBound(s.Min), Max: viewStatedBound(s.Max), settings: s,
+			WeightPercent: math.Round(q.SteadyShare.DominantShare(vast)*1e6) / 1e4, SteadyShare: shares[q.Path],
+		}
+		if s.MaxApps != fair.Unlimited {
+			queue.MaxApps = new(s.MaxApps)
+		}
+		view.Queues = append(view.Queues, queue)
+	}
+	for _, rule := range p.Rules {
+		view.Rules = append(view.Rules, rule.String())
+	}
+	return view
+}
+
+func (q checkedQueueView) row() []string {
+	maxApps, share := "", fmt.Sprintf("%.1f%%", q.WeightPercent)
+	if q.MaxApps != nil {
+		maxApps = strconv.Itoa(*q.MaxApps)
+	}
+	if q.SteadyShare != nil {
+		share = q.SteadyShare.text
+	}
+	return []string{
+		indentQueue(q.Path), strconv.FormatFloat(q.Weight, 'f', -1, 64), string(q.Policy),
+		policy.FormatBound(q.settings.Min), policy.FormatBound(q.settings.Max), maxApps, share,
+	}
+}
+
+func (f checkedFileView) rows() [][]string {
+	rows := [][]string{{"QUEUE", "WEIGHT", "POLICY", "MIN", "MAX", "MAX APPS", "STEADY SHARE"}}
+	for _, q := range f.Queues {
+		rows = append(rows, q.row())
+	}
+	rows = append(rows, nil, []string{"Placement rules"})
+	for i, rule := range f.Rules {
+		rows = append(rows, []string{fmt.Sprintf("  %d. %s", i+1, rule)})
+	}
+	if len(f.Notes) > 0 {
+		rows = append(rows, nil, []string{"Notes"})
+	}
+	for _, note := range f.Notes {
+		rows = append(rows, []string{"  " + note})
+	}
+	return rows
+}

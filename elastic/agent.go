@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice-scheduler/sluice/internal/deadline"
 	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/offers"
 )
 
 // State is how far an agent's node has come.
@@ -28,6 +29,9 @@ const (
 	longestRest  = time.Minute
 )
 
+// declinedMemory outlasts the filter on a declined offer, after which Mesos offers it again if it is still free.
+const declinedMemory = 8 * time.Second
+
 // Agent is a Mesos agent, and the node on it if there is one.
 type Agent struct {
 	ID string
@@ -36,6 +40,11 @@ type Agent struct {
 
 	cluster *Cluster
 	holding
+
+	// aside is wanted beyond the load, and claimed is the part of it that keeps old blocks.
+	aside, claimed resource.Vector
+	declined       resource.Vector
+	declinedUntil  time.Time
 
 	restUntil time.Time
 	rest      time.Duration
@@ -92,23 +101,55 @@ func (a *Agent) Leased() resource.Vector { return a.granted }
 // Resting reports whether the agent's offers are being turned down after a failure.
 func (a *Agent) Resting() bool { return !a.restUntil.IsZero() }
 
-// Room returns what leases may be placed on: capacity, and what can be added to it from offers.
-func (a *Agent) Room() (held, offered resource.Vector) {
+// Room is what leases may be placed on.
+type Room struct {
+	// Held is the capacity, and Offered what can be added to it now.
+	Held, Offered resource.Vector
+	// Aged is the free room in old blocks, which is only for PlaceOnAged.
+	Aged resource.Vector
+	// Declined is what the agent's last offers left over, for as long as Mesos would have offered it again.
+	Declined resource.Vector
+}
+
+// Room returns the agent's.
+func (a *Agent) Room() Room {
 	if a.state == Away || a.state == Unfit {
-		return held, offered
+		return Room{}
 	}
-	bundle := a.cluster.book.Of(a.ID)
-	if bundle == nil || a.Resting() {
-		return a.capacity(), offered
+	room := Room{Held: a.capacity(), Aged: a.old.Sub(a.pinned)}
+	if !a.Resting() {
+		room.Offered, room.Declined = a.usable(a.cluster.book.Of(a.ID)), a.declined
 	}
-	offered = bundle.Left()
+	return room
+}
+
+// usable returns how much of some offers could become capacity.
+func (a *Agent) usable(bundle *offers.Bundle) resource.Vector {
+	left := bundle.Left()
 	if a.state == Absent {
 		if _, found := bundle.RoleWith(Overhead); !found {
-			return held, resource.Vector{}
+			return resource.Vector{}
 		}
-		offered = offered.Sub(Overhead)
+		left = left.Sub(Overhead)
 	}
-	return a.capacity(), a.capped(offered)
+	return a.capped(left)
+}
+
+// SetAside has the node gather room beyond its leases, and keep it. The claimed part of it may be aged room.
+func (a *Agent) SetAside(all, claimed resource.Vector) {
+	a.aside, a.claimed, a.slack = all, claimed, true
+	a.needsReview()
+}
+
+// PlaceOnAged is Place for a lease that preemption made room for.
+func (a *Agent) PlaceOnAged(size resource.Vector) Era {
+	more := a.load.Add(size).Beyond(a.capacity()).Min(a.old.Sub(a.pinned)).Min(size)
+	if more.IsZero() {
+		return a.Place(size)
+	}
+	a.pinned = a.pinned.Add(more)
+	a.change()
+	return a.Place(size) - 1
 }
 
 // Place charges a lease to the agent's Room. The next Step launches whatever it needs.

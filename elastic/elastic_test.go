@@ -137,14 +137,62 @@ func TestALostLaunchStrandsItsLeaseAndARestDelaysTheNext(t *testing.T) {
 	w.wantHeld(vector(500, 128))
 }
 
+func TestGPUsGoBackOnlyWhenNoneIsLeased(t *testing.T) {
+	gpu := resource.Of(resource.GPUs, 1)
+	w := newWorld(t, bigAgent.Add(gpu.Times(4)))
+	w.ask(vector(1000, 0).Add(gpu), 2)
+	w.run(5 * tick)
+	w.release(0)
+	w.run(2 * testConfig.BlockAge)
+	w.wantHeld(vector(1000, 0).Add(gpu.Times(2)))
+	w.ask(gpu, 1)
+	w.run(5 * tick)
+	w.wantHeld(vector(1000, 0).Add(gpu.Times(2)))
+	w.release(0)
+	w.release(0)
+	w.run(testConfig.Linger)
+	w.wantHeld(vector(0, 0))
+}
+
+func TestRoomSetAsideIsGatheredKeptAndThenReturned(t *testing.T) {
+	w := newWorld(t, vector(3000, 1024).Add(Overhead))
+	w.ask(vector(4000, 512), 1)
+	w.agent.SetAside(vector(4000, 512), vector(0, 0))
+	w.run(5 * testConfig.Linger)
+	w.wantHeld(vector(3000, 512))
+	w.agent.SetAside(vector(0, 0), vector(0, 0))
+	w.step()
+	w.wantHeld(vector(0, 0))
+}
+
+func TestAgedRoomIsKeptForAClaimAndServesIt(t *testing.T) {
+	unit := vector(1000, 0)
+	w := newWorld(t, unit.Add(Overhead))
+	w.ask(unit, 1)
+	w.run(testConfig.BlockAge + time.Second)
+	w.agent.SetAside(unit, unit)
+	w.release(0)
+	if effects := w.cluster.Step(w.now, true); len(effects.Retires) > 0 || w.agent.Room().Aged != unit || !w.agent.Room().Held.IsZero() {
+		t.Fatalf("the room is %+v after %+v", w.agent.Room(), effects)
+	}
+	w.agent.SetAside(vector(0, 0), vector(0, 0))
+	w.leases = append(w.leases, &lease{size: unit, era: w.agent.PlaceOnAged(unit)})
+	if w.step(); !w.leases[0].granted || w.launched != 1 {
+		t.Fatalf("granted is %v after %d launches", w.leases[0].granted, w.launched)
+	}
+	w.release(0)
+	w.step()
+	w.wantHeld(vector(0, 0))
+}
+
 func TestInvariantsHoldUnderChurn(t *testing.T) {
 	for seed := range uint64(20) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
-			random, w := rand.New(rand.NewPCG(seed, 0)), newWorld(t, bigAgent.Add(resource.Of("gpus", 64)))
+			random, w := rand.New(rand.NewPCG(seed, 0)), newWorld(t, bigAgent.Add(resource.Of("licences", 64)))
 			for range 150 {
 				switch random.IntN(3) {
 				case 0:
-					size := vector(random.Int64N(3)*10<<random.IntN(7), random.Int64N(3)*16<<random.IntN(8)).Add(resource.Of("gpus", random.Int64N(5)/4))
+					size := vector(random.Int64N(3)*10<<random.IntN(7), random.Int64N(3)*16<<random.IntN(8)).Add(resource.Of("licences", random.Int64N(5)/4))
 					if count := 1 + random.IntN(6); !size.IsZero() && w.load(false).Add(size.Times(int64(count))).Times(4).Fits(w.size) {
 						w.ask(size, count)
 					}
@@ -168,6 +216,7 @@ func TestInvariantsHoldUnderChurn(t *testing.T) {
 			}
 			w.run(testConfig.Linger + tick)
 			w.wantHeld(vector(0, 0))
+			w.run(declinedMemory)
 			if !w.suppressed || !w.cluster.Next().IsZero() {
 				t.Errorf("idle, yet suppressed is %v and the next step is due at %v", w.suppressed, w.cluster.Next())
 			}

@@ -1,6 +1,7 @@
 package elastic
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -18,14 +19,14 @@ var coarsestGrain = resource.Vector{MilliCPU: 1000, MemMiB: 1024}
 // answer accepts what the agent needs of its offers, and declines the rest.
 func (a *Agent) answer(bundle *offers.Bundle, now time.Time, effects *Effects) {
 	var accepts []Accept
-	if a.grown && a.state == Absent {
-		accepts = append(accepts, a.launchNode(bundle))
-	}
 	var want resource.Vector
-	if a.grown {
-		want = a.load.Beyond(a.capacity()).Min(bundle.Left())
-	} else {
+	if (a.grown || !a.aside.IsZero()) && a.state <= Ready && !a.Resting() {
+		want = a.load.Add(a.aside).Beyond(a.capacity().Add(a.claimed.Min(a.old.Sub(a.pinned)))).Min(a.usable(bundle))
+	}
+	if want.IsZero() {
 		want = a.startSwap(bundle.Left())
+	} else if a.state == Absent {
+		accepts = append(accepts, a.launchNode(bundle))
 	}
 	for _, size := range ladder(want, a.grain, a.young.Add(a.coming)) {
 		for _, claim := range bundle.Take(size) {
@@ -51,7 +52,7 @@ func (a *Agent) answer(bundle *offers.Bundle, now time.Time, effects *Effects) {
 	if !bundle.Left().IsZero() {
 		a.passedOver = a.cluster.pacer.revives + 1
 	}
-	a.grown = false
+	a.grown, a.declined, a.declinedUntil = false, a.usable(bundle), now.Add(declinedMemory)
 	a.change()
 }
 
@@ -75,20 +76,21 @@ func (a *Agent) launchBlock(claim offers.Claim, now time.Time) BlockLaunch {
 
 // ladder cuts want into blocks. In each dimension no rung is larger than all that is below it
 // (1, 1, 2, 4...), counting what is already held, so that few blocks can shrink in small steps.
-// The bottom rungs of all dimensions share blocks, which makes a lone lease one task.
+// The bottom rungs of CPU and memory share blocks, which makes a lone lease one task.
 // Higher ones do not, so that CPU can go back while memory stays.
 func ladder(want, grain, held resource.Vector) []resource.Vector {
 	var shared, apart []resource.Vector
 	for name, left := range want.All {
 		bottom := grain.Get(name)
-		if coarsest := coarsestGrain.Get(name); coarsest > 0 {
-			bottom = min(bottom, coarsest)
+		coarsest := coarsestGrain.Get(name)
+		if coarsest > 0 {
+			bottom = min(cmp.Or(bottom, coarsest), coarsest)
 		}
 		bottom = max(bottom, (left+maxLadderSpan-1)/maxLadderSpan)
 		for below, step := held.Get(name), 0; left > 0; step++ {
 			rung := min(max(below, bottom), left)
 			switch size := resource.Of(name, rung); {
-			case rung > bottom || step > 1:
+			case rung > bottom || step > 1 || coarsest == 0:
 				apart = append(apart, size)
 			case step < len(shared):
 				shared[step] = shared[step].Add(size)

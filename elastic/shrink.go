@@ -26,13 +26,21 @@ func (a *Agent) notePeak(now time.Time) {
 	a.peaks = append(a.peaks, peak{now, a.load})
 }
 
-// need is the highest load within the linger.
+// need is the highest load within the linger, and what is set aside.
 func (a *Agent) need() resource.Vector {
-	need := a.load
+	need := a.load.Add(a.aside)
 	for _, p := range a.peaks {
 		need = need.Max(p.load)
 	}
-	return need
+	return a.withAllGPUs(need)
+}
+
+// withAllGPUs keeps every GPU while any is leased. Mesos would take back the lowest-numbered, in use or not.
+func (a *Agent) withAllGPUs(need resource.Vector) resource.Vector {
+	if !a.load.HasCounts() || a.load.Get(resource.GPUs) == 0 {
+		return need
+	}
+	return need.Max(resource.Of(resource.GPUs, a.young.Add(a.old).Get(resource.GPUs)))
 }
 
 func (a *Agent) advance(now time.Time) {
@@ -48,13 +56,17 @@ func (a *Agent) advance(now time.Time) {
 		a.restUntil = time.Time{}
 		a.cluster.LookAgain()
 	}
+	if !now.Before(a.declinedUntil) {
+		a.declined, a.declinedUntil = resource.Vector{}, time.Time{}
+	}
 	a.advanceSwap(now)
 	a.change()
 }
 
+// oldestYoung returns the next block to age. One with GPUs never does: it could not go, and its room would be lost.
 func (a *Agent) oldestYoung() *block {
 	for _, b := range a.blocks {
-		if !b.old {
+		if !b.old && b.size.Get(resource.GPUs) == 0 {
 			return b
 		}
 	}
@@ -71,7 +83,7 @@ func (a *Agent) markOld(b *block) {
 func (a *Agent) review(now time.Time, effects *Effects) {
 	if a.state == Ready || a.state == Unfit {
 		if !a.old.IsZero() {
-			a.retire(true, effects, func() resource.Vector { return a.young.Add(a.old).Beyond(a.load) })
+			a.retire(true, effects, func() resource.Vector { return a.young.Add(a.old).Beyond(a.load.Add(a.claimed)) })
 		}
 		if a.slack {
 			a.slack = false
@@ -80,7 +92,7 @@ func (a *Agent) review(now time.Time, effects *Effects) {
 			a.considerSwap(now)
 		}
 	}
-	next := deadline.Earliest(a.restUntil, a.swap.until)
+	next := deadline.Earliest(deadline.Earliest(a.restUntil, a.swap.until), a.declinedUntil)
 	if len(a.peaks) > 0 {
 		next = deadline.Earliest(next, a.peaks[0].since.Add(a.cluster.config.Linger))
 	}

@@ -104,8 +104,8 @@ func (w *world) step() {
 	offer := w.offer()
 	w.cluster.Advance(w.now)
 	w.wanted = slices.DeleteFunc(w.wanted, func(size resource.Vector) bool {
-		held, offered := w.agent.Room()
-		fits := size.Fits(held.Add(offered).Beyond(w.agent.load))
+		room := w.agent.Room()
+		fits := size.Fits(room.Held.Add(room.Offered).Beyond(w.agent.load))
 		if fits {
 			w.leases = append(w.leases, &lease{size: size, era: w.agent.Place(size)})
 		}
@@ -124,7 +124,7 @@ func (w *world) step() {
 		w.t.Fatalf("%v is held of %v", w.held(nil), w.size)
 	}
 	for id, since := range w.arrived {
-		if w.now.Sub(since) >= testConfig.BlockAge && w.load(false).Add(w.tasks[id]).Fits(there) {
+		if w.now.Sub(since) >= testConfig.BlockAge && w.load(false).Add(w.tasks[id]).Fits(there) && w.tasks[id].Get(resource.GPUs) == 0 {
 			w.t.Fatalf("not neighbourly: the old block %v is kept, with %v of %v in use", w.tasks[id], w.load(false), there)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"time"
 
+	mesos "github.com/mesos/mesos-go/api/v1/lib"
 	"github.com/mesos/mesos-go/api/v1/lib/master"
 
 	"github.com/sluice-scheduler/sluice/internal/resource"
@@ -49,13 +50,17 @@ func (s *Scheduler) listAgents(ctx context.Context) {
 
 func (s *Scheduler) agentsOf(list *master.Response_GetAgents) []rm.AgentInfo {
 	var agents []rm.AgentInfo
+	add := func(info *mesos.AgentInfo, resources []mesos.Resource) {
+		agents = append(agents, rm.AgentInfo{
+			ID: info.GetID().GetValue(), Host: info.Hostname, Size: sumFor(s.config.Roles, resources), Attributes: attributesOf(info.Attributes),
+		})
+	}
 	for _, agent := range list.GetAgents() {
-		info := &agent.AgentInfo
-		agents = append(agents, rm.AgentInfo{ID: info.GetID().GetValue(), Host: info.Hostname, Size: sumFor(s.config.Roles, agent.TotalResources)})
+		add(&agent.AgentInfo, agent.TotalResources)
 	}
 	// These have yet to come back to a new leader, and most will.
 	for _, info := range list.GetRecoveredAgents() {
-		agents = append(agents, rm.AgentInfo{ID: info.GetID().GetValue(), Host: info.Hostname, Size: sumFor(s.config.Roles, info.Resources)})
+		add(&info, info.Resources)
 	}
 	return agents
 }

@@ -2,6 +2,7 @@ package framework
 
 import (
 	"math"
+	"strconv"
 	"strings"
 
 	mesos "github.com/mesos/mesos-go/api/v1/lib"
@@ -17,6 +18,7 @@ func offersOf(list []mesos.Offer) []offers.Offer {
 	for i := range list {
 		from := &list[i]
 		offer := offers.Offer{ID: from.ID.Value, Agent: from.AgentID.Value, Host: from.Hostname, Role: from.GetAllocationInfo().GetRole()}
+		offer.Attributes = attributesOf(from.Attributes)
 		for j := range from.Resources {
 			r := &from.Resources[j]
 			if amount := amountOf(r); amount > 0 {
@@ -28,6 +30,21 @@ func offersOf(list []mesos.Offer) []offers.Offer {
 		converted[i] = offer
 	}
 	return converted
+}
+
+func attributesOf(list []mesos.Attribute) map[string]string {
+	if len(list) == 0 {
+		return nil
+	}
+	attributes := map[string]string{}
+	for _, a := range list {
+		if a.Text != nil {
+			attributes[a.Name] = strings.ToValidUTF8(a.Text.Value, "?")
+		} else if a.Scalar != nil {
+			attributes[a.Name] = strconv.FormatFloat(a.Scalar.Value, 'f', -1, 64)
+		}
+	}
+	return attributes
 }
 
 // isPlain rules out what cannot be cut up and put together freely, or can be taken away.

@@ -135,6 +135,7 @@ func (s *Scheduler) frameworkInfo(id string) *mesos.FrameworkInfo {
 			{Type: mesos.FrameworkInfo_Capability_MULTI_ROLE},
 			{Type: mesos.FrameworkInfo_Capability_PARTITION_AWARE},
 			{Type: mesos.FrameworkInfo_Capability_RESERVATION_REFINEMENT},
+			{Type: mesos.FrameworkInfo_Capability_GPU_RESOURCES},
 		},
 	}
 	if id != "" {

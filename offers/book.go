@@ -11,8 +11,10 @@ import (
 // Offer is some of one agent's resources, for one role.
 type Offer struct {
 	ID, Agent, Host, Role string
-	Parts                 []Part
-	Ports                 []PortRange
+	// Attributes has the agent's text and scalar attributes.
+	Attributes map[string]string
+	Parts      []Part
+	Ports      []PortRange
 }
 
 // Origin is where resources came from. A launch must name it again.

@@ -27,7 +27,7 @@ func (s service) Acquire(ctx context.Context, request *api.AcquireRequest) (*api
 	if wish.Id = acquireAsk; wish.GetTtl() == nil {
 		wish.Ttl = durationpb.New(defaultTTL)
 	}
-	who, err := identify(auth.Caller(ctx).GetUser(), request.GetApp())
+	who, err := identify(auth.Caller(ctx), request.GetApp())
 	if err != nil {
 		return nil, err
 	}

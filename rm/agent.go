@@ -1,8 +1,7 @@
 package rm
 
 import (
-	"slices"
-	"strings"
+	"maps"
 	"time"
 
 	"github.com/sluice-scheduler/sluice/elastic"
@@ -19,6 +18,8 @@ type agent struct {
 	// size is from the master's list, or without one the largest offer seen.
 	size      resource.Vector
 	offeredAt time.Time
+	// attributes is replaced, never changed.
+	attributes map[string]string
 	// pending is in order of placement, and may hold settled ones.
 	pending []*placement
 	// problem is why the last launch here failed.
@@ -26,80 +27,53 @@ type agent struct {
 	problemAt time.Time
 }
 
-// placement is a lease that is charged to an agent and waits for its blocks.
-type placement struct {
-	ask   *ask
-	agent *agent
-	era   elastic.Era
-	// settled is set once it has been granted or taken back.
-	settled bool
-}
+// hostKey selects an agent by its host name or its id.
+const hostKey = "host"
 
 func (m *Manager) agentFor(id, host string) *agent {
 	a := m.agents[id]
 	if a == nil {
 		a = &agent{host: host}
 		a.Agent = m.cluster.AddAgent(id, a)
-		a.slot = m.scheduler.AddNode(a, strings.ToLower(host), strings.ToLower(id))
+		a.slot = m.scheduler.AddNode(host, a)
 		m.agents[id] = a
+		m.relabel(a)
 	}
 	return a
+}
+
+// learn records an agent's size and attributes.
+func (m *Manager) learn(a *agent, size resource.Vector, attributes map[string]string) {
+	if size != a.size || !maps.Equal(attributes, a.attributes) {
+		m.fleet.total = m.fleet.total.Sub(a.size).Add(size)
+		a.size, a.attributes = size, attributes
+		m.relabel(a)
+	}
+}
+
+func (m *Manager) relabel(a *agent) {
+	labels := []string{fair.Label(hostKey, a.host), fair.Label(hostKey, a.ID)}
+	for key, value := range a.attributes {
+		labels = append(labels, fair.Label(key, value))
+	}
+	var room resource.Vector
+	if elastic.Overhead.Fits(a.size) {
+		room = a.size.Sub(elastic.Overhead)
+		room.MilliCPU = min(room.MilliCPU, elastic.MaxMilliCPU)
+	}
+	m.scheduler.Describe(a.slot, room, labels)
 }
 
 // syncRooms tells the scheduler of every change in room, and reports whether there was any.
 func (m *Manager) syncRooms() (changed bool) {
 	for a := range m.cluster.Changed {
-		held, offered := a.Room()
-		m.scheduler.SetRoom(a.Owner.(*agent).slot, fair.Room{Held: held, Offered: offered, Cold: a.State() == elastic.Absent})
+		room := a.Room()
+		m.scheduler.SetRoom(a.Owner.(*agent).slot, fair.Room{
+			Held: room.Held, Offered: room.Offered, Aged: room.Aged, Declined: room.Declined, Cold: a.State() == elastic.Absent,
+		})
 		changed = true
 	}
 	return changed
-}
-
-// place grants a lease that the scheduler has charged, or holds it until its blocks arrive.
-func (m *Manager) place(k *ask, a *agent) {
-	era := a.Place(k.Size)
-	if a.Grant(k.Size) {
-		m.grant(k, a.node, era)
-		return
-	}
-	p := &placement{ask: k, agent: a, era: era}
-	a.pending, k.pending = append(a.pending, p), append(k.pending, p)
-	k.placed++
-	m.placed++
-}
-
-// settle grants the placements that the node now backs, and returns to their asks those that it never will.
-func (m *Manager) settle(a *agent) {
-	for _, p := range a.pending {
-		if !p.settled && a.Grant(p.ask.Size) {
-			m.markSettled(p)
-			m.grant(p.ask, a.node, p.era)
-		}
-	}
-	for i := len(a.pending) - 1; i >= 0 && a.Stranded(); i-- {
-		if p := a.pending[i]; !p.settled {
-			m.unplace(p)
-			m.scheduler.SetWanted(&p.ask.Ask, p.ask.Wanted()+1)
-			m.cluster.LookAgain()
-		}
-	}
-	a.pending = slices.DeleteFunc(a.pending, func(p *placement) bool { return p.settled })
-}
-
-func (m *Manager) unplace(p *placement) {
-	m.markSettled(p)
-	p.agent.Unplace(p.ask.Size, p.era, m.now)
-	m.scheduler.Release(p.ask.App, p.agent.slot, p.ask.Size)
-}
-
-func (m *Manager) markSettled(p *placement) {
-	p.settled = true
-	m.placed--
-	k := p.ask
-	if k.placed--; k.placed <= int64(len(k.pending)/4) {
-		k.pending = slices.DeleteFunc(slices.Clone(k.pending), func(p *placement) bool { return p.settled })
-	}
 }
 
 // rest leaves an agent alone for a while, so that a launch which keeps failing cannot spin.

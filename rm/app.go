@@ -15,36 +15,40 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/deadline"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/rm/fair"
+	"github.com/sluice-scheduler/sluice/rm/policy"
 )
 
 // appIDLength gives 70 bits: among a million apps, two share an id less than once in a billion.
 const appIDLength = 14
 
-// identity is all that it takes to register an app. It never changes.
+// identity names an app, and never changes.
 // Attached apps are not stored: a client's hello and a node's records both carry this.
-type identity struct{ id, user, name, queue string }
+type identity struct{ id, user, name string }
 
-func identify(user string, spec *api.AppSpec) (identity, error) {
+// applicant is an app as a caller presents it, before it has a queue.
+type applicant struct {
+	identity
+	caller    policy.User
+	requested string
+}
+
+func identify(caller *api.TokenInfo, spec *api.AppSpec) (applicant, error) {
 	if longest := max(len(spec.GetKey()), len(spec.GetName())); longest > maxNameBytes {
-		return identity{}, refuse(connect.CodeInvalidArgument, "the app's key or name has %d bytes; the limit is %d", longest, maxNameBytes)
-	}
-	queue := fair.UserQueue(user)
-	if spec.GetQueue() != "" {
-		var err error
-		if queue, err = fair.QueuePath(spec.GetQueue()); err != nil {
-			return identity{}, invalid(err)
-		}
+		return applicant{}, refuse(connect.CodeInvalidArgument, "the app's key or name has %d bytes; the limit is %d", longest, maxNameBytes)
 	}
 	// With the user in the digest, nobody can name another's app.
-	digest := sha256.Sum256([]byte(user + "\x00" + cmp.Or(spec.GetKey(), rand.Text())))
+	digest := sha256.Sum256([]byte(caller.GetUser() + "\x00" + cmp.Or(spec.GetKey(), rand.Text())))
 	id := strings.ToLower(base32.StdEncoding.EncodeToString(digest[:])[:appIDLength])
-	return identity{id: id, user: user, name: spec.GetName(), queue: queue}, nil
+	return applicant{identity{id, caller.GetUser(), spec.GetName()}, userOf(caller), spec.GetQueue()}, nil
 }
 
 // app is live while it has a stream, a grace, an ask or a lease.
 type app struct {
 	identity
 	serial uint64
+	// queue belongs to the loop. Once the app has been moved, the placement rules no longer decide it.
+	queue string
+	moved bool
 	// share is set exactly while the app is live.
 	share *fair.App
 	job   *job
@@ -77,7 +81,8 @@ type app struct {
 func (a *app) isLive() bool { return a.share != nil }
 
 // openApp returns the live app with an identity, which may be new or may have ended before.
-func (m *Manager) openApp(who identity) *app {
+// The queue is for one that is not live already.
+func (m *Manager) openApp(who identity, queue string) *app {
 	a := m.apps.byID[who.id]
 	if a == nil {
 		a = &app{identity: who, startedAt: m.now, asks: map[uint64]*ask{}}
@@ -85,7 +90,8 @@ func (m *Manager) openApp(who identity) *app {
 		a.grace.Value = func() { m.abandon(a) }
 	}
 	if !a.isLive() {
-		a.share, a.ended, a.endedAt = m.scheduler.AddApp(a.queue), make(chan struct{}), time.Time{}
+		a.queue, a.moved = queue, false
+		a.share, a.ended, a.endedAt = m.scheduler.AddApp(queue, a.user, a.id), make(chan struct{}), time.Time{}
 		m.liveApps++
 	}
 	return a

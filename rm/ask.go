@@ -3,6 +3,7 @@ package rm
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/sluice-scheduler/sluice/api"
@@ -18,9 +19,9 @@ type ask struct {
 	ttl       time.Duration
 	since     time.Time
 	nextIndex uint32
-	// placed counts the members of pending that are not settled.
-	placed  int64
-	pending []*placement
+	// placed counts the members of pending that are not settled, and backed those of a gang that wait only for the rest.
+	placed, backed int64
+	pending        []*placement
 }
 
 // missing counts the leases not yet granted.
@@ -37,13 +38,49 @@ func (m *Manager) enterAsk(a *app, wish *api.Ask, wanted int64, nextIndex uint32
 		return
 	}
 	k := &ask{app: a, id: wish.GetId(), ttl: wish.GetTtl().AsDuration(), since: m.now, nextIndex: nextIndex}
-	k.Ask = fair.Ask{
-		App: a.share, Size: resource.FromProto(wish.GetSize()), Priority: wish.GetPriority(),
-		Node: m.agentName(wish.GetNode()), Owner: k,
+	k.Ask = m.wishOf(wish)
+	k.App, k.Owner = a.share, k
+	if err := m.scheduler.CheckSize(a.queue, k.Size); err != nil {
+		m.tellRefusal(a, k.id, err.Error())
+		return
 	}
 	a.asks[k.id] = k
 	m.scheduler.SetWanted(&k.Ask, wanted)
 	m.doubt(k)
+}
+
+// wishOf translates a checked ask for the scheduler.
+func (m *Manager) wishOf(wish *api.Ask) fair.Ask {
+	k := fair.Ask{Size: resource.FromProto(wish.GetSize()), Priority: wish.GetPriority(), Gang: wish.GetGang(), Master: wish.GetMaster()}
+	p := wish.GetPlacement()
+	if wish.GetNode() == "" && len(p.GetMust())+len(p.GetPrefer())+len(p.GetAvoid()) == 0 && !p.GetSpread() {
+		return k
+	}
+	k.Placement = &fair.Placement{
+		Must: mapAll(p.GetMust(), m.selectorOf), Prefer: mapAll(p.GetPrefer(), m.selectorOf), Avoid: mapAll(p.GetAvoid(), m.selectorOf),
+		Wait: defaultPlacementWait, Spread: p.GetSpread(),
+	}
+	if p.GetWait() != nil {
+		k.Placement.Wait = p.GetWait().AsDuration()
+	}
+	if name := wish.GetNode(); name != "" {
+		k.Placement.Must = append(k.Placement.Must, m.selectorOf(&api.Selector{Key: hostKey, Values: []string{name}}))
+	}
+	return k
+}
+
+// selectorOf lets a node's id stand for its agent.
+func (m *Manager) selectorOf(selector *api.Selector) fair.Selector {
+	values := selector.GetValues()
+	if strings.EqualFold(strings.TrimSpace(selector.GetKey()), hostKey) {
+		values = mapAll(values, func(name string) string {
+			if n := m.nodes.byID[strings.ToLower(strings.TrimSpace(name))]; n != nil {
+				return n.agent.ID
+			}
+			return name
+		})
+	}
+	return fair.Select(selector.GetKey(), values...)
 }
 
 func (m *Manager) refuseAsk(k *ask, reason string) {
@@ -58,16 +95,12 @@ func (m *Manager) tellRefusal(a *app, id uint64, reason string) {
 }
 
 func (m *Manager) withdraw(k *ask) {
-	m.tell(k.app, notice{kind: closedNotice, closed: &api.AskClosed{Ask: k.id, Reason: m.explain(k)}})
+	m.tell(k.app, notice{kind: closedNotice, closed: &api.AskClosed{Ask: k.id, Reason: m.lastWords(k)}})
 	m.dropAsk(k)
 }
 
 func (m *Manager) dropAsk(k *ask) {
-	for _, p := range k.pending {
-		if !p.settled {
-			m.unplace(p)
-		}
-	}
+	m.unplaceAll(k)
 	if k.Wanted() > 0 {
 		m.scheduler.SetWanted(&k.Ask, 0)
 	}

@@ -2,15 +2,19 @@ package rm
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/elastic"
+	"github.com/sluice-scheduler/sluice/rm/fair"
 )
 
 const (
+	explanationsPerStep = 100
+
 	openMasterWarning = "Mesos lets anyone register a framework, and so run tasks as any user: " +
 		"start the masters with --authenticate_http_frameworks --http_framework_authenticators=basic"
 	openAgentsWarning = "Mesos lets any process on an agent pose as a node: " +
@@ -21,39 +25,45 @@ func unlistedWarning(err error) string {
 	return fmt.Sprintf("the master's list of agents cannot be read, so no ask is refused as too big: %v", err)
 }
 
+// describeWait says why an ask is not yet granted.
 func (m *Manager) describeWait(k *ask) *api.AskWaiting {
-	return &api.AskWaiting{Ask: k.id, Size: k.Size.Proto(), Missing: uint32(k.missing()), Reason: m.explain(k)}
+	w := &api.AskWaiting{Ask: k.id, Size: k.Size.Proto(), Missing: uint32(k.missing()), Since: timestamp(k.since)}
+	if k.Wanted() == 0 {
+		w.Cause, w.Reason, w.Help = api.AskWaiting_STARTING, m.explainPlaced(k), "wait: this takes Mesos a moment, and a new node a few seconds"
+		return w
+	}
+	e := m.scheduler.Explain(&k.Ask)
+	w.Cause, w.Reason, w.Help = api.AskWaiting_Cause(e.Cause), e.Reason, e.Help
+	w.Ahead = mapAll(e.Ahead, func(r fair.Rival) *api.Rival {
+		return &api.Rival{Name: r.Name, Holding: r.Holding.Proto(), FairShare: r.FairShare.Proto(), Waiting: uint64(r.Waiting)}
+	})
+	if e.Cause != fair.NoOffers && e.Cause != fair.Fairness && e.Cause != fair.GangIncomplete {
+		return w
+	}
+	switch a := m.fleet.troubled; {
+	case !m.link.up:
+		w.Cause, w.Help = api.AskWaiting_NO_OFFERS, "bring back the Mesos master, or the way to it"
+		w.Reason = fmt.Sprintf("no node has %v free, and there is no connection to Mesos at %s: %s",
+			k.Size, m.link.Master, cmp.Or(m.link.problem, "still connecting"))
+	case len(m.agents) == 0:
+		w.Cause, w.Help = api.AskWaiting_NO_OFFERS, "start an agent"
+		w.Reason = fmt.Sprintf("Mesos at %s has 0 agents that Sluice may use", m.link.Master)
+	case a != nil && a.problem != "" && (a.Resting() || a.State() == elastic.Unfit):
+		w.Reason += fmt.Sprintf("; %s cannot be used: %s", a.host, a.problem)
+	}
+	return w
 }
 
-// explain says why an ask is not yet granted.
-func (m *Manager) explain(k *ask) string {
-	if k.Wanted() == 0 {
-		return m.explainPlaced(k)
+// lastWords is the reason that goes with a withdrawal. A crowd of asks that give up at once gets a cheap one.
+func (m *Manager) lastWords(k *ask) string {
+	if m.explained++; m.explained > explanationsPerStep {
+		return fmt.Sprintf("%d leases of %v were still missing, with %v of %v leased", k.missing(), k.Size, m.leased, m.fleet.total.Only(k.Size))
 	}
-	if !m.link.up {
-		return fmt.Sprintf("no node has %v free, and there is no connection to Mesos at %s: %s",
-			k.Size, m.link.Master, cmp.Or(m.link.problem, "still connecting"))
-	}
-	if len(m.agents) == 0 {
-		return fmt.Sprintf("Mesos at %s has 0 agents that Sluice may use", m.link.Master)
-	}
-	where := fmt.Sprintf("none of the %d agents has", len(m.agents))
-	if k.Node != "" {
-		where = fmt.Sprintf("the agent %q does not have", k.Node)
-	} else if len(m.agents) == 1 {
-		where = "the one agent does not have"
-	}
-	reason := fmt.Sprintf("%s %v free or on offer; of %v in all, Sluice has leased %v, and %s holds %v",
-		where, k.Size, m.fleet.total, m.leased, k.app.queue, k.App.Queue.Used())
-	if a := m.fleet.troubled; a != nil && a.problem != "" && (a.Resting() || a.State() == elastic.Unfit) {
-		reason += fmt.Sprintf("; %s cannot be used: %s", a.host, a.problem)
-	}
-	return reason
+	return m.describeWait(k).GetReason()
 }
 
 func (m *Manager) explainPlaced(k *ask) string {
-	at := slices.IndexFunc(k.pending, func(p *placement) bool { return !p.settled })
-	a := k.pending[at].agent
+	a := k.pending[slices.IndexFunc(k.pending, func(p *placement) bool { return !p.settled && !p.backed })].agent()
 	step := "is starting the node"
 	if a.State() == elastic.Ready {
 		step = "is growing the node"
@@ -66,6 +76,20 @@ func (m *Manager) explainPlaced(k *ask) string {
 	return reason
 }
 
+func (s service) Why(ctx context.Context, request *api.WhyRequest) (*api.WhyResponse, error) {
+	return afterStep(s.Manager, func() (*api.WhyResponse, error) {
+		a, l, err := s.lookUp(ctx, request.GetId(), func(context.Context, *app) bool { return true })
+		if err != nil {
+			return nil, err
+		}
+		response := &api.WhyResponse{App: s.appFor(ctx, a, asksInWhy)}
+		if l != nil {
+			response.Lease = l.viewFor(ctx).proto(s.now)
+		}
+		return response, nil
+	})
+}
+
 // warnings lists what an operator should look at.
 func (m *Manager) warnings() []string {
 	var warnings []string
@@ -73,6 +97,9 @@ func (m *Manager) warnings() []string {
 		warnings = append(warnings, "no connection to Mesos: "+cmp.Or(m.link.problem, "still connecting"))
 	} else if m.fleet.problem != nil {
 		warnings = append(warnings, unlistedWarning(m.fleet.problem))
+	}
+	if m.policyProblem != nil {
+		warnings = append(warnings, fmt.Sprintf("the queue file on disk is not in force: %v", m.policyProblem))
 	}
 	if m.link.Open {
 		warnings = append(warnings, openMasterWarning)

@@ -1,23 +1,21 @@
 package rm
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/sluice-scheduler/sluice/elastic"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/offers"
+	"github.com/sluice-scheduler/sluice/rm/fair"
 )
 
 // fleet is what the manager knows of all agents together.
 type fleet struct {
 	total resource.Vector
-	// rooms has, for each distinct size of agent in the master's list, the largest lease that it could hold.
-	// It is empty without a list, and then nothing is refused as too big.
-	rooms   []resource.Vector
+	// listed is set while the master's list is known and has agents. Without it, nothing is refused as too big.
+	listed  bool
 	problem error
 	// doubted holds asks that fit no agent known when they came. A list newer than the ask decides.
 	doubted map[*ask]struct{}
@@ -39,13 +37,8 @@ func (m *Manager) noteOffer(offer offers.Offer) {
 		m.outer.ListAgents()
 	}
 	a := m.agentFor(offer.Agent, offer.Host)
-	m.resize(a, a.size.Max(offers.Sum(offer.Parts)))
+	m.learn(a, a.size.Max(offers.Sum(offer.Parts)), offer.Attributes)
 	a.offeredAt = m.now
-}
-
-func (m *Manager) resize(a *agent, size resource.Vector) {
-	m.fleet.total = m.fleet.total.Sub(a.size).Add(size)
-	a.size = size
 }
 
 func (m *Manager) agentsListed(list []AgentInfo, asked time.Time, err error) {
@@ -60,30 +53,27 @@ func (m *Manager) agentsListed(list []AgentInfo, asked time.Time, err error) {
 		}
 		return answered
 	})
-	m.fleet.rooms = nil
+	m.fleet.listed = len(list) > 0
+	m.scheduler.SetTotalGuessed(!m.fleet.listed)
 	if err != nil {
 		return
 	}
-	listed, rooms := make(map[*agent]bool, len(list)), map[resource.Vector]bool{}
+	listed := make(map[*agent]bool, len(list))
 	for _, info := range list {
 		a := m.agentFor(info.ID, info.Host)
-		m.resize(a, info.Size)
+		m.learn(a, info.Size, info.Attributes)
 		listed[a] = true
-		if room := largestLease(info.Size); !rooms[room] {
-			rooms[room] = true
-			m.fleet.rooms = append(m.fleet.rooms, room)
-		}
 	}
 	for _, a := range m.agents {
 		if !listed[a] && a.offeredAt.Before(asked) {
-			m.resize(a, resource.Vector{})
+			m.learn(a, resource.Vector{}, a.attributes)
 			m.forgetAgent(a)
 		}
 	}
 	for k := range m.fleet.doubted {
 		if len(list) > 0 && !asked.Before(k.since) {
 			delete(m.fleet.doubted, k)
-			if reason := m.neverFits(k.Size, k.Node); reason != "" {
+			if reason := m.neverFits(&k.Ask, k.missing()); reason != "" {
 				m.refuseAsk(k, reason)
 			}
 		}
@@ -100,7 +90,7 @@ func (m *Manager) forgetAgent(a *agent) {
 
 // doubt has a new ask judged by a fresh list, unless it fits an agent that is known already.
 func (m *Manager) doubt(k *ask) {
-	if unfit := m.neverFits(k.Size, k.Node) != ""; unfit || len(m.fleet.rooms) == 0 {
+	if unfit := m.scheduler.NeverFits(&k.Ask, k.missing()) != ""; unfit || !m.fleet.listed {
 		m.fleet.doubted[k] = struct{}{}
 		if unfit || m.fleet.problem == nil {
 			m.outer.ListAgents()
@@ -108,53 +98,14 @@ func (m *Manager) doubt(k *ask) {
 	}
 }
 
-// neverFits says why no listed agent could hold a lease, or returns "".
-func (m *Manager) neverFits(size resource.Vector, name string) string {
-	rooms := m.fleet.rooms
-	if len(rooms) == 0 {
-		return ""
-	}
-	subject := "no agent can"
-	if name != "" {
-		rooms, subject = nil, fmt.Sprintf("the agent %q cannot", name)
-		for _, slot := range m.scheduler.Named(name) {
-			rooms = append(rooms, largestLease(slot.Owner.(*agent).size))
+// neverFits says why no listed agent could hold an ask's leases, or returns "".
+func (m *Manager) neverFits(wish *fair.Ask, count int64) string {
+	reason := m.scheduler.NeverFits(wish, count)
+	if reason != "" {
+		reason += fmt.Sprintf("; on each agent the node manager takes %v", elastic.Overhead)
+		if wish.Size.MilliCPU > elastic.MaxMilliCPU {
+			reason += ", and one lease takes at most " + resource.Format(resource.CPUs, elastic.MaxMilliCPU)
 		}
-		if len(rooms) == 0 {
-			return fmt.Sprintf("none of the %d agents has the host name, agent id or node id %q", len(m.agents), name)
-		}
-	}
-	if slices.ContainsFunc(rooms, size.Fits) {
-		return ""
-	}
-	closest := slices.MinFunc(rooms, func(a, b resource.Vector) int {
-		return cmp.Compare(size.Beyond(a).DominantShare(size), size.Beyond(b).DominantShare(size))
-	})
-	reason := fmt.Sprintf("%s hold %v: the closest has room for %v, after the node manager's own %v",
-		subject, size, closest, elastic.Overhead)
-	if size.MilliCPU > elastic.MaxMilliCPU {
-		reason += "; one lease takes at most " + resource.FormatCPU(elastic.MaxMilliCPU) + " CPU"
 	}
 	return reason
-}
-
-func largestLease(agent resource.Vector) resource.Vector {
-	if !elastic.Overhead.Fits(agent) {
-		return resource.Vector{}
-	}
-	room := agent.Sub(elastic.Overhead)
-	room.MilliCPU = min(room.MilliCPU, elastic.MaxMilliCPU)
-	return room
-}
-
-// agentName turns what a user may call a node into a name that the scheduler knows.
-func (m *Manager) agentName(name string) string {
-	if name == "" {
-		return ""
-	}
-	name = strings.ToLower(strings.TrimSpace(name))
-	if n := m.nodes.byID[name]; n != nil {
-		return strings.ToLower(n.agent.ID)
-	}
-	return name
 }

@@ -37,12 +37,15 @@ type attempt struct {
 
 func (j *job) copies() uint32 { return cmp.Or(j.request.GetCopies(), 1) }
 
-func (m *Manager) startJob(who identity, request *api.SubmitRequest) *app {
-	a := m.openApp(who)
+func (m *Manager) startJob(a *app, request *api.SubmitRequest) {
 	a.job = &job{app: a, request: request}
 	m.refill(a.job)
 	m.saveJob(a.job)
-	return a
+	m.finishIfIdle(a)
+}
+
+func askOf(request *api.SubmitRequest) *api.Ask {
+	return &api.Ask{Id: jobAsk, Size: request.GetSize(), Count: request.GetCopies(), Placement: request.GetPlacement(), Gang: request.GetGang()}
 }
 
 // refill asks for a lease for every copy that may start.
@@ -58,7 +61,7 @@ func (m *Manager) refill(j *job) {
 	if k := a.asks[jobAsk]; k != nil {
 		m.scheduler.SetWanted(&k.Ask, startable-k.placed)
 	} else if startable > 0 {
-		m.enterAsk(a, &api.Ask{Id: jobAsk, Size: j.request.GetSize()}, startable, j.nextIndex)
+		m.enterAsk(a, askOf(j.request), startable, j.nextIndex)
 	}
 }
 
@@ -98,12 +101,16 @@ func (m *Manager) endAttempt(j *job, l *lease) {
 // score counts a copy's latest try, which has ended.
 func (j *job) score(l *lease) {
 	cause := l.ending.GetCause()
+	next := &api.Attempt{Copy: l.attempt.GetCopy(), Try: l.attempt.GetTry() + 1, Preemptions: l.attempt.GetPreemptions()}
 	stopped := cause == api.Ending_KILLED || cause == api.Ending_RELEASED
 	switch {
 	case cause == api.Ending_EXITED && l.ending.GetExitCode() == 0:
 		j.succeeded++
-	case !stopped && l.attempt.GetTry() < j.request.GetRetries():
-		j.again = append(j.again, &api.Attempt{Copy: l.attempt.GetCopy(), Try: l.attempt.GetTry() + 1})
+	case cause == api.Ending_PREEMPTED && !j.request.GetGang():
+		next.Preemptions++
+		j.again = append(j.again, next)
+	case !stopped && l.attempt.GetTry()-l.attempt.GetPreemptions() < j.request.GetRetries():
+		j.again = append(j.again, next)
 	default:
 		j.failed++
 		j.app.failure = cmp.Or(j.app.failure, fmt.Sprintf("copy %d: %s", l.attempt.GetCopy(), l.ending.GetMessage()))
@@ -133,5 +140,6 @@ func (m *Manager) saveJob(j *job) {
 func (m *Manager) saveAttempt(l *lease) {
 	m.store.Put(store.Attempts, l.id, &store.AttemptRecord{
 		Attempt: l.attempt.Attempt, Node: l.node.id, Host: l.node.host, GrantedAt: timestamppb.New(l.grantedAt), Ending: l.ending,
+		Devices: l.devices,
 	})
 }

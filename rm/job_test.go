@@ -16,8 +16,8 @@ import (
 func TestAnAttemptStartsOnlyOnceItIsStored(t *testing.T) {
 	r, s, leases := withLeases(t, askFor(1, 1))
 	r.request(s, &api.SessionRequest{Release: []string{leases[0].GetId()}})
-	who, _ := identify("alice", nil)
-	r.step(r.clock, []func(){func() { r.startJob(who, &api.SubmitRequest{Size: oneCPU.Proto()}) }})
+	who, _ := identify(alice, nil)
+	r.step(r.clock, []func(){func() { r.startJob(r.openApp(who.identity, "root.alice"), &api.SubmitRequest{Size: oneCPU.Proto()}) }})
 	if orders := r.stream.outbox.Take(nil); len(orders) != 1 || orders[0].kind != grantOrder {
 		t.Fatalf("the first orders are %v", orders)
 	}
@@ -41,7 +41,7 @@ func TestAJobRetriesWithinItsLimitsAcrossRestarts(t *testing.T) {
 		r.rejoin(r.exit(running.id, code))
 	}
 	r.restart()
-	got := r.describeApp(r.apps.byID[id])
+	got := r.describeApp(r.apps.byID[id], 0)
 	if strings.Join(tries, " ") != "0/0 0/1 1/0 1/1 2/0" || got.GetState() != api.App_FAILED || got.GetJob().GetSucceeded() != 2 || got.GetJob().GetFailed() != 1 {
 		t.Errorf("the tries were %v, and the job is %v", tries, got)
 	}
@@ -83,6 +83,6 @@ func TestAStoreOfFormat1OpensWhole(t *testing.T) {
 	jobs := r.apps.where(everything)
 	if len(jobs) != 2 || jobs[0].state() != api.App_FINISHED || jobs[1].live != 1 || jobs[1].job.failed != 1 ||
 		string(jobs[1].job.request.GetCommand().GetArgv()[0]) != "sleep" || r.nodes.size() != 1 || r.leased != oneCPU {
-		t.Errorf("the jobs are %v, on %d nodes", mapAll(jobs, r.describeApp), r.nodes.size())
+		t.Errorf("the jobs are %v, on %d nodes", mapAll(jobs, func(a *app) *api.App { return r.describeApp(a, 0) }), r.nodes.size())
 	}
 }

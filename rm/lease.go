@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-scheduler/sluice/elastic"
 	"github.com/sluice-scheduler/sluice/internal/deadline"
 	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/rm/fair"
 )
 
 // lease is live until its ending is set.
@@ -25,8 +26,12 @@ type lease struct {
 	node      *node
 	grantedAt time.Time
 	attempt   *attempt
+	devices   []string
+	master    bool
 
 	serial uint64
+	// charge is set while the lease is live.
+	charge *fair.Lease
 	era    elastic.Era
 	// ttl is zero for a lease that lives by its app's connection.
 	ttl    time.Duration
@@ -56,8 +61,10 @@ func parseLeaseID(id string) (app string, ask uint64, index uint32, ok bool) {
 }
 
 // grant turns a placement that its node backs into a lease. Node and owner hear of it at the same time.
-func (m *Manager) grant(k *ask, n *node, era elastic.Era) {
-	l := &lease{app: k.app, ask: k.id, size: k.Size, node: n, grantedAt: m.now, era: era}
+func (m *Manager) grant(k *ask, charge *fair.Lease, era elastic.Era) {
+	n := charge.Node.Owner.(*agent).node
+	l := &lease{app: k.app, ask: k.id, size: k.Size, node: n, grantedAt: m.now, master: k.Master, charge: charge, era: era}
+	l.devices = n.pickDevices(k.Size)
 	// After a reconnection the next index may have been spent on a lease that the client never saw.
 	for l.id == "" || m.leases.byID[l.id] != nil {
 		l.id, l.index = leaseID(k.app.id, k.id, k.nextIndex), k.nextIndex
@@ -79,6 +86,8 @@ func (m *Manager) grant(k *ask, n *node, era elastic.Era) {
 // book enters a lease that the scheduler and its agent have been charged with.
 func (m *Manager) book(l *lease) {
 	m.list(l)
+	l.charge.Owner = l
+	l.node.holdDevices(l.devices, true)
 	l.node.leases.add(l.serial, l)
 	l.app.live++
 	l.app.leased = l.app.leased.Add(l.size)
@@ -112,7 +121,9 @@ func (m *Manager) endLease(l *lease, ending *api.Ending) {
 	a, host := l.app, l.node.agent
 	l.ending = ending
 	host.Release(l.size, l.era, m.now)
-	m.scheduler.Release(a.share, host.slot, l.size)
+	m.scheduler.Release(l.charge)
+	l.charge = nil
+	l.node.holdDevices(l.devices, false)
 	l.node.leases.remove(l.serial)
 	m.timers.Set(&l.expiry, time.Time{})
 	a.live--
@@ -136,10 +147,10 @@ func (m *Manager) ending(cause api.Ending_Cause, format string, args ...any) *ap
 	return &api.Ending{Cause: cause, Message: fmt.Sprintf(format, args...), At: timestamppb.New(m.now)}
 }
 
-// failed reports whether an ending means that the lease's work did not get done.
+// failed reports whether an ending means that the lease's work went wrong.
 func failed(ending *api.Ending) bool {
 	switch ending.GetCause() {
-	case api.Ending_RELEASED, api.Ending_EXPIRED:
+	case api.Ending_RELEASED, api.Ending_EXPIRED, api.Ending_PREEMPTED:
 		return false
 	case api.Ending_EXITED:
 		return ending.GetExitCode() != 0

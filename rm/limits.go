@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"connectrpc.com/connect"
@@ -16,19 +17,24 @@ import (
 const (
 	maxMessageBytes = 4 << 20
 	// maxResumeBytes is for streams that open with every lease that they hold.
-	maxResumeBytes     = 64 << 20
-	maxLeasesPerAsk    = 1_000_000
-	maxLeasesPerCall   = 10_000
-	maxAsksPerApp      = 100_000
-	maxCopies          = 100_000
-	maxRetries         = 100
-	maxJobFilesBytes   = 1 << 20
-	maxJobCommandBytes = 1 << 20
-	maxNameBytes       = 256
-	maxTTL             = 365 * 24 * time.Hour
-	defaultTTL         = 10 * time.Minute
-	defaultPageSize    = 1000
-	maxPageSize        = 10_000
+	maxResumeBytes       = 64 << 20
+	maxLeasesPerAsk      = 1_000_000
+	maxLeasesPerCall     = 10_000
+	maxAsksPerApp        = 100_000
+	maxCopies            = 100_000
+	maxRetries           = 100
+	maxJobFilesBytes     = 1 << 20
+	maxJobCommandBytes   = 1 << 20
+	maxNameBytes         = 256
+	maxTTL               = 365 * 24 * time.Hour
+	defaultTTL           = 10 * time.Minute
+	maxGang              = 100_000
+	maxSelectors         = 64
+	maxSelectorValues    = 10_000
+	maxPlacementWait     = time.Hour
+	defaultPlacementWait = 2 * time.Second
+	defaultPageSize      = 1000
+	maxPageSize          = 10_000
 )
 
 func refuse(code connect.Code, format string, args ...any) error {
@@ -48,8 +54,38 @@ func checkAsk(wish *api.Ask) error {
 		return fmt.Errorf("the ask is for %d leases; the limit is %d", wish.GetCount(), maxLeasesPerAsk)
 	case len(wish.GetNode()) > maxNameBytes:
 		return fmt.Errorf("the node's name has %d bytes; the limit is %d", len(wish.GetNode()), maxNameBytes)
+	case wish.GetGang() && wish.GetCount() > maxGang:
+		return fmt.Errorf("the gang has %d leases; the limit is %d", wish.GetCount(), maxGang)
 	case wish.GetTtl() != nil:
-		return checkTTL(wish.GetTtl().AsDuration())
+		if err := checkTTL(wish.GetTtl().AsDuration()); err != nil {
+			return err
+		}
+	}
+	return checkPlacement(wish.GetPlacement())
+}
+
+func checkPlacement(p *api.Placement) error {
+	if wait := p.GetWait().AsDuration(); wait < 0 || wait > maxPlacementWait {
+		return fmt.Errorf("the placement's wait is %v; it must be between 0 and %v", wait, maxPlacementWait)
+	}
+	values := 0
+	for _, list := range [...][]*api.Selector{p.GetMust(), p.GetPrefer(), p.GetAvoid()} {
+		if len(list) > maxSelectors {
+			return fmt.Errorf("the placement has a list of %d selectors; the limit is %d", len(list), maxSelectors)
+		}
+		for _, selector := range list {
+			if strings.TrimSpace(selector.GetKey()) == "" || len(selector.GetValues()) == 0 {
+				return errors.New(`a selector needs a key, such as "host" or "rack", and at least one value`)
+			}
+			if values += len(selector.GetValues()); values > maxSelectorValues {
+				return fmt.Errorf("the placement has more than %d values, which is the limit", maxSelectorValues)
+			}
+			for _, value := range selector.GetValues() {
+				if longest := max(len(value), len(selector.GetKey())); longest > maxNameBytes {
+					return fmt.Errorf("a selector's key or value has %d bytes; the limit is %d", longest, maxNameBytes)
+				}
+			}
+		}
 	}
 	return nil
 }

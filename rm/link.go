@@ -40,12 +40,16 @@ type order struct {
 	// Only the fields of lease that never change may be read.
 	lease  *lease
 	ttl    time.Duration
+	queue  string
+	moved  bool
 	ending *api.Ending
 	start  *nodelink.Start
 	facts  *nodeFacts
 }
 
-func grantOf(l *lease) order { return order{kind: grantOrder, lease: l, ttl: l.ttl} }
+func grantOf(l *lease) order {
+	return order{kind: grantOrder, lease: l, ttl: l.ttl, queue: l.app.queue, moved: l.app.moved}
+}
 
 // link is the manager's end of one stream from a node.
 type link struct {
@@ -147,8 +151,8 @@ func (o order) addTo(message *nodelink.Orders) {
 	case grantOrder:
 		l := o.lease
 		grant := &nodelink.Grant{
-			Lease: l.id, Size: l.size.Proto(), User: l.app.user, AppName: l.app.name, Queue: l.app.queue,
-			GrantedAt: timestamppb.New(l.grantedAt), Detached: l.attempt != nil,
+			Lease: l.id, Size: l.size.Proto(), User: l.app.user, AppName: l.app.name, Queue: o.queue, Moved: o.moved,
+			GrantedAt: timestamppb.New(l.grantedAt), Detached: l.attempt != nil, Devices: l.devices, Master: l.master,
 		}
 		if o.ttl > 0 {
 			grant.Ttl = durationpb.New(o.ttl)

@@ -18,10 +18,11 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/rm/auth"
 	"github.com/sluice-scheduler/sluice/rm/fair"
+	"github.com/sluice-scheduler/sluice/rm/policy"
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
-// Config is the operator's choices. Every duration but Linger must be above zero.
+// Config is the operator's choices. Every duration but Linger and PreemptionNotice must be above zero.
 type Config struct {
 	// URL and CA are how clients and nodes reach the manager.
 	URL, CA string
@@ -31,6 +32,11 @@ type Config struct {
 	ClientGrace time.Duration
 	// NodeCutoff is how long a node that cannot reach the manager keeps its work.
 	NodeCutoff time.Duration
+	// PreemptionNotice is how long a lease lives on once it has been chosen to go.
+	PreemptionNotice time.Duration
+	// Queues is the policy, and QueueFile where it came from, or "".
+	Queues    *policy.Policy
+	QueueFile string
 	// Unenforced turns cgroups off.
 	Unenforced bool
 	// AllowRoot lets work run as uid 0.
@@ -67,6 +73,9 @@ type Manager struct {
 	cluster   *elastic.Cluster
 	timers    deadline.Queue[func()]
 	fleet     fleet
+	policy    *policy.Policy
+	// policyProblem is why the queue file on disk is not in force.
+	policyProblem error
 
 	agents map[string]*agent
 	nodes  table[*node]
@@ -80,6 +89,10 @@ type Manager struct {
 	// placed counts the leases that wait for their blocks.
 	placed int64
 
+	// afterStep has the explanations that are owed. They wait for scheduling, after which nothing that waits fits.
+	afterStep []func()
+	// explained counts the withdrawals in this step.
+	explained int
 	// These have something to send at the end of the batch.
 	busySessions []*session
 	busyLinks    []*link
@@ -100,6 +113,10 @@ func New(config Config, s *store.Store, tokens *auth.Tokens, key []byte) (*Manag
 		agents: map[string]*agent{},
 		fleet:  fleet{doubted: map[*ask]struct{}{}},
 	}
+	m.scheduler.Notice = config.PreemptionNotice
+	m.scheduler.SetTotalGuessed(true)
+	m.scheduler.Advance(m.now)
+	m.setPolicy(config.Queues)
 	return m, m.restore()
 }
 
@@ -124,16 +141,24 @@ func (m *Manager) Run(ctx context.Context, outer Outer) error {
 		batch = m.inbox.Take(batch)
 		m.step(time.Now(), batch)
 		// An alarm that rings early is harmless, and cheaper than moving it in every batch.
-		if next := deadline.Earliest(m.timers.Next(), m.cluster.Next()); deadline.Earliest(armedFor, next) != armedFor {
+		if next := m.nextDue(); deadline.Earliest(armedFor, next) != armedFor {
 			armedFor = next
 			alarm.Reset(time.Until(next))
 		}
 	}
 }
 
+func (m *Manager) nextDue() time.Time {
+	return deadline.Earliest(deadline.Earliest(m.timers.Next(), m.cluster.Next()), m.scheduler.Due())
+}
+
 // step applies one batch of events, and sends everything that follows from it.
 func (m *Manager) step(now time.Time, events []func()) {
 	m.now = now
+	m.cluster.Advance(now)
+	m.syncRooms()
+	m.scheduler.Advance(now)
+	m.obeyScheduler()
 	for _, event := range events {
 		event()
 	}
@@ -141,26 +166,28 @@ func (m *Manager) step(now time.Time, events []func()) {
 		due()
 	}
 	m.scheduler.SetTotal(m.fleet.total)
-	m.cluster.Advance(now)
+	m.obeyScheduler()
 	m.syncRooms()
 	m.schedule()
-	m.apply(m.cluster.Step(now, m.scheduler.Waiting() > 0))
-	if m.syncRooms() && m.scheduler.Waiting() > 0 {
+	m.obeyScheduler()
+	m.apply(m.cluster.Step(now, m.scheduler.WantsRoom()))
+	if m.syncRooms() && m.scheduler.WantsRoom() {
 		m.post(func() {}) // The step may have made room: a swap does.
 	}
+	for _, answer := range m.afterStep {
+		answer()
+	}
+	m.afterStep, m.explained = nil, 0
 	m.flush()
 }
 
 func (m *Manager) schedule() {
-	for range placementsPerBatch {
-		wish, slot := m.scheduler.Next()
+	for placed := 0; placed < placementsPerBatch || m.scheduler.InGang(); placed++ {
+		wish, charge := m.scheduler.Next()
 		if wish == nil {
-			if m.scheduler.TakeShortage() {
-				m.cluster.LookAgain()
-			}
 			return
 		}
-		m.place(wish.Owner.(*ask), slot.Owner.(*agent))
+		m.place(wish.Owner.(*ask), charge)
 	}
 	m.cluster.LookAgain()
 	m.post(func() {})
@@ -186,10 +213,17 @@ func (m *Manager) post(event func()) { m.inbox.Put(event) }
 func (m *Manager) whenStored(event func()) { m.store.Then(func() { m.post(event) }) }
 
 // onLoop runs call on the loop and waits for its result.
-func onLoop[T any](m *Manager, call func() (T, error)) (T, error) {
+func onLoop[T any](m *Manager, call func() (T, error)) (T, error) { return callVia(m, m.post, call) }
+
+// afterStep is onLoop for a call that only reads, and explains asks.
+func afterStep[T any](m *Manager, call func() (T, error)) (T, error) {
+	return callVia(m, func(event func()) { m.post(func() { m.afterStep = append(m.afterStep, event) }) }, call)
+}
+
+func callVia[T any](m *Manager, post func(func()), call func() (T, error)) (T, error) {
 	var result T
 	done := make(chan error, 1)
-	m.post(func() {
+	post(func() {
 		var err error
 		result, err = call()
 		done <- err

@@ -40,6 +40,9 @@ type node struct {
 	// facts is from the latest join, or nil if the node has not reported to this manager or has gone.
 	facts  *nodeFacts
 	leases roll[*lease]
+	// devices has the GPUs that the node last said it can open, and busyDevices those of live leases.
+	devices     []string
+	busyDevices map[string]bool
 	// claims has the leases that reconnecting apps say are here, until the node reports.
 	claims map[string]*app
 
@@ -135,7 +138,7 @@ func (m *Manager) taskUpdate(u Update) {
 			if u.State == TaskFailed {
 				m.rest(n.agent, u.Message)
 			}
-			m.settle(n.agent)
+			m.shake(n.agent)
 		}
 		m.cluster.LookAgain()
 	}
@@ -204,7 +207,7 @@ func (m *Manager) loseNode(n *node, why string) {
 	}
 	m.dropLink(n)
 	n.agent.Left()
-	m.settle(n.agent)
+	m.shake(n.agent)
 	ending := m.ending(api.Ending_LOST, "node %s on %s is gone: %s", n.id, n.host, why)
 	for _, l := range n.leases.where(everything) {
 		m.endLease(l, ending)

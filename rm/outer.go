@@ -82,8 +82,9 @@ type Update struct {
 
 // AgentInfo is an agent, with as much of it as Sluice's roles could be offered.
 type AgentInfo struct {
-	ID, Host string
-	Size     resource.Vector
+	ID, Host   string
+	Size       resource.Vector
+	Attributes map[string]string
 }
 
 // Subscription describes a connection to the outer manager.

@@ -22,8 +22,17 @@ func unknown(id string) error {
 	return refuse(connect.CodeNotFound, "there is no app or lease %.100q, or it ended long ago", id)
 }
 
-// owned finds the app or the lease with an id. For a lease it returns its app too.
+// mayManage also lets in those whom the queue file makes administrators of the app's queue.
+func (m *Manager) mayManage(ctx context.Context, a *app) bool {
+	return mayTouch(ctx, a) || m.policy.MayAdminister(userOf(auth.Caller(ctx)), a.queue)
+}
+
 func (m *Manager) owned(ctx context.Context, id string) (*app, *lease, error) {
+	return m.lookUp(ctx, id, mayTouch)
+}
+
+// lookUp finds the app or the lease with an id. For a lease it returns its app too.
+func (m *Manager) lookUp(ctx context.Context, id string, allowed func(context.Context, *app) bool) (*app, *lease, error) {
 	a, l := m.apps.byID[id], m.leases.byID[id]
 	if l != nil {
 		a = l.app
@@ -33,7 +42,7 @@ func (m *Manager) owned(ctx context.Context, id string) (*app, *lease, error) {
 		return nil, nil, refuse(connect.CodeUnavailable, "the manager has just restarted, and has yet to hear of %.100q from its nodes", id)
 	case a == nil:
 		return nil, nil, unknown(id)
-	case !mayTouch(ctx, a):
+	case !allowed(ctx, a):
 		return nil, nil, refuse(connect.CodePermissionDenied, "%s belongs to %s, not to %s", id, a.user, auth.Caller(ctx).GetUser())
 	}
 	return a, l, nil
@@ -110,7 +119,7 @@ func (s service) Renew(ctx context.Context, request *api.RenewRequest) (*api.Ren
 
 func (s service) Kill(ctx context.Context, request *api.KillRequest) (*api.KillResponse, error) {
 	return durably(ctx, s.Manager, func() (*api.KillResponse, error) {
-		a, l, err := s.owned(ctx, request.GetId())
+		a, l, err := s.lookUp(ctx, request.GetId(), s.mayManage)
 		ending := s.ending(api.Ending_KILLED, "killed by %s", auth.Caller(ctx).GetUser())
 		if l != nil {
 			s.release(l, ending)
@@ -147,7 +156,7 @@ func (s service) Wait(ctx context.Context, request *api.WaitRequest) (*api.WaitR
 		if l != nil {
 			return &api.WaitResponse{Ended: &api.WaitResponse_Lease{Lease: l.view(true).proto(s.now)}}, nil
 		}
-		return &api.WaitResponse{Ended: &api.WaitResponse_App{App: s.describeApp(a)}}, nil
+		return &api.WaitResponse{Ended: &api.WaitResponse_App{App: s.describeApp(a, 0)}}, nil
 	})
 }
 

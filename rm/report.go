@@ -72,6 +72,7 @@ func (m *Manager) join(n *node, first *nodelink.Report) (*link, error) {
 	for _, b := range first.GetArrived() {
 		blocks = append(blocks, blockOf(b))
 	}
+	n.devices = first.GetDevices()
 	n.agent.Joined(blocks, hello.GetProblem() == "", hello.GetEnforcement() == "cgroup v1", m.now)
 	m.settle(n.agent)
 	m.announce(n)
@@ -114,17 +115,24 @@ func (m *Manager) report(n *node, from *link, r *nodelink.Report) {
 	for _, ended := range r.GetEnded() {
 		m.endingReported(n, ended)
 	}
+	if len(r.GetDevices()) > 0 {
+		n.devices = r.GetDevices()
+	}
 	for _, id := range r.GetKilled() {
 		n.agent.Lost(id)
 	}
-	m.settle(n.agent)
+	if len(r.GetKilled()) > 0 {
+		m.shake(n.agent)
+	} else {
+		m.settle(n.agent)
+	}
 }
 
 func (m *Manager) left(n *node, from *link) {
 	if n.link == from {
 		m.dropLink(n)
 		n.agent.Left()
-		m.settle(n.agent)
+		m.shake(n.agent)
 		m.awaitReturn(n)
 	}
 }

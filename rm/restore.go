@@ -47,7 +47,7 @@ func (m *Manager) restore() error {
 func (m *Manager) storedLease(id string, ask uint64, index uint32, record *store.AttemptRecord) *lease {
 	l := &lease{
 		id: id, ask: ask, index: index, node: m.nodes.byID[record.GetNode()], grantedAt: record.GetGrantedAt().AsTime(),
-		attempt: &attempt{Attempt: record.GetAttempt(), stored: true}, ending: record.GetEnding(),
+		attempt: &attempt{Attempt: record.GetAttempt(), stored: true}, ending: record.GetEnding(), devices: record.GetDevices(),
 	}
 	if l.node == nil {
 		l.node = &node{id: record.GetNode(), host: record.GetHost()}
@@ -57,7 +57,7 @@ func (m *Manager) storedLease(id string, ask uint64, index uint32, record *store
 }
 
 func (m *Manager) restoreJob(id string, record *store.JobRecord, leases []*lease) {
-	a := m.openApp(identity{id: id, user: record.GetUser(), name: record.GetRequest().GetApp().GetName(), queue: record.GetQueue()})
+	a := m.openApp(identity{id: id, user: record.GetUser(), name: record.GetRequest().GetApp().GetName()}, record.GetQueue())
 	j := &job{app: a, request: record.GetRequest()}
 	a.job, a.startedAt = j, record.GetStartedAt().AsTime()
 	slices.SortFunc(leases, func(x, y *lease) int { return cmp.Compare(x.index, y.index) })

@@ -14,17 +14,18 @@ import (
 )
 
 // attach gives an app a new stream, and makes the books agree with what its client holds.
-func (m *Manager) attach(s *session, who identity, hello *api.Hello) error {
+func (m *Manager) attach(s *session, who applicant, hello *api.Hello) error {
 	switch known := m.apps.byID[who.id]; {
 	case known == nil:
 	case known.job != nil:
 		return refuse(connect.CodeFailedPrecondition, "this key names the detached job %s", known.id)
 	case known.killed != nil:
 		return refuse(connect.CodeFailedPrecondition, "the app %s has ended: %s", known.id, known.killed.GetMessage())
-	case known.queue != who.queue:
-		return refuse(connect.CodeFailedPrecondition, "this key names the app %s, which is in %s, not %s", known.id, known.queue, who.queue)
 	}
-	a := m.openApp(who)
+	a, err := m.admitApp(who)
+	if err != nil {
+		return err
+	}
 	if a.session != nil {
 		m.hangUp(a.session, notice{kind: hangUpNotice, err: refuse(connect.CodeAborted, "a newer stream has taken over the app %s", a.id)})
 	}
@@ -60,6 +61,9 @@ func (m *Manager) resume(a *app, hello *api.Hello) {
 		case l.tethered():
 			m.release(l, m.ending(api.Ending_RELEASED, "its owner no longer holds it"))
 		}
+	}
+	for _, l := range a.leases.where((*lease).underNotice) {
+		m.tell(a, preemptionNotice(l))
 	}
 	for _, r := range hello.GetAsks() {
 		id, wanted := r.GetAsk().GetId(), askCount(r.GetAsk())-int64(r.GetReceived())
@@ -126,10 +130,13 @@ func (m *Manager) adopt(n *node, grant *nodelink.Grant) *lease {
 	if known != nil && (known.killed != nil || known.job != nil || known.presented && ttl == 0 && known.claims[id] != n) {
 		return nil
 	}
-	a := m.openApp(identity{id: appID, user: grant.GetUser(), name: grant.GetAppName(), queue: queue})
+	a := m.openApp(identity{id: appID, user: grant.GetUser(), name: grant.GetAppName()}, queue)
+	if grant.GetMoved() && !a.moved {
+		_ = m.moveApp(a, queue, true) // Forced, it cannot fail.
+	}
 	a.dropClaim(id)
 	l := &lease{
-		id: id, app: a, ask: askID, index: index, node: n,
+		id: id, app: a, ask: askID, index: index, node: n, devices: grant.GetDevices(), master: grant.GetMaster(),
 		size: resource.FromProto(grant.GetSize()), grantedAt: grant.GetGrantedAt().AsTime(),
 	}
 	a.startedAt = deadline.Earliest(a.startedAt, l.grantedAt)
@@ -145,6 +152,6 @@ func (m *Manager) adopt(n *node, grant *nodelink.Grant) *lease {
 // charge books a lease that the scheduler did not place.
 func (m *Manager) charge(l *lease) {
 	l.era = l.node.agent.Adopt(l.size)
-	m.scheduler.Charge(l.app.share, l.node.agent.slot, l.size)
+	l.charge = m.scheduler.Charge(l.app.share, l.node.agent.slot, l.size, l.master)
 	m.book(l)
 }

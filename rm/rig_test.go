@@ -14,10 +14,12 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/offers"
+	"github.com/sluice-scheduler/sluice/rm/policy"
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
 var (
+	alice     = &api.TokenInfo{User: "alice"}
 	testAgent = AgentInfo{ID: "agent", Host: "host", Size: resource.Vector{MilliCPU: 4110, MemMiB: 4192}}
 	oneCPU    = resource.Vector{MilliCPU: 1000, MemMiB: 128}
 )
@@ -70,7 +72,8 @@ func (r *rig) boot() {
 	s, err := store.Open(r.path)
 	r.check(err)
 	r.Manager, err = New(Config{
-		Linger: time.Second, BlockAge: time.Hour, ClientGrace: time.Minute, NodeCutoff: 15 * time.Minute, Log: slog.New(slog.DiscardHandler),
+		Linger: time.Second, BlockAge: time.Hour, ClientGrace: time.Minute, NodeCutoff: 15 * time.Minute,
+		Queues: policy.Default(), PreemptionNotice: 15 * time.Second, Log: slog.New(slog.DiscardHandler),
 	}, s, nil, []byte("key"))
 	r.check(err)
 	r.outer, r.clock, r.stream = r, r.now, nil
@@ -179,7 +182,7 @@ func (r *rig) exit(lease string, code int32) *nodelink.Ended {
 }
 
 func (r *rig) connect(hello *api.Hello) *session {
-	who, err := identify("alice", &api.AppSpec{Key: "key"})
+	who, err := identify(alice, &api.AppSpec{Key: "key"})
 	r.check(err)
 	s := newSession()
 	r.run(func() { r.check(r.attach(s, who, hello)) })
@@ -191,10 +194,10 @@ func (r *rig) request(s *session, request *api.SessionRequest) {
 }
 
 func (r *rig) submit(key string, request *api.SubmitRequest) *app {
-	who, err := identify("alice", &api.AppSpec{Key: key})
+	who, err := identify(alice, &api.AppSpec{Key: key})
 	r.check(err)
 	request.Size = oneCPU.Proto()
-	r.run(func() { r.startJob(who, request) })
+	r.run(func() { r.startJob(r.openApp(who.identity, "root.alice"), request) })
 	return r.apps.byID[who.id]
 }
 

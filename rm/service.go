@@ -44,15 +44,9 @@ func (s service) ListNodes(_ context.Context, request *api.ListNodesRequest) (*a
 }
 
 func (s service) ListApps(ctx context.Context, request *api.ListAppsRequest) (*api.ListAppsResponse, error) {
-	return onLoop(s.Manager, func() (*api.ListAppsResponse, error) {
+	return afterStep(s.Manager, func() (*api.ListAppsResponse, error) {
 		apps, next := s.apps.page(request.GetPage(), func(a *app) bool { return request.GetEnded() || a.isLive() })
-		return &api.ListAppsResponse{Next: next, Apps: mapAll(apps, func(a *app) *api.App {
-			message := s.describeApp(a)
-			if !mayTouch(ctx, a) {
-				message.Message = "" // It can quote the command.
-			}
-			return message
-		})}, nil
+		return &api.ListAppsResponse{Next: next, Apps: mapAll(apps, func(a *app) *api.App { return s.appFor(ctx, a, asksInList) })}, nil
 	})
 }
 
@@ -69,13 +63,7 @@ func (s service) ListLeases(ctx context.Context, request *api.ListLeasesRequest)
 		}
 		var leases []*lease
 		leases, next = from.page(request.GetPage(), func(l *lease) bool { return request.GetEnded() || l.live() })
-		return mapAll(leases, func(l *lease) leaseView {
-			v := l.view(false)
-			if e := v.ending; e != nil && !mayTouch(ctx, l.app) {
-				v.ending = &api.Ending{Cause: e.GetCause(), ExitCode: e.GetExitCode(), At: e.GetAt()}
-			}
-			return v
-		}), nil
+		return mapAll(leases, func(l *lease) leaseView { return l.viewFor(ctx) }), nil
 	})
 	if err != nil {
 		return nil, err

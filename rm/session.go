@@ -19,6 +19,7 @@ const (
 	endedNotice
 	closedNotice
 	waitingNotice
+	preemptNotice
 	// answeredNotice follows the answers to one or more requests.
 	answeredNotice
 	// These two end the stream.
@@ -28,13 +29,14 @@ const (
 
 // notice is cheap to make on the loop. The session's writer turns it into part of a message.
 type notice struct {
-	kind    noticeKind
-	id      string
-	lease   leaseView
-	ending  *api.Ending
-	welcome *api.Welcome
-	closed  *api.AskClosed
-	waiting *api.AskWaiting
+	kind       noticeKind
+	id         string
+	lease      leaseView
+	ending     *api.Ending
+	welcome    *api.Welcome
+	closed     *api.AskClosed
+	waiting    *api.AskWaiting
+	preemption *api.Preemption
 	// In an answeredNotice: how many requests, and their highest sync.
 	requests int
 	sync     uint64
@@ -119,10 +121,14 @@ func (m *Manager) serveRequest(s *session, request *api.SessionRequest) {
 			m.withdraw(k)
 		}
 	}
-	for _, id := range slices.Compact(slices.Sorted(slices.Values(request.GetExplain()))) {
-		if k := a.asks[id]; k != nil {
-			m.tell(a, notice{kind: waitingNotice, waiting: m.describeWait(k)})
-		}
+	if len(request.GetExplain()) > 0 {
+		m.afterStep = append(m.afterStep, func() {
+			for _, id := range slices.Compact(slices.Sorted(slices.Values(request.GetExplain()))) {
+				if k := a.asks[id]; k != nil {
+					m.tell(a, notice{kind: waitingNotice, waiting: m.describeWait(k)})
+				}
+			}
+		})
 	}
 	if request.GetGoodbye() {
 		m.windUp(a, (*lease).tethered, m.released())

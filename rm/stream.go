@@ -26,7 +26,7 @@ func (s service) Session(ctx context.Context, stream *sessionStream) error {
 	if first.GetHello().GetApp().GetKey() == "" {
 		return refuse(connect.CodeInvalidArgument, "a session starts with a hello that has the app's key")
 	}
-	who, err := identify(auth.Caller(ctx).GetUser(), first.GetHello().GetApp())
+	who, err := identify(auth.Caller(ctx), first.GetHello().GetApp())
 	if err != nil {
 		return err
 	}
@@ -108,6 +108,8 @@ func respond(notices []notice, now time.Time) *api.SessionResponse {
 			response.Closed = append(response.Closed, n.closed)
 		case n.kind == waitingNotice:
 			response.Waiting = append(response.Waiting, n.waiting)
+		case n.kind == preemptNotice:
+			response.Preemptions = append(response.Preemptions, n.preemption)
 		case n.kind == appEndedNotice:
 			response.AppEnded = n.ending
 		case n.sync > 0:

@@ -17,21 +17,29 @@ func (s service) Submit(ctx context.Context, request *api.SubmitRequest) (*api.A
 	if err := checkJob(request); err != nil {
 		return nil, invalid(err)
 	}
-	who, err := identify(auth.Caller(ctx).GetUser(), request.GetApp())
+	who, err := identify(auth.Caller(ctx), request.GetApp())
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkFits(ctx, resource.FromProto(request.GetSize())); err != nil {
+	if err := s.checkFits(ctx, askOf(request)); err != nil {
 		return nil, err
 	}
 	view, err := onLoop(s.Manager, func() (*api.App, error) {
 		a := s.apps.byID[who.id]
 		if a == nil {
-			a = s.startJob(who, request)
+			queue, err := s.queueFor(who)
+			if err != nil {
+				return nil, err
+			}
+			if err := s.scheduler.CheckSize(queue, resource.FromProto(request.GetSize())); err != nil {
+				return nil, connect.NewError(connect.CodeFailedPrecondition, err)
+			}
+			a = s.openApp(who.identity, queue)
+			s.startJob(a, request)
 		} else if a.job == nil {
 			return nil, refuse(connect.CodeFailedPrecondition, "this key names the app %s, which is not a detached job", a.id)
 		}
-		return s.describeApp(a), nil
+		return s.describeApp(a, 0), nil
 	})
 	if err != nil {
 		return nil, err
@@ -39,11 +47,12 @@ func (s service) Submit(ctx context.Context, request *api.SubmitRequest) (*api.A
 	return view, s.store.Sync(ctx)
 }
 
-// checkFits refuses a size that no agent could hold, going by a fresh list.
-func (s service) checkFits(ctx context.Context, size resource.Vector) error {
+// checkFits refuses an ask that the agents could not hold, going by a fresh list.
+func (s service) checkFits(ctx context.Context, wish *api.Ask) error {
+	neverFits := func() string { return s.neverFits(new(s.wishOf(wish)), askCount(wish)) }
 	listed := make(chan struct{})
 	s.post(func() {
-		if s.neverFits(size, "") == "" && (len(s.fleet.rooms) > 0 || s.fleet.problem != nil) {
+		if neverFits() == "" && (s.fleet.listed || s.fleet.problem != nil) {
 			close(listed)
 			return
 		}
@@ -53,7 +62,7 @@ func (s service) checkFits(ctx context.Context, size resource.Vector) error {
 	if err := s.await(ctx, listed); err != nil {
 		return err
 	}
-	reason, err := onLoop(s.Manager, func() (string, error) { return s.neverFits(size, ""), nil })
+	reason, err := onLoop(s.Manager, func() (string, error) { return neverFits(), nil })
 	if reason != "" {
 		return refuse(connect.CodeFailedPrecondition, "%s", reason)
 	}
@@ -78,6 +87,8 @@ func checkJob(request *api.SubmitRequest) error {
 		return fmt.Errorf("the job has %d copies; the limit is %d", request.GetCopies(), maxCopies)
 	case request.GetRetries() > maxRetries:
 		return fmt.Errorf("the job has %d retries; the limit is %d", request.GetRetries(), maxRetries)
+	case request.GetGang() && request.GetParallel()+request.GetRetries() > 0:
+		return errors.New("a gang's copies start together, so it can have neither a limit on how many run nor retries")
 	}
-	return nil
+	return checkPlacement(request.GetPlacement())
 }

@@ -2,6 +2,7 @@ package rm
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"time"
@@ -15,30 +16,58 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/version"
 )
 
-const waitingAsksShown = 10
+// How many of an app's asks are explained in a list, and by Why.
+const (
+	asksInList = 10
+	asksInWhy  = 100
+)
 
 // leaseView is a lease at one moment, which can be turned into a message off the loop.
 type leaseView struct {
 	lease     *lease
 	expiresAt time.Time
 	ending    *api.Ending
+	queue     string
+	preemptAt time.Time
 	// node is set if the reader may call the lease's node.
 	node *nodeFacts
 }
 
 func (l *lease) view(withAccess bool) leaseView {
-	v := leaseView{lease: l, expiresAt: l.expiry.At(), ending: l.ending}
+	v := leaseView{lease: l, expiresAt: l.expiry.At(), ending: l.ending, queue: l.app.queue}
+	if l.live() {
+		v.preemptAt, _ = l.charge.Notice()
+	}
 	if withAccess {
 		v.node = l.node.facts
 	}
 	return v
 }
 
+// viewFor is for any caller. Only the owner reads the message of an ending, which can quote the command.
+func (l *lease) viewFor(ctx context.Context) leaseView {
+	v := l.view(false)
+	if e := v.ending; e != nil && !mayTouch(ctx, l.app) {
+		v.ending = &api.Ending{Cause: e.GetCause(), ExitCode: e.GetExitCode(), At: e.GetAt()}
+	}
+	return v
+}
+
+// appFor is for any caller, as viewFor is.
+func (m *Manager) appFor(ctx context.Context, a *app, asks int) *api.App {
+	message := m.describeApp(a, asks)
+	if !mayTouch(ctx, a) {
+		message.Message = ""
+	}
+	return message
+}
+
 func (v leaseView) proto(now time.Time) *api.Lease {
 	l := v.lease
 	message := &api.Lease{
-		Id: l.id, App: l.app.id, Ask: l.ask, Index: l.index, User: l.app.user, Queue: l.app.queue, Size: l.size.Proto(),
+		Id: l.id, App: l.app.id, Ask: l.ask, Index: l.index, User: l.app.user, Queue: v.queue, Size: l.size.Proto(),
 		Node: l.node.id, Host: l.node.host, GrantedAt: timestamppb.New(l.grantedAt), ExpiresAt: timestamp(v.expiresAt), Ending: v.ending,
+		Devices: l.devices, PreemptAt: timestamp(v.preemptAt),
 	}
 	if l.attempt != nil {
 		message.Attempt = l.attempt.Attempt
@@ -64,13 +93,14 @@ func timestamp(t time.Time) *timestamppb.Timestamp {
 	return timestamppb.New(t)
 }
 
-func (m *Manager) describeApp(a *app) *api.App {
+// describeApp explains the first few of its unfinished asks.
+func (m *Manager) describeApp(a *app, asks int) *api.App {
 	message := &api.App{
 		Id: a.id, Name: a.name, User: a.user, Queue: a.queue, State: a.state(), Leased: a.leased.Proto(), Leases: uint32(a.live),
 		StartedAt: timestamp(a.startedAt), EndedAt: timestamp(a.endedAt), Message: cmp.Or(a.killed.GetMessage(), a.failure),
 	}
 	ids := slices.Sorted(maps.Keys(a.asks))
-	for _, id := range ids[:min(len(ids), waitingAsksShown)] {
+	for _, id := range ids[:min(len(ids), asks)] {
 		message.Waiting = append(message.Waiting, m.describeWait(a.asks[id]))
 	}
 	if j := a.job; j != nil {
@@ -91,6 +121,7 @@ func describeNode(n *node) *api.NodeInfo {
 	message := &api.NodeInfo{
 		Id: n.id, Host: n.host, Agent: n.agent.ID, State: nodeStates[n.agent.State()], Problem: n.agent.problem,
 		Held: held.Proto(), Leased: n.agent.Leased().Proto(), Blocks: uint32(blocks), Leases: uint32(n.leases.size()),
+		Attributes: n.agent.attributes,
 	}
 	if n.facts != nil {
 		message.Enforcement, message.Pid = n.facts.enforcement, n.facts.pid

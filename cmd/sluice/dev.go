@@ -27,10 +27,12 @@ func devCommand() *cobra.Command {
 	flags.BoolVar(&watch, "watch", false, "show Sluice's capacity as the Mesos master sees it")
 	flags.IntVar(&config.Agents, "agents", 1, "`N` built-in agents")
 	flags.StringVar(&config.AgentResources, "agent-resources", "", "what each has, as in 'cpus:4;mem:4096' (default: this machine)")
+	flags.StringArrayVar(&config.AgentAttributes, "agent-attributes", nil, "as in 'rack:r1;ssd:1'; repeat it to give the agents each in turn")
 	flags.StringVar(&config.Dir, "dir", "", "`DIR` for state and sandboxes, kept afterwards (default: a temporary one)")
 	shared := addServerFlags(flags, &config.Config, slog.LevelWarn)
 	cmd.MarkFlagsMutuallyExclusive("master", "agents")
 	cmd.MarkFlagsMutuallyExclusive("master", "agent-resources")
+	cmd.MarkFlagsMutuallyExclusive("master", "agent-attributes")
 	cmd.RunE = func(cmd *cobra.Command, argv []string) error {
 		if err := shared.finish(); err != nil {
 			return err

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"time"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/sluice-scheduler/sluice/framework"
 	"github.com/sluice-scheduler/sluice/internal/serve"
+	"github.com/sluice-scheduler/sluice/rm/fair"
 )
 
 // serverFlags are what `serve` and `dev` have in common.
@@ -35,6 +35,8 @@ func addServerFlags(flags *pflag.FlagSet, config *serve.Config, logLevel slog.Le
 	flags.StringVar(&network.CertFile, "tls-cert", "", "PEM `FILE` to use instead of a generated certificate")
 	flags.StringVar(&network.KeyFile, "tls-key", "", "PEM `FILE` with that certificate's key")
 	flags.StringVar(&network.CAFile, "tls-ca", "", "PEM `FILE` of the CA behind it, if the system does not know it")
+	flags.StringVar(&manager.QueueFile, "queues", "", "queue `FILE` in Hadoop's fair-scheduler.xml format, read again when it changes")
+	flags.DurationVar(&manager.PreemptionNotice, "preemption-notice", fair.DefaultNotice, "how long a lease lives on once it is chosen for preemption")
 	flags.DurationVar(&manager.Linger, "linger", time.Second, "how long capacity is kept after its leases end")
 	flags.DurationVar(&manager.BlockAge, "block-age", time.Minute, "how long capacity serves new asks before Mesos gets a say again")
 	flags.DurationVar(&manager.ClientGrace, "client-grace", time.Minute, "how long a client has to reconnect")
@@ -48,8 +50,8 @@ func addServerFlags(flags *pflag.FlagSet, config *serve.Config, logLevel slog.Le
 func (f *serverFlags) finish() (err error) {
 	mesos, manager := &f.config.Mesos, &f.config.Manager
 	switch {
-	case manager.Linger < 0:
-		return fmt.Errorf("--linger is %v; it cannot be negative", manager.Linger)
+	case manager.Linger < 0 || manager.PreemptionNotice < 0:
+		return errors.New("--linger and --preemption-notice cannot be negative")
 	case min(manager.BlockAge, manager.ClientGrace, manager.NodeCutoff) < time.Second:
 		return errors.New("--block-age, --client-grace and --node-cutoff must each be at least 1s")
 	case len(mesos.Roles) == 0:

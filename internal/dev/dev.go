@@ -38,6 +38,8 @@ type Config struct {
 	Agents int
 	// AgentResources is in Mesos's syntax. If empty, leases can have all of this machine on each agent.
 	AgentResources string
+	// AgentAttributes go to the agents in turn.
+	AgentAttributes []string
 }
 
 // Cluster is a running dev cluster.
@@ -154,6 +156,9 @@ func (c *Cluster) startMesos(config *Config, parent *cgroup.Group) error {
 	agents := make([]standalone.Agent, config.Agents)
 	for i := range agents {
 		agents[i] = standalone.Agent{Hostname: fmt.Sprintf("agent%d", i+1), Resources: cmp.Or(config.AgentResources, whole)}
+		if n := len(config.AgentAttributes); n > 0 {
+			agents[i].Attributes = config.AgentAttributes[i%n]
+		}
 	}
 	mesos, err := standalone.Start(standalone.Config{Dir: filepath.Join(c.dir, "mesos"), Agents: agents, Cgroups: parent, Log: config.Manager.Log})
 	if err != nil {

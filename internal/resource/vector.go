@@ -109,6 +109,12 @@ func (v Vector) Max(o Vector) Vector {
 		v.counts.merge(o.counts, func(a, b int64) int64 { return max(a, b) })}
 }
 
+// Only drops the counts that like does not have, to keep a message to the point.
+func (v Vector) Only(like Vector) Vector {
+	v.counts = v.counts.merge(like.counts, func(a, b int64) int64 { return a * min(b, 1) })
+	return v
+}
+
 // Times returns v multiplied by n.
 func (v Vector) Times(n int64) Vector {
 	return Vector{v.MilliCPU * n, v.MemMiB * n, v.counts.merge("", func(a, _ int64) int64 { return a * n })}

@@ -19,6 +19,8 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/transport"
 	"github.com/sluice-scheduler/sluice/rm"
 	"github.com/sluice-scheduler/sluice/rm/auth"
+	"github.com/sluice-scheduler/sluice/rm/policy"
+	"github.com/sluice-scheduler/sluice/rm/policy/queuefile"
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
@@ -29,7 +31,7 @@ type Config struct {
 	// Dir holds the store and the first administrator's token.
 	Dir     string
 	Network Network
-	// Manager's URL and CA, and Mesos's ID, SaveID, Binary and Log, are filled in here.
+	// Manager's URL, CA and Queues, and Mesos's ID, SaveID, Binary and Log, are filled in here.
 	Manager rm.Config
 	Mesos   framework.Config
 	// Ephemeral starts as a new framework with no nodes, whatever the store says, and tears down at the end.
@@ -69,6 +71,12 @@ func (s *Server) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	settings, mesos := s.config.Manager, s.config.Mesos
+	if settings.Queues = policy.Default(); settings.QueueFile != "" {
+		if settings.Queues, err = queuefile.Load(settings.QueueFile); err != nil {
+			return err
+		}
+	}
 	if err := s.openStore(); err != nil {
 		return err
 	}
@@ -89,7 +97,6 @@ func (s *Server) start(ctx context.Context) error {
 		return err
 	}
 
-	settings, mesos := s.config.Manager, s.config.Mesos
 	settings.URL, settings.CA = s.URL, s.CA
 	manager, err := rm.New(settings, s.store, s.Tokens, s.cluster.GetKey())
 	if err != nil {
@@ -105,6 +112,12 @@ func (s *Server) start(ctx context.Context) error {
 	}
 	s.running.Go(func() error { return manager.Run(ctx, s.Framework) })
 	s.running.Go(func() error { return s.Framework.Run(ctx) })
+	if settings.QueueFile != "" {
+		s.running.Go(func() error {
+			queuefile.Watch(ctx, settings.QueueFile, manager.Reload)
+			return nil
+		})
+	}
 	s.serve(ctx, transport.NewServer(manager.Handler(), certificate, settings.Log), site.api)
 	s.serve(ctx, transport.NewServer(binary, nil, settings.Log), site.fetch)
 	return nil

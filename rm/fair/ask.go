@@ -1,6 +1,13 @@
 package fair
 
-import "github.com/sluice-scheduler/sluice/internal/resource"
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/internal/deadline"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
 
 // Ask is a wish for leases of one size. Fill in the exported fields, then call SetWanted.
 type Ask struct {
@@ -8,15 +15,29 @@ type Ask struct {
 	Size resource.Vector
 	// Priority orders the asks of one app, the highest first.
 	Priority int32
-	// Node, if set, is a name that the node must have.
-	Node string
+	// Gang wants all its leases or none. The caller grants them together, once Wanted is zero.
+	Gang bool
+	// Master counts against the queue's MasterShare.
+	Master bool
+	// Placement is nil if any node will do.
+	Placement *Placement
 	// Owner is the caller's.
 	Owner any
 
 	member member
 	wanted int64
-	// shape is set exactly while wanted is above zero.
-	shape *shape
+	// size is set exactly while wanted is above zero.
+	size  *size
+	inApp int
+	// since is when the ask began to wait, or was last served.
+	since time.Time
+	// patience runs while the ask holds out for a better place.
+	patience deadline.Entry[*Ask]
+	// lots has where the ask is parked. It is then out of its app's line.
+	lots     []*lot
+	wasShort bool
+	// favour is set from the first time that room is set aside for the ask.
+	favour *favour
 }
 
 // Wanted returns how many of the ask's leases are still to be placed.
@@ -26,71 +47,117 @@ func (a *Ask) Wanted() int64 { return a.wanted }
 func (s *Scheduler) SetWanted(ask *Ask, wanted int64) {
 	if ask.member.ask == nil {
 		s.enrol(&ask.member, &ask.App.member)
-		ask.member.ask = ask
+		ask.member.ask, ask.patience.Value = ask, ask
+		if p := ask.Placement; p != nil && p.Wait > 0 && (p.Spread || len(p.Prefer) > 0) && wanted > 0 {
+			s.patience.Set(&ask.patience, s.now.Add(p.Wait))
+		}
 	}
+	s.unpark(ask)
 	s.setWanted(ask, wanted)
-	ask.App.propagate(s.total)
-}
-
-// setWanted leaves the ask's ancestors to the caller.
-func (s *Scheduler) setWanted(ask *Ask, wanted int64) {
-	s.waiting += wanted - ask.wanted
-	switch {
-	case ask.wanted == 0 && wanted > 0:
-		ask.shape = s.shapes.acquire(demand{ask.Size, ask.Node})
-		ask.show(ask.shape.bit)
-	case ask.wanted > 0 && wanted == 0:
-		ask.show(0)
-		s.shapes.release(ask)
-		ask.shape = nil
+	app := ask.App
+	if wanted > 0 && !app.running && app.heldBy == nil {
+		s.admit(app)
 	}
-	ask.wanted = wanted
+	if app.waiting == 0 {
+		app.unhold()
+	}
+	s.propagate(&app.member)
 }
 
-// show puts the ask in its app's line under a shape's bit, or with zero takes it out.
+// setWanted leaves the lines of the ask's ancestors to the caller.
+func (s *Scheduler) setWanted(ask *Ask, wanted int64) {
+	app, before := ask.App, ask.wanted
+	app.addWaiting(wanted - before)
+	switch ask.wanted = wanted; {
+	case before == 0 && wanted > 0:
+		ask.size, ask.since, ask.inApp = s.sizes.acquire(ask.Size), s.now, len(app.asks)
+		app.asks = append(app.asks, ask)
+		ask.show(ask.size.bit)
+		if s.nextReview.IsZero() {
+			s.nextReview = s.now.Add(reviewInterval)
+		}
+	case before > 0 && wanted == 0:
+		s.leaveLots(ask)
+		ask.show(0)
+		s.sizes.release(ask.size)
+		s.patience.Set(&ask.patience, time.Time{})
+		last := len(app.asks) - 1
+		app.asks[ask.inApp] = app.asks[last]
+		app.asks[ask.inApp].inApp = ask.inApp
+		app.asks[last], app.asks, ask.size = nil, app.asks[:last], nil
+	}
+	if ask.favour != nil {
+		s.trimFavour(ask)
+	}
+}
+
+// show puts the ask in its app's line under its size's bit, or with zero takes it out.
 func (a *Ask) show(bit uint64) { a.member.move(-float64(a.Priority), bit) }
 
-// park takes an ask of a blocked shape out of line, since the shared bit cannot hide it.
-func (s *Scheduler) park(ask *Ask) {
-	if ask.shape.parked == nil {
-		ask.shape.parked = map[*Ask]struct{}{}
+func (a *Ask) holdsOut() bool { return !a.patience.At().IsZero() }
+
+// nextStep is what must be allowed for the ask's next placement.
+func (a *Ask) nextStep() resource.Vector {
+	if a.Gang {
+		return a.Size.Times(a.wanted)
 	}
-	ask.shape.parked[ask] = struct{}{}
-	ask.show(0)
-	ask.App.propagate(s.total)
+	return a.Size
 }
 
-// wake opens the blocked shapes that fit the room gained since the last call.
-func (s *Scheduler) wake() {
-	gained := s.nodes.takeGained()
-	if len(gained) == 0 || len(s.shapes.blocked) == 0 {
-		return
-	}
-	// Past a few nodes, asking the index is cheaper than trying each.
-	const fewNodes = 8
-	s.wakeWhere("", func(d demand) bool {
-		if len(gained) > fewNodes {
-			return s.nodes.find(d) != nil
-		}
-		return bestOf(gained, d.size) != nil
-	})
-	for _, node := range gained {
-		for _, name := range node.names {
-			s.wakeWhere(name, func(d demand) bool { return d.size.Fits(node.reach) })
-		}
-	}
+func byPriority(a, b *Ask) int {
+	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.member.serial, b.member.serial))
 }
 
-func (s *Scheduler) wakeWhere(node string, fits func(demand) bool) {
-	blocked := s.shapes.blocked[node]
-	for i := len(blocked) - 1; i >= 0; i-- {
-		if sh := blocked[i]; fits(sh.demand) {
-			s.shapes.unblock(sh)
-			for ask := range sh.parked {
-				ask.show(sh.bit)
-				ask.App.propagate(s.total)
-			}
-			clear(sh.parked)
+// barrier returns the lot of the limit, other than on apps, that holds an ask back, or nil.
+func (s *Scheduler) barrier(ask *Ask) *lot {
+	if q := s.fullQueue(ask); q != nil {
+		return &q.overMax
+	}
+	if ask.Master && !s.masterFits(ask) {
+		return &ask.App.Queue.masters
+	}
+	return nil
+}
+
+func (s *Scheduler) fullQueue(ask *Ask) *Queue {
+	step := ask.nextStep()
+	for q := ask.App.Queue; q != nil; q = q.above {
+		if len(q.max) > 0 && !s.allows(q, q.used, step) {
+			return q
 		}
 	}
+	return nil
+}
+
+// waitsForRoom reports whether room is all that an ask lacks.
+func (s *Scheduler) waitsForRoom(ask *Ask) bool { return ask.App.running && s.barrier(ask) == nil }
+
+// masterFits lets a queue have one master whatever its share, or a small share would run nothing.
+func (s *Scheduler) masterFits(ask *Ask) bool {
+	q := ask.App.Queue
+	if q.settings.MasterShare < 0 || q.mastersUsed.IsZero() {
+		return true
+	}
+	after := q.mastersUsed.Add(ask.nextStep())
+	return ratio(ask.App.counted(after), s.divide(s.total, true).of(&q.member)) <= q.settings.MasterShare
+}
+
+// CheckSize returns an error if the queue at path rules out leases of a size.
+func (s *Scheduler) CheckSize(path string, size resource.Vector) error {
+	settings := s.policy.Settings
+	if q := s.queues[path]; q != nil {
+		settings = func(string) Settings { return q.settings }
+	}
+	bound := settings(path).MaxLease
+	if len(bound) == 0 {
+		return nil
+	}
+	total := s.total
+	if s.totalGuessed {
+		total = total.Max(size.Times(100))
+	}
+	if limit := bound.Of(total); !limit.Allows(resource.Vector{}, size) {
+		return fmt.Errorf("%s allows leases of up to %v (maxContainerAllocation), not %v", path, limit, size)
+	}
+	return nil
 }

@@ -48,12 +48,12 @@ func sizeClass(amount int64) int {
 	return min(2*exponent+int(amount>>(exponent-1)&1), sizeClasses-1)
 }
 
-func (g *grid) find(size resource.Vector) *Node {
+func (g *grid) find(size *resource.Vector, accept func(*Node) bool) *Node {
 	bigEnoughCells := ^uint64(0) << sizeClass(size.MemMiB)
 	for rows := g.usedRows & (^uint64(0) << sizeClass(size.MilliCPU)); rows != 0; rows &= rows - 1 {
 		row := g.rows[bits.TrailingZeros64(rows)]
 		for cells := row.usedCells & bigEnoughCells; cells != 0; cells &= cells - 1 {
-			if node := row.cells[bits.TrailingZeros64(cells)].find(0, &size); node != nil {
+			if node := row.cells[bits.TrailingZeros64(cells)].find(0, size, accept); node != nil {
 				return node
 			}
 		}
@@ -61,17 +61,18 @@ func (g *grid) find(size resource.Vector) *Node {
 	return nil
 }
 
-func (c gridCell) find(i int, size *resource.Vector) *Node {
+func (c gridCell) find(i int, size *resource.Vector, accept func(*Node) bool) *Node {
 	if i >= len(c) || c[i].mostCPU < size.MilliCPU || c[i].mostMem < size.MemMiB {
 		return nil
 	}
-	if e := &c[i]; e.cpu >= size.MilliCPU && e.mem >= size.MemMiB && (!size.HasCounts() || size.Fits(*e.slot.room)) {
+	if e := &c[i]; e.cpu >= size.MilliCPU && e.mem >= size.MemMiB && (!size.HasCounts() || size.Fits(*e.slot.room)) &&
+		(accept == nil || accept(e.slot.node)) {
 		return e.slot.node
 	}
-	if node := c.find(2*i+1, size); node != nil {
+	if node := c.find(2*i+1, size, accept); node != nil {
 		return node
 	}
-	return c.find(2*i+2, size)
+	return c.find(2*i+2, size, accept)
 }
 
 // put files a node under room, wherever its slot was before.

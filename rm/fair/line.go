@@ -1,6 +1,6 @@
 package fair
 
-// A line is a treap of members by rank, in which each subtree knows the shapes that wait in it.
+// A line is a treap of members by rank, in which each subtree knows the sizes that wait in it.
 // So the first member with something that might fit is found without passing over those ahead of it.
 
 // first returns the lowest-ranked member that has one of the open shapes.

@@ -10,111 +10,169 @@ import (
 type Room struct {
 	// Held is there already, or on its way.
 	Held resource.Vector
-	// Offered can be added to it.
+	// Offered can be added to it now.
 	Offered resource.Vector
+	// Aged is held besides, and only for an ask that preempts.
+	Aged resource.Vector
+	// Declined was offered lately, and can probably be had again.
+	Declined resource.Vector
 	// Cold means that using the node means starting it.
 	Cold bool
 }
 
 // Node is a place for leases.
 type Node struct {
-	// Owner is the caller's.
-	Owner any
+	// free is what is held, and neither used nor set aside; reach is the same with what is offered.
+	free, reach resource.Vector
+	used        resource.Vector
+	room        Room
+	// sets starts with the set of all nodes.
+	sets   []*membership
+	gained bool
+	leases []*Lease
 
-	names []string
-	room  Room
-	used  resource.Vector
-	// free is what is held and not used; reach is the same with what is offered.
-	free, reach     resource.Vector
-	inHeld, inReach gridSlot
-	gained          bool
+	// Name is for explanations, and Owner is the caller's.
+	Name  string
+	Owner any
+	// size is the most that the node could ever be charged with.
+	size   resource.Vector
+	labels []string
+
+	// aside is the sum of holds, and doomed the sum of victims, the leases under notice.
+	holds         []*hold
+	victims       []*Lease
+	aside, doomed resource.Vector
 }
 
-// AddNode adds a node with no room. An ask may insist on any of its names.
-func (s *Scheduler) AddNode(owner any, names ...string) *Node {
-	node := &Node{Owner: owner, names: names}
-	for _, name := range names {
-		s.nodes.byName[name] = append(s.nodes.byName[name], node)
-	}
+// AddNode adds a node with no room, size or labels.
+func (s *Scheduler) AddNode(name string, owner any) *Node {
+	node := &Node{Name: name, Owner: owner}
+	s.nodes.all.add(node)
 	return node
+}
+
+// Describe sets the most that a node could hold, and the labels that placements choose it by.
+func (s *Scheduler) Describe(node *Node, size resource.Vector, labels []string) {
+	labels = slices.Clone(labels)
+	for name := range size.Counts {
+		labels = append(labels, countLabel(name))
+	}
+	slices.Sort(labels)
+	if node.size, labels = size, slices.Compact(labels); slices.Equal(labels, node.labels) {
+		return
+	}
+	s.leaveSets(node)
+	node.labels = labels
+	for _, label := range labels {
+		s.nodes.set(label).add(node)
+	}
+	s.nodes.update(node)
+	s.nodes.noteGain(node)
+	// An ask that names several places is parked only by those that existed.
+	s.nodes.relabelled = true
 }
 
 // RemoveNode forgets a node that is charged with nothing.
 func (s *Scheduler) RemoveNode(node *Node) {
 	s.SetRoom(node, Room{})
-	for _, name := range node.names {
-		s.nodes.byName[name] = slices.DeleteFunc(s.nodes.byName[name], func(n *Node) bool { return n == node })
-		if len(s.nodes.byName[name]) == 0 {
-			delete(s.nodes.byName, name)
-		}
+	for len(node.holds) > 0 {
+		s.dropHold(node.holds[0])
 	}
+	s.leaveSets(node)
+	s.nodes.all.remove(node.sets[0])
+	s.nodes.roomy = nil
 }
 
-// Named returns the nodes that have a name.
-func (s *Scheduler) Named(name string) []*Node { return s.nodes.byName[name] }
+func (s *Scheduler) leaveSets(node *Node) {
+	for _, in := range node.sets[1:] {
+		if in.set.remove(in); len(in.set.members) == 0 {
+			s.wakeAll(&in.set.parked)
+			delete(s.nodes.byLabel, in.set.label)
+		}
+	}
+	node.sets = node.sets[:1]
+}
 
 // SetRoom replaces a node's room.
 func (s *Scheduler) SetRoom(node *Node, room Room) {
 	if room == node.room {
 		return
 	}
-	before := node.reach
+	before, was := node.reach, node.room
 	node.room = room
+	s.nodes.gettable = s.nodes.gettable.Sub(was.gettable()).Add(room.gettable())
+	s.nodes.offered = s.nodes.offered.Sub(was.Offered).Add(room.Offered)
 	s.nodes.update(node)
-	if !node.reach.Fits(before) {
+	if !node.reach.Fits(before) || len(node.holds) > 0 {
 		s.nodes.noteGain(node)
 	}
 }
 
-// nodeIndex finds room in the order of what it costs: held, then by growing a node, then by starting one.
+// gettable is what Sluice has or could have of a node, as far as Mesos has shown.
+func (r Room) gettable() resource.Vector { return r.Held.Add(r.Aged).Add(r.Offered.Max(r.Declined)) }
+
+// nodeIndex finds room.
 type nodeIndex struct {
-	held, growing, cold grid
-	byName              map[string][]*Node
-	// gained lists the nodes whose reach has grown since blocked shapes were last tried.
-	gained []*Node
+	all     *nodeSet
+	byLabel map[string]*nodeSet
+	// These are sums over all nodes.
+	reach, offered, gettable resource.Vector
+	// gained lists the nodes whose reach has grown since waiting asks were last tried.
+	gained     []*Node
+	relabelled bool
+	// roomy is the last node found large enough for an ask. It is likely to do for the next.
+	roomy *Node
 }
 
-func newNodeIndex() nodeIndex { return nodeIndex{byName: map[string][]*Node{}} }
-
-func (x *nodeIndex) find(d demand) *Node {
-	if d.node != "" {
-		return bestOf(x.byName[d.node], d.size)
-	}
-	for _, g := range [...]*grid{&x.held, &x.growing, &x.cold} {
-		if node := g.find(d.size); node != nil {
-			return node
-		}
-	}
-	return nil
+func newNodeIndex() nodeIndex {
+	return nodeIndex{all: &nodeSet{grids: new([costs]grid), parked: lot{forRoom: true}}, byLabel: map[string]*nodeSet{}}
 }
 
-// bestOf returns a node that holds room for size, else one that can grow to it, else nil.
-func bestOf(nodes []*Node, size resource.Vector) *Node {
-	var growable *Node
-	for _, node := range nodes {
-		if size.Fits(node.free) {
-			return node
-		}
-		if growable == nil && size.Fits(node.reach) {
-			growable = node
+func (x *nodeIndex) set(label string) *nodeSet {
+	set := x.byLabel[label]
+	if set == nil {
+		set = &nodeSet{label: label, count: countOf(label), parked: lot{forRoom: true}}
+		x.byLabel[label] = set
+	}
+	return set
+}
+
+// anywhere finds a node for a size that may go anywhere.
+func (x *nodeIndex) anywhere(size resource.Vector) *Node {
+	node, _ := x.holders(size).best(&size, nil)
+	return node
+}
+
+// holders returns the smallest set that is sure to have every node with a size's counts.
+func (x *nodeIndex) holders(size resource.Vector) *nodeSet {
+	smallest := x.all
+	if size.HasCounts() {
+		for name := range size.Counts {
+			set := x.byLabel[countLabel(name)]
+			if set == nil {
+				return new(nodeSet)
+			}
+			if len(set.members) <= len(smallest.members) {
+				smallest = set
+			}
 		}
 	}
-	return growable
+	return smallest
 }
 
 func (x *nodeIndex) update(node *Node) {
-	node.free = node.room.Held.Beyond(node.used)
+	taken := node.used.Add(node.aside)
+	x.reach = x.reach.Sub(node.reach)
+	node.free = node.room.Held.Beyond(taken)
 	node.reach = node.free
-	x.held.put(&node.inHeld, node, &node.free)
-	if node.room.Offered.IsZero() {
-		node.inReach.leave()
-		return
+	if !node.room.Offered.IsZero() {
+		node.reach = node.room.Held.Add(node.room.Offered).Beyond(taken)
 	}
-	node.reach = node.room.Held.Add(node.room.Offered).Beyond(node.used)
-	if node.room.Cold && node.used.IsZero() {
-		x.cold.put(&node.inReach, node, &node.reach)
-	} else {
-		x.growing.put(&node.inReach, node, &node.reach)
+	x.reach = x.reach.Add(node.reach)
+	for _, in := range node.sets {
+		if in.slots != nil {
+			in.file()
+		}
 	}
 }
 

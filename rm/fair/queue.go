@@ -2,6 +2,7 @@ package fair
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -14,29 +15,32 @@ const (
 	maxNameBytes  = 128
 )
 
-func strayInName(r rune) bool {
-	return !unicode.IsLetter(r) && !unicode.IsNumber(r) && !strings.ContainsRune("_@$+=:-", r)
-}
-
 // Queue is a node of the queue tree.
 type Queue struct {
 	member
 	// Path is the full name, such as "root.etl.nightly".
-	Path        string
-	parentQueue *Queue
-	// tenants counts apps and child queues. A queue that is not pinned goes with its last tenant.
-	tenants int
-	pinned  bool
+	Path  string
+	above *Queue
+	// children has the queues and the apps in it. One that is not configured goes with its last child.
+	children   []*member
+	configured bool
+
+	settings Settings
+	min      resource.Vector
+	max      Limit
+	apps     appLimit
+
+	mastersUsed resource.Vector
+	// overMax has asks that the maximum holds back and that no bit hides; masters those that MasterShare does.
+	overMax, masters lot
 }
 
-// App is one user's registration in a queue.
-type App struct {
-	member
-	Queue *Queue
-}
+// equalQueues is the policy of a new Scheduler.
+type equalQueues struct{}
 
-// Used returns the sum of the leases placed.
-func (m *member) Used() resource.Vector { return m.used }
+func (equalQueues) Paths() []string          { return nil }
+func (equalQueues) Settings(string) Settings { return DefaultSettings }
+func (equalQueues) MaxAppsOf(string) int     { return Unlimited }
 
 // UserQueue returns the path of a user's own queue.
 func UserQueue(user string) string {
@@ -57,39 +61,99 @@ func QueuePath(name string) (string, error) {
 	return rootName + "." + strings.Join(parts, "."), nil
 }
 
-// SetWeight gives the queue at path a weight, and keeps it when it is empty.
-// A queue of weight zero gets only what its siblings cannot use.
-func (s *Scheduler) SetWeight(path string, weight float64) {
-	q := s.queue(path)
-	q.pinned, q.weight = true, weight
-	q.refresh(s.total)
+func strayInName(r rune) bool {
+	return !unicode.IsLetter(r) && !unicode.IsNumber(r) && !strings.ContainsRune("_@$+=:-", r)
 }
 
-// AddApp registers an app in the queue at path, which is made if need be.
-func (s *Scheduler) AddApp(path string) *App {
-	app := &App{Queue: s.queue(path)}
-	app.Queue.tenants++
-	s.enrol(&app.member, &app.Queue.member)
-	return app
+// SetPolicy replaces the policy. Leases stay, and so does a queue that the policy drops, for as long as it has apps.
+func (s *Scheduler) SetPolicy(policy Policy) {
+	s.policy = policy
+	for _, q := range s.queues {
+		q.configured = q == s.root
+	}
+	for _, path := range policy.Paths() {
+		s.queue(path).configured = true
+	}
+	for _, q := range s.queues {
+		q.settings = policy.Settings(q.Path)
+		s.dropIfEmpty(q)
+	}
+	s.reconfigure(s.root)
+	s.readmit()
+	s.effects.Shortage = true
 }
 
-// RemoveApp forgets an app that wants and holds nothing.
-func (s *Scheduler) RemoveApp(app *App) {
-	for q := app.Queue; ; q = q.parentQueue {
-		if q.tenants--; q.tenants > 0 || q.pinned {
-			return
+// reconfigure works out q's limits afresh, and reorders all that waits beneath it.
+func (s *Scheduler) reconfigure(q *Queue) {
+	q.resolve(s.total)
+	for _, child := range q.children {
+		if child.queue != nil {
+			s.reconfigure(child.queue)
+		} else {
+			s.refresh(child)
 		}
+	}
+	s.refresh(&q.member)
+	s.wakeAll(&q.overMax)
+	s.wakeAll(&q.masters)
+	s.shares = nil
+}
+
+func (q *Queue) resolve(total resource.Vector) {
+	q.min, q.max, q.apps.limit = q.settings.Min.Of(total).Vector(), q.settings.Max.Of(total), q.settings.MaxApps
+	for _, c := range q.max {
+		q.min = q.min.Sub(resource.Of(c.Name, max(q.min.Get(c.Name)-c.Amount, 0)))
+	}
+}
+
+// allows reports whether q's maximum lets size be added to used.
+func (s *Scheduler) allows(q *Queue, used, size resource.Vector) bool {
+	return q.max.Allows(used, size) ||
+		s.totalGuessed && used.IsZero() && q.settings.Max.Of(resource.Vector{MilliCPU: maxCap, MemMiB: maxCap}.Max(size.Times(100))).Allows(used, size)
+}
+
+func (s *Scheduler) queue(path string) *Queue {
+	if q := s.queues[path]; q != nil {
+		return q
+	}
+	return s.newQueue(path, s.queue(path[:strings.LastIndexByte(path, '.')]))
+}
+
+func (s *Scheduler) newQueue(path string, above *Queue) *Queue {
+	q := &Queue{Path: path, above: above, settings: s.policy.Settings(path)}
+	q.queue = q
+	q.resolve(s.total)
+	if above != nil {
+		s.enrol(&q.member, &above.member)
+		above.adopt(&q.member)
+	}
+	s.queues[path] = q
+	return q
+}
+
+func (q *Queue) adopt(child *member) {
+	child.parent, child.inParent = &q.member, len(q.children)
+	q.children = append(q.children, child)
+}
+
+func (q *Queue) disown(child *member) {
+	last := len(q.children) - 1
+	q.children[child.inParent] = q.children[last]
+	q.children[child.inParent].inParent = child.inParent
+	q.children = slices.Delete(q.children, last, last+1)
+}
+
+func (s *Scheduler) dropIfEmpty(q *Queue) {
+	for ; !q.configured && len(q.children) == 0 && s.queues[q.Path] == q; q = q.above {
+		q.above.disown(&q.member)
 		delete(s.queues, q.Path)
 	}
 }
 
-func (s *Scheduler) queue(path string) *Queue {
-	q := s.queues[path]
-	if q == nil {
-		q = &Queue{Path: path, parentQueue: s.queue(path[:strings.LastIndexByte(path, '.')])}
-		q.parentQueue.tenants++
-		s.enrol(&q.member, &q.parentQueue.member)
-		s.queues[path] = q
+// within reports whether m is ancestor, or beneath it.
+func (m *member) within(ancestor *member) bool {
+	for m != nil && m != ancestor {
+		m = m.parent
 	}
-	return q
+	return m != nil
 }

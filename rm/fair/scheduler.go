@@ -1,94 +1,194 @@
-// Package fair decides whose ask is served next, and on which node: weighted dominant resource
-// fairness over nested queues. It is a state machine with no clock, lock or I/O.
+// Package fair decides whose ask is served next and on which node, what room is set aside, and which leases must go.
+// It is a state machine with no clock, lock or I/O: feed it events, call Advance, then Next until it is done, then TakeEffects.
 //
-// A placement costs a walk down the queue tree and a look-up in an index of free room. Neither
-// grows with the number of nodes, apps or asks by more than a logarithm.
+// A placement costs a walk down the queue tree and a look-up in an index of free room. Neither grows with the number
+// of nodes, apps or asks by more than a logarithm. What needs a wider view waits for a review, once a second.
 package fair
 
-import "github.com/sluice-scheduler/sluice/internal/resource"
+import (
+	"time"
+
+	"github.com/sluice-scheduler/sluice/internal/deadline"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+const reviewInterval = time.Second
+
+// DefaultNotice is how long a lease lives on once it has been chosen for preemption.
+const DefaultNotice = 15 * time.Second
 
 // Scheduler holds the queues, their asks and the nodes.
 type Scheduler struct {
+	// Notice may be set before the first Advance.
+	Notice time.Duration
+
+	policy Policy
 	root   *Queue
 	queues map[string]*Queue
-	// total is what shares are taken of.
-	total  resource.Vector
-	nodes  nodeIndex
-	shapes shapeTable
+	users  map[string]*user
+	// total is what shares are taken of. If it is only a guess, percentages hold back no queue's first lease.
+	total        resource.Vector
+	totalGuessed bool
+	nodes        nodeIndex
+	sizes        sizeTable
 	// serial numbers the members, so that ties go to the oldest.
-	serial  uint64
-	waiting int64
+	serial uint64
+
+	now, nextReview time.Time
+	// patience has the asks that hold out for a better place.
+	patience deadline.Queue[*Ask]
+	// shares is worked out on demand, for reports, and lasts until the next Advance.
+	shares *division
+
+	// gangs has those that do not fit whole; parkedForRoom counts them and the asks parked by nodes.
+	gangs         lot
+	parkedForRoom int
+	// mustered has the members of a gang that Next has placed and not yet returned.
+	mustered []placement
+	// lastServed is the latest ask to be served in its turn.
+	lastServed   *Ask
+	lastServedAt time.Time
+
+	favours    favours
+	starvation map[*member]starvation
+	effects    Effects
 }
 
-// New returns a scheduler with only the root queue.
+type placement struct {
+	ask   *Ask
+	lease *Lease
+}
+
+// Effects is what the scheduler needs done, besides placements.
+type Effects struct {
+	// Shortage means that offers which were turned down before may now be of use.
+	Shortage bool
+	// Notices has leases whose notice was given or withdrawn: see Lease.Notice.
+	Notices []*Lease
+	// Evictions has leases whose notice has run out. Release them before calling Next.
+	Evictions []*Lease
+	// Disbanded has gangs that gave up gathering. Release their leases, and have them want those again.
+	Disbanded []*Ask
+	// Aside has nodes whose Aside has changed.
+	Aside []*Node
+}
+
+// New returns a scheduler in which every queue has DefaultSettings.
 func New() *Scheduler {
-	s := &Scheduler{nodes: newNodeIndex(), shapes: newShapeTable()}
-	s.root = &Queue{Path: rootName, pinned: true}
-	s.root.weight = 1
-	s.queues = map[string]*Queue{rootName: s.root}
+	s := &Scheduler{
+		Notice: DefaultNotice, policy: equalQueues{}, queues: map[string]*Queue{}, users: map[string]*user{},
+		nodes: newNodeIndex(), sizes: newSizeTable(), gangs: lot{forRoom: true},
+	}
+	s.root = s.newQueue(rootName, nil)
+	s.root.configured = true
 	return s
 }
 
-// SetTotal sets the amount that dominant shares are taken of.
+// SetTotal sets the amount that shares and percentages are taken of.
 func (s *Scheduler) SetTotal(total resource.Vector) {
 	if total != s.total {
 		s.total = total
-		s.root.rerank(total)
+		s.reconfigure(s.root)
+	}
+}
+
+// SetTotalGuessed says whether the total may be far too low.
+func (s *Scheduler) SetTotalGuessed(guessed bool) {
+	if guessed != s.totalGuessed {
+		s.totalGuessed = guessed
+		s.reconfigure(s.root)
 	}
 }
 
 // Waiting returns how many leases are wanted and not placed.
-func (s *Scheduler) Waiting() int64 { return s.waiting }
+func (s *Scheduler) Waiting() int64 { return s.root.waiting }
 
-// Next places one lease for the ask that is most owed one and fits somewhere, and charges it.
-// It returns nil when nothing that waits fits.
-func (s *Scheduler) Next() (*Ask, *Node) {
-	s.wake()
-	for {
-		ask := s.root.firstAsk(s.shapes.open)
-		if ask == nil {
-			return nil, nil
-		}
-		if !ask.shape.blocked {
-			if node := s.nodes.find(ask.shape.demand); node != nil {
-				s.take(ask, node)
-				return ask, node
-			}
-			s.shapes.block(ask.shape)
-		}
-		if ask.shape.bit == sharedBit {
-			s.park(ask)
-		}
+// WantsRoom reports whether anything waits for room, and not just for a limit of its queue's or user's.
+func (s *Scheduler) WantsRoom() bool { return s.root.shapes != 0 || s.parkedForRoom > 0 }
+
+// Advance applies the passing of time.
+func (s *Scheduler) Advance(now time.Time) {
+	s.now, s.shares = now, nil
+	for ask := range s.patience.Due(now) {
+		s.unpark(ask)
+		s.effects.Shortage = true
+	}
+	if !s.nextReview.IsZero() && !now.Before(s.nextReview) {
+		s.review()
 	}
 }
 
-// TakeShortage reports whether, since the last call, a size was asked for that nothing else
-// was waiting for and that did not fit. Offers that were turned down before may suit it.
-func (s *Scheduler) TakeShortage() bool {
-	shortage := s.shapes.shortage
-	s.shapes.shortage = false
-	return shortage
+func (s *Scheduler) review() {
+	s.nextReview = time.Time{}
+	if s.root.waiting > 0 {
+		s.nextReview = s.now.Add(reviewInterval)
+	}
+	for _, q := range s.queues {
+		s.wakeAll(&q.masters)
+	}
+	s.preempt()
+	s.gather()
 }
 
-// Charge books a lease that Next did not place, such as one found after a restart.
-func (s *Scheduler) Charge(app *App, node *Node, size resource.Vector) {
-	node.used = node.used.Add(size)
-	s.nodes.update(node)
-	app.charge(size, s.total)
+// Due returns when Advance is next needed, or the zero time.
+func (s *Scheduler) Due() time.Time { return deadline.Earliest(s.patience.Next(), s.nextReview) }
+
+// TakeEffects returns what has come up since the last call.
+func (s *Scheduler) TakeEffects() Effects {
+	effects := s.effects
+	s.effects = Effects{}
+	return effects
 }
 
-// Release takes a lease off the books.
-func (s *Scheduler) Release(app *App, node *Node, size resource.Vector) {
-	s.Charge(app, node, resource.Vector{}.Sub(size))
-	s.nodes.noteGain(node)
+// Next places one lease for the ask that is most owed one and fits somewhere, and charges it.
+// It returns nil when nothing that waits fits. The members of a gang that fits whole come one after another:
+// take them all, until InGang is false, before changing anything.
+func (s *Scheduler) Next() (*Ask, *Lease) {
+	if len(s.mustered) == 0 {
+		s.wake()
+		if ask, lease := s.serveFavoured(); ask != nil {
+			return ask, lease
+		}
+	}
+	for len(s.mustered) == 0 {
+		ask := s.root.firstAsk(s.sizes.open)
+		if ask == nil {
+			return nil, nil
+		}
+		if lease := s.try(ask); lease != nil {
+			s.lastServed, s.lastServedAt = ask, s.now
+			return ask, lease
+		}
+	}
+	next := s.mustered[0]
+	s.mustered[0], s.mustered = placement{}, s.mustered[1:]
+	return next.ask, next.lease
 }
 
-func (s *Scheduler) take(ask *Ask, node *Node) {
-	s.setWanted(ask, ask.wanted-1)
-	s.Charge(ask.App, node, ask.Size)
+// InGang reports whether Next has more members of one gang to return.
+func (s *Scheduler) InGang() bool { return len(s.mustered) > 0 }
+
+// try places a lease, musters a gang, or else takes the ask out of the running.
+func (s *Scheduler) try(ask *Ask) *Lease {
+	// For the rest, a full queue has already hidden the size's bit.
+	if ask.size.bit == sharedBit || ask.Gang || ask.Master {
+		if barrier := s.barrier(ask); barrier != nil {
+			s.park(ask, barrier)
+			return nil
+		}
+	}
+	if ask.Gang && ask != s.favours.gang {
+		s.muster(ask)
+		return nil
+	}
+	if node := s.find(ask); node != nil {
+		return s.place(ask, node)
+	}
+	s.awaitRoom(ask)
+	return nil
 }
 
 func (s *Scheduler) enrol(m, parent *member) {
 	s.serial++
-	m.parent, m.serial, m.weight = parent, s.serial, 1
+	m.parent, m.serial = parent, s.serial
 }

@@ -319,6 +319,7 @@ type AttemptRecord struct {
 	Host          string                 `protobuf:"bytes,3,opt,name=host,proto3" json:"host,omitempty"`
 	GrantedAt     *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=granted_at,json=grantedAt,proto3" json:"granted_at,omitempty"`
 	Ending        *api.Ending            `protobuf:"bytes,5,opt,name=ending,proto3" json:"ending,omitempty"`
+	Devices       []string               `protobuf:"bytes,6,rep,name=devices,proto3" json:"devices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -388,6 +389,13 @@ func (x *AttemptRecord) GetEnding() *api.Ending {
 	return nil
 }
 
+func (x *AttemptRecord) GetDevices() []string {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
 var File_rm_store_records_proto protoreflect.FileDescriptor
 
 const file_rm_store_records_proto_rawDesc = "" +
@@ -416,14 +424,15 @@ const file_rm_store_records_proto_rawDesc = "" +
 	"started_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n" +
 	"\bended_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12*\n" +
 	"\x05state\x18\x06 \x01(\x0e2\x14.sluice.v1.App.StateR\x05state\x12\x18\n" +
-	"\amessage\x18\a \x01(\tR\amessage\"\xcb\x01\n" +
+	"\amessage\x18\a \x01(\tR\amessage\"\xe5\x01\n" +
 	"\rAttemptRecord\x12,\n" +
 	"\aattempt\x18\x01 \x01(\v2\x12.sluice.v1.AttemptR\aattempt\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x12\n" +
 	"\x04host\x18\x03 \x01(\tR\x04host\x129\n" +
 	"\n" +
 	"granted_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tgrantedAt\x12)\n" +
-	"\x06ending\x18\x05 \x01(\v2\x11.sluice.v1.EndingR\x06endingB-Z+github.com/sluice-scheduler/sluice/rm/storeb\x06proto3"
+	"\x06ending\x18\x05 \x01(\v2\x11.sluice.v1.EndingR\x06ending\x12\x18\n" +
+	"\adevices\x18\x06 \x03(\tR\adevicesB-Z+github.com/sluice-scheduler/sluice/rm/storeb\x06proto3"
 
 var (
 	file_rm_store_records_proto_rawDescOnce sync.Once

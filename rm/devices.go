@@ -1,0 +1,35 @@
+package rm
+
+import (
+	"strconv"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+// pickDevices chooses free GPUs for a lease that the node backs, in the node's order.
+func (n *node) pickDevices(size resource.Vector) []string {
+	if !size.HasCounts() {
+		return nil
+	}
+	var picked []string
+	for i, wanted := 0, int(size.Get(resource.GPUs)); len(picked) < wanted; i++ {
+		// An agent may count GPUs that no driver shows, as the standalone Mesos does. Those go by number.
+		device := strconv.Itoa(i)
+		if i < len(n.devices) {
+			device = n.devices[i]
+		}
+		if !n.busyDevices[device] {
+			picked = append(picked, device)
+		}
+	}
+	return picked
+}
+
+func (n *node) holdDevices(devices []string, busy bool) {
+	for _, device := range devices {
+		if n.busyDevices == nil {
+			n.busyDevices = map[string]bool{}
+		}
+		n.busyDevices[device] = busy
+	}
+}

@@ -1,0 +1,43 @@
+package fair
+
+import "maps"
+
+// muster places a whole gang, or parks it. A gang holds nothing while it waits, so gangs cannot deadlock.
+// The one exception is the gang that is gathering, and there is only ever one.
+func (s *Scheduler) muster(gang *Ask) {
+	var nodes []*Node
+	if gang.nextStep().Fits(s.nodes.reach) {
+		nodes = s.rehearse(gang)
+	}
+	if int64(len(nodes)) < gang.wanted {
+		s.noteShortage(&gang.wasShort)
+		s.park(gang, &s.gangs)
+		return
+	}
+	for _, node := range nodes {
+		s.mustered = append(s.mustered, placement{gang, s.place(gang, node)})
+	}
+	s.lastServed, s.lastServedAt = gang, s.now
+}
+
+// rehearse returns a node for each member that fits now, and leaves the books as they were.
+func (s *Scheduler) rehearse(gang *Ask) []*Node {
+	var nodes []*Node
+	round := maps.Clone(gang.App.round)
+	for int64(len(nodes)) < gang.wanted {
+		node := s.find(gang)
+		if node == nil {
+			break
+		}
+		gang.noteSpread(node)
+		node.used = node.used.Add(gang.Size)
+		s.nodes.update(node)
+		nodes = append(nodes, node)
+	}
+	for _, node := range nodes {
+		node.used = node.used.Sub(gang.Size)
+		s.nodes.update(node)
+	}
+	gang.App.round = round
+	return nodes
+}

@@ -1,0 +1,101 @@
+package fair
+
+import (
+	"time"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+// Lease is a charge on an app and a node.
+type Lease struct {
+	App  *App
+	Node *Node
+	Size resource.Vector
+	// Owner is the caller's. A lease with none has yet to be granted, and is never preempted.
+	Owner  any
+	Master bool
+	// MayUseAged is set if it was placed by preemption, and so may count on its node's aged room.
+	MayUseAged bool
+
+	serial uint64
+	// The app's leases are a list, the newest first. The node's are a slice.
+	newer, older *Lease
+	inNode       int
+	notice       *notice
+}
+
+// Notice returns when the lease will be preempted and why, or the zero time.
+func (l *Lease) Notice() (time.Time, string) {
+	if l.notice == nil {
+		return time.Time{}, ""
+	}
+	return l.notice.at, l.notice.reason
+}
+
+// Charge books a lease that Next did not place, such as one found after a restart. No limit applies.
+func (s *Scheduler) Charge(app *App, node *Node, size resource.Vector, master bool) *Lease {
+	if !app.running {
+		s.run(app)
+	}
+	s.serial++
+	l := &Lease{App: app, Node: node, Size: size, Master: master, serial: s.serial, older: app.newest, inNode: len(node.leases)}
+	if app.newest != nil {
+		app.newest.newer = l
+	}
+	app.newest, node.leases = l, append(node.leases, l)
+	s.book(l, size)
+	return l
+}
+
+// Release takes a lease off the books.
+func (s *Scheduler) Release(l *Lease) {
+	app, node := l.App, l.Node
+	if l.notice != nil {
+		node.spare(l)
+	}
+	if l.older != nil {
+		l.older.newer = l.newer
+	}
+	if l.newer != nil {
+		l.newer.older = l.older
+	} else {
+		app.newest = l.older
+	}
+	last := len(node.leases) - 1
+	node.leases[l.inNode] = node.leases[last]
+	node.leases[l.inNode].inNode = l.inNode
+	node.leases[last], node.leases = nil, node.leases[:last]
+	l.newer, l.older = nil, nil
+	if len(app.round) > 0 {
+		delete(app.round, node)
+	}
+
+	s.book(l, resource.Vector{}.Sub(l.Size))
+	s.nodes.noteGain(node)
+	for q := app.Queue; q != nil; q = q.above {
+		if len(q.overMax.groups) > 0 {
+			s.wakeBelowMax(q)
+		}
+	}
+	if l.Master {
+		s.wakeAll(&app.Queue.masters)
+	}
+}
+
+func (s *Scheduler) book(l *Lease, size resource.Vector) {
+	l.Node.used = l.Node.used.Add(size)
+	s.nodes.update(l.Node)
+	if l.Master {
+		l.App.mastersUsed = l.App.mastersUsed.Add(size)
+		l.App.Queue.mastersUsed = l.App.Queue.mastersUsed.Add(size)
+	}
+	s.charge(&l.App.member, size)
+}
+
+// place charges one of an ask's leases to a node.
+func (s *Scheduler) place(ask *Ask, node *Node) *Lease {
+	ask.since = s.now
+	ask.noteSpread(node)
+	s.setWanted(ask, ask.wanted-1)
+	return s.Charge(ask.App, node, ask.Size, ask.Master)
+}

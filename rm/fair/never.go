@@ -1,0 +1,68 @@
+package fair
+
+import (
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+// NeverFits says why the nodes could not serve an ask even if they were empty, or returns "".
+// The count matters only for a gang. If the total is a guess, so are the nodes' sizes, and nothing is ruled out.
+func (s *Scheduler) NeverFits(ask *Ask, count int64) string {
+	if !ask.Gang {
+		count = 1
+	}
+	if roomy := s.nodes.roomy; s.totalGuessed || count == 1 && roomy != nil && ask.Size.Fits(roomy.size) && ask.Placement.allows(roomy) {
+		return ""
+	}
+	var fit int64
+	for node := range s.allowedNodes(ask) {
+		if fit += timesIn(ask.Size, node.size); fit >= count {
+			if ask.Placement == nil {
+				s.nodes.roomy = node
+			}
+			return ""
+		}
+	}
+	where := ""
+	if ask.Placement.restricts() {
+		where = " " + ask.Placement.describe()
+	}
+	if fit > 0 {
+		return fmt.Sprintf("the agents%s can hold only %d of the gang's %d leases of %v", where, fit, count, ask.Size)
+	}
+	var closest *Node
+	for _, in := range s.nodes.all.members {
+		lack := func(n *Node) float64 { return ask.Size.Beyond(n.size).DominantShare(ask.Size) }
+		if ask.Placement.allows(in.node) && (closest == nil || lack(in.node) < lack(closest)) {
+			closest = in.node
+		}
+	}
+	if closest == nil {
+		return fmt.Sprintf("of the %d agents, there is none%s", len(s.nodes.all.members), where)
+	}
+	return fmt.Sprintf("no agent%s can hold %v: the closest has room for %v", where, ask.Size, closest.size.Only(ask.Size))
+}
+
+// timesIn returns how many leases of a size fit in room.
+func timesIn(size, room resource.Vector) int64 {
+	times := int64(math.MaxInt32)
+	for name, amount := range size.All {
+		times = min(times, room.Get(name)/amount)
+	}
+	return times
+}
+
+// describe words what a placement rules out.
+func (p *Placement) describe() string {
+	var parts []string
+	for _, sel := range p.Must {
+		parts = append(parts, fmt.Sprintf("with %.200q", sel))
+	}
+	for _, sel := range p.Avoid {
+		parts = append(parts, fmt.Sprintf("without %.200q", sel))
+	}
+	return strings.Join(parts[:min(len(parts), 4)], " and ")
+}

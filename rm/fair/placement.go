@@ -1,0 +1,199 @@
+package fair
+
+import (
+	"slices"
+	"strings"
+	"time"
+)
+
+// Placement says where an ask's leases may go.
+type Placement struct {
+	// A node must match every one of Must and none of Avoid. Those that match one of Prefer are tried first, in order.
+	Must, Prefer, Avoid []Selector
+	// Wait is how long the ask holds out for a preferred node, or for a new one to spread to.
+	Wait   time.Duration
+	Spread bool
+}
+
+// Selector matches a node that has one of some labels. Make it with Select.
+type Selector []string
+
+// Label is a node's value for a key, without regard to letter case or space around either.
+func Label(key, value string) string {
+	return strings.ToLower(strings.TrimSpace(key) + "=" + strings.TrimSpace(value))
+}
+
+// Select matches the nodes whose value for key is one of values.
+func Select(key string, values ...string) Selector {
+	labels := make(Selector, len(values))
+	for i, value := range values {
+		labels[i] = Label(key, value)
+	}
+	slices.Sort(labels)
+	return slices.Compact(labels)
+}
+
+// String shows the first few labels.
+func (sel Selector) String() string {
+	const shown = 3
+	text := strings.Join(sel[:min(len(sel), shown)], " or ")
+	if len(sel) > shown {
+		text += " or others"
+	}
+	return text
+}
+
+func (n *Node) matches(sel Selector) bool {
+	for _, label := range n.labels {
+		if _, found := slices.BinarySearch(sel, label); found {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *Placement) allows(node *Node) bool {
+	if p == nil {
+		return true
+	}
+	for _, sel := range p.Must {
+		if !node.matches(sel) {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(p.Avoid, node.matches)
+}
+
+// restricts reports whether some nodes may be ruled out for good.
+func (p *Placement) restricts() bool { return p != nil && len(p.Must)+len(p.Avoid) > 0 }
+
+// find returns the node for an ask's next lease, or nil.
+func (s *Scheduler) find(ask *Ask) *Node {
+	p := ask.Placement
+	if p == nil {
+		return s.nodes.anywhere(ask.Size)
+	}
+	anyPreferred := false
+	for _, sel := range p.Prefer {
+		sets := s.nodes.setsOf(sel)
+		if node := s.findIn(sets, ask); node != nil {
+			return node
+		}
+		anyPreferred = anyPreferred || len(sets) > 0
+	}
+	if anyPreferred && ask.holdsOut() {
+		return nil
+	}
+	return s.findIn(s.candidates(ask), ask)
+}
+
+func (s *Scheduler) findIn(sets []*nodeSet, ask *Ask) *Node {
+	if ask.Placement.Spread {
+		return s.spreadIn(sets, ask)
+	}
+	return cheapestIn(sets, ask, ask.Placement.allows)
+}
+
+func cheapestIn(sets []*nodeSet, ask *Ask, accept func(*Node) bool) (best *Node) {
+	cheapest := costs
+	for _, set := range sets {
+		if node, c := set.best(&ask.Size, accept); c < cheapest {
+			if best, cheapest = node, c; c == heldCost {
+				break
+			}
+		}
+	}
+	return best
+}
+
+// spreadIn finds a node that the app has not been to in this round, or else starts a new round.
+func (s *Scheduler) spreadIn(sets []*nodeSet, ask *Ask) *Node {
+	round := ask.App.round
+	fresh := func(node *Node) bool {
+		_, visited := round[node]
+		return !visited && ask.Placement.allows(node)
+	}
+	for _, set := range sets {
+		if node := set.next(&ask.Size, fresh); node != nil {
+			return node
+		}
+	}
+	if node := cheapestIn(sets, ask, fresh); node != nil || len(round) == 0 {
+		return node
+	}
+	// Until Mesos has answered, the other nodes may only seem full.
+	if ask.holdsOut() && s.nodes.offered.IsZero() && len(round) < countMembers(sets) {
+		return nil
+	}
+	node := cheapestIn(sets, ask, ask.Placement.allows)
+	if node != nil {
+		clear(round)
+	}
+	return node
+}
+
+func (a *Ask) noteSpread(node *Node) {
+	if a.Placement != nil && a.Placement.Spread {
+		if a.App.round == nil {
+			a.App.round = map[*Node]struct{}{}
+		}
+		a.App.round[node] = struct{}{}
+	}
+}
+
+// candidates returns the fewest nodes among which all that an ask allows must be.
+func (s *Scheduler) candidates(ask *Ask) []*nodeSet {
+	fewest := []*nodeSet{s.nodes.holders(ask.Size)}
+	if ask.Placement != nil {
+		for i, sel := range ask.Placement.Must {
+			if sets := s.nodes.setsOf(sel); i == 0 && !ask.Size.HasCounts() || countMembers(sets) < countMembers(fewest) {
+				fewest = sets
+			}
+		}
+	}
+	return fewest
+}
+
+// awaitedSets returns where a gain of room could let an ask be placed.
+func (s *Scheduler) awaitedSets(ask *Ask) []*nodeSet {
+	var sets []*nodeSet
+	if ask.holdsOut() {
+		for _, sel := range ask.Placement.Prefer {
+			sets = append(sets, s.nodes.setsOf(sel)...)
+		}
+	}
+	if sets == nil {
+		return s.candidates(ask)
+	}
+	return sets
+}
+
+// allowedNodes yields each node that an ask may go to, whatever its room. One with two of a selector's labels comes twice.
+func (s *Scheduler) allowedNodes(ask *Ask) func(yield func(*Node) bool) {
+	return func(yield func(*Node) bool) {
+		for _, set := range s.candidates(ask) {
+			for _, in := range set.members {
+				if ask.Placement.allows(in.node) && !yield(in.node) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (x *nodeIndex) setsOf(sel Selector) []*nodeSet {
+	var sets []*nodeSet
+	for _, label := range sel {
+		if set := x.byLabel[label]; set != nil {
+			sets = append(sets, set)
+		}
+	}
+	return sets
+}
+
+func countMembers(sets []*nodeSet) (count int) {
+	for _, set := range sets {
+		count += len(set.members)
+	}
+	return count
+}

@@ -1,0 +1,145 @@
+package fair
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+// cost orders the ways to find room.
+type cost int
+
+const (
+	heldCost cost = iota
+	growthCost
+	startCost
+	// costs is how many there are, and the cost of no room at all.
+	costs
+)
+
+// scanLimit is the largest set that is searched node by node. Filing its nodes at each change would cost more.
+const scanLimit = 64
+
+// nodeSet is all nodes, or those with one label.
+type nodeSet struct {
+	label string
+	// count is set if the label stands for having some of a named count. Only nodes with some to spare are filed.
+	count   string
+	members []*membership
+	// grids is made by the first search of a set above scanLimit.
+	grids  *[costs]grid
+	parked lot
+	// cursor is where spread leases go on from.
+	cursor int
+}
+
+type membership struct {
+	// slots is set if the set has grids.
+	slots *[2]gridSlot
+	node  *Node
+	set   *nodeSet
+	index int
+}
+
+// A count's label cannot be a Label's, which has an equals sign.
+const countSuffix = ">0"
+
+func countLabel(name string) string { return name + countSuffix }
+
+func countOf(label string) string {
+	if name, isCount := strings.CutSuffix(label, countSuffix); isCount && !strings.Contains(name, "=") {
+		return name
+	}
+	return ""
+}
+
+func (set *nodeSet) add(node *Node) {
+	in := &membership{node: node, set: set, index: len(set.members)}
+	if set.grids != nil {
+		in.slots = new([2]gridSlot)
+	}
+	set.members, node.sets = append(set.members, in), append(node.sets, in)
+}
+
+func (set *nodeSet) remove(in *membership) {
+	if in.slots != nil {
+		in.slots[0].leave()
+		in.slots[1].leave()
+	}
+	last := len(set.members) - 1
+	set.members[in.index] = set.members[last]
+	set.members[in.index].index = in.index
+	set.members = slices.Delete(set.members, last, last+1)
+}
+
+func (in *membership) file() {
+	node, set := in.node, in.set
+	if set.count == "" || node.free.Get(set.count) > 0 {
+		set.grids[heldCost].put(&in.slots[0], node, &node.free)
+	} else {
+		in.slots[0].leave()
+	}
+	if node.reach != node.free && (set.count == "" || node.reach.Get(set.count) > 0) {
+		set.grids[node.offerCost()].put(&in.slots[1], node, &node.reach)
+	} else {
+		in.slots[1].leave()
+	}
+}
+
+func (n *Node) offerCost() cost {
+	if n.room.Cold && n.used.IsZero() {
+		return startCost
+	}
+	return growthCost
+}
+
+func (n *Node) costOf(size *resource.Vector) cost {
+	switch {
+	case !size.Fits(n.reach):
+		return costs
+	case size.Fits(n.free):
+		return heldCost
+	}
+	return n.offerCost()
+}
+
+// best returns the fullest of the cheapest nodes that have room for size and pass accept, which may be nil.
+func (set *nodeSet) best(size *resource.Vector, accept func(*Node) bool) (*Node, cost) {
+	if set.grids == nil && len(set.members) > scanLimit {
+		set.grids = new([costs]grid)
+		for _, in := range set.members {
+			in.slots = new([2]gridSlot)
+			in.file()
+		}
+	}
+	if set.grids != nil {
+		for c := range costs {
+			if node := set.grids[c].find(size, accept); node != nil {
+				return node, c
+			}
+		}
+		return nil, costs
+	}
+	var best *Node
+	cheapest := costs
+	for _, in := range set.members {
+		node := in.node
+		c := node.costOf(size)
+		if (c < cheapest || c == cheapest && c < costs && node.reach.MilliCPU < best.reach.MilliCPU) && (accept == nil || accept(node)) {
+			best, cheapest = node, c
+		}
+	}
+	return best, cheapest
+}
+
+// next returns one of the following few nodes, in a circle, that has room for size and passes accept.
+func (set *nodeSet) next(size *resource.Vector, accept func(*Node) bool) *Node {
+	for range min(len(set.members), scanLimit) {
+		set.cursor = (set.cursor + 1) % len(set.members)
+		if node := set.members[set.cursor].node; size.Fits(node.reach) && accept(node) {
+			return node
+		}
+	}
+	return nil
+}

@@ -1,0 +1,139 @@
+package rm
+
+import (
+	"slices"
+
+	"github.com/sluice-scheduler/sluice/elastic"
+	"github.com/sluice-scheduler/sluice/rm/fair"
+)
+
+// placement is a lease that is charged to an agent and not yet granted.
+type placement struct {
+	ask    *ask
+	charge *fair.Lease
+	era    elastic.Era
+	// backed is set in a gang's member once its blocks have arrived. settled is set once it is granted or taken back.
+	backed, settled bool
+}
+
+func (p *placement) agent() *agent { return p.charge.Node.Owner.(*agent) }
+
+func isSettled(p *placement) bool { return p.settled }
+
+// place grants a lease that the scheduler has charged, or holds it until its blocks, or its gang's, arrive.
+func (m *Manager) place(k *ask, charge *fair.Lease) {
+	a := charge.Node.Owner.(*agent)
+	var era elastic.Era
+	if charge.MayUseAged {
+		era = a.PlaceOnAged(k.Size)
+	} else {
+		era = a.Place(k.Size)
+	}
+	if !k.Gang && a.Grant(k.Size) {
+		m.grant(k, charge, era)
+		return
+	}
+	p := &placement{ask: k, charge: charge, era: era}
+	if len(a.pending) == cap(a.pending) {
+		// A gang on held room is granted with no report from the node, and so with no settle to sweep up after it.
+		a.pending = slices.DeleteFunc(a.pending, isSettled)
+	}
+	a.pending, k.pending = append(a.pending, p), append(k.pending, p)
+	k.placed++
+	m.placed++
+	if k.Gang {
+		m.back(p)
+	}
+}
+
+// back grants a placement if its node has the blocks. A gang is granted whole, when its last member is backed.
+func (m *Manager) back(p *placement) {
+	k := p.ask
+	if p.settled || p.backed || !p.agent().Grant(k.Size) {
+		return
+	}
+	ready := []*placement{p}
+	if k.Gang {
+		p.backed = true
+		if k.backed++; k.backed < k.missing() || m.scheduler.InGang() {
+			return
+		}
+		ready = slices.DeleteFunc(slices.Clone(k.pending), isSettled)
+	}
+	for _, member := range ready {
+		m.markSettled(member)
+		m.grant(k, member.charge, member.era)
+	}
+}
+
+// settle grants the placements that an agent's node now backs, and returns to their asks those that it never will.
+func (m *Manager) settle(a *agent) {
+	for _, p := range a.pending {
+		m.back(p)
+	}
+	for i := len(a.pending) - 1; i >= 0 && a.Stranded(); i-- {
+		if p := a.pending[i]; !p.settled && !p.backed {
+			m.takeBack(p)
+		}
+	}
+	a.pending = slices.DeleteFunc(a.pending, isSettled)
+}
+
+// shake is settle after a node has lost blocks or its stream, when what was backed may no longer be.
+func (m *Manager) shake(a *agent) {
+	for _, p := range a.pending {
+		if !p.settled && p.backed {
+			m.takeBack(p)
+		}
+	}
+	m.settle(a)
+}
+
+// takeBack has an ask want a placement again. A gang starts over whole, so that it never holds part of itself unwatched.
+func (m *Manager) takeBack(p *placement) {
+	if k := p.ask; k.Gang {
+		m.disband(k)
+	} else {
+		m.unplace(p)
+		m.scheduler.SetWanted(&k.Ask, k.Wanted()+1)
+	}
+	m.cluster.LookAgain()
+}
+
+func (m *Manager) disband(k *ask) {
+	if missing := k.missing(); k.placed > 0 {
+		m.unplaceAll(k)
+		m.scheduler.SetWanted(&k.Ask, missing)
+	}
+}
+
+func (m *Manager) unplaceAll(k *ask) {
+	for _, p := range k.pending {
+		if !p.settled {
+			m.unplace(p)
+		}
+	}
+}
+
+func (m *Manager) unplace(p *placement) {
+	m.markSettled(p)
+	if p.backed {
+		p.agent().Release(p.ask.Size, p.era, m.now)
+	} else {
+		p.agent().Unplace(p.ask.Size, p.era, m.now)
+	}
+	m.scheduler.Release(p.charge)
+}
+
+// markSettled compacts the ask's list in a copy, since a caller may be walking it.
+func (m *Manager) markSettled(p *placement) {
+	p.settled = true
+	m.placed--
+	k := p.ask
+	if p.backed {
+		k.backed--
+	}
+	if k.placed--; k.placed <= int64(len(k.pending)/4) {
+		k.pending = slices.DeleteFunc(slices.Clone(k.pending), isSettled)
+	}
+}

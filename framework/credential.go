@@ -15,14 +15,15 @@ func ReadCredential(path string) (principal, secret string, err error) {
 	if err != nil {
 		return "", "", err
 	}
-	text := strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
-	var credential struct{ Principal, Secret string }
-	var words []string
-	for line := range strings.Lines(text) {
-		if !strings.HasPrefix(strings.TrimSpace(line), "#") {
-			words = append(words, strings.Fields(line)...)
+	var text string
+	for line := range strings.Lines(strings.TrimPrefix(string(data), "\ufeff")) {
+		if start := strings.TrimSpace(line); !strings.HasPrefix(start, "#") && !strings.HasPrefix(start, "//") {
+			text += line
 		}
 	}
+	text = strings.TrimSpace(text)
+	var credential struct{ Principal, Secret string }
+	words := strings.Fields(text)
 	switch {
 	case !utf8.ValidString(text) || strings.ContainsRune(text, 0):
 		return "", "", fmt.Errorf("%s is not UTF-8 text; if it is UTF-16, save it again as UTF-8", path)

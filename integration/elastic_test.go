@@ -91,7 +91,7 @@ func TestAskThatCanNeverFitFailsAndBlocksNobody(t *testing.T) {
 	_, err := huge.Next(c.ctx)
 	wantError(t, err, "no agent can hold 1 CPU, 1048576 GiB", "the closest has room for")
 	_, err = app.Acquire(c.ctx, client.Request{Size: size(100, 32), Node: "nowhere"})
-	wantError(t, err, `"nowhere"`)
+	wantError(t, err, `"host=nowhere"`)
 }
 
 func TestUsersShareAFullClusterEqually(t *testing.T) {

@@ -3,13 +3,15 @@ package integration
 import (
 	"bytes"
 	"context"
-	"net/url"
+	"math/rand/v2"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -88,10 +90,9 @@ func startClusterOn(t *testing.T, m *mesos, flags ...string) *cluster {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
 	t.Cleanup(cancel)
 	c := &cluster{t: t, ctx: ctx, mesos: m, dir: t.TempDir()}
-	c.flags = slices.Concat([]string{"serve", "--dir", c.dir, "--listen", "127.0.0.1:0", "--allow-root"}, m.flags(), flags)
+	c.flags = slices.Concat([]string{"serve", "--dir", c.dir, "--listen", restartableAddress(), "--allow-root"}, m.flags(), flags)
 	c.start()
 	c.login = must(client.LoadConfig(filepath.Join(c.dir, "admin.json")))(t)
-	c.flags = append(c.flags, "--listen", must(url.Parse(c.login.Addr))(t).Host)
 	c.Client = c.connect(c.login)
 	eventually(t, func() string { return unless(c.status().GetAgents() > 0, "no agents: %v", c.status()) })
 	if realMaster != "" {
@@ -102,6 +103,28 @@ func startClusterOn(t *testing.T, m *mesos, flags ...string) *cluster {
 		})
 	}
 	return c
+}
+
+var lastPort atomic.Int32
+
+// restartableAddress returns a free port that is followed by another. They are below those that the kernel hands out,
+// so that nothing takes them while a manager is down.
+func restartableAddress() string {
+	lastPort.CompareAndSwap(0, 10_000+2*rand.Int32N(9000))
+	for {
+		port := int(lastPort.Add(2))
+		if address := "127.0.0.1:" + strconv.Itoa(port); isFree(address) && isFree("127.0.0.1:"+strconv.Itoa(port+1)) {
+			return address
+		}
+	}
+}
+
+func isFree(address string) bool {
+	// A child that another test starts meanwhile would keep the port for a moment.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	listener, err := net.Listen("tcp", address)
+	return err == nil && listener.Close() == nil
 }
 
 func (c *cluster) start() {
@@ -134,7 +157,11 @@ func (c *cluster) nodes() []*api.NodeInfo {
 func (c *cluster) open() *client.App { return c.openAs(c.Client) }
 
 func (c *cluster) openAs(user *client.Client) *client.App {
-	app := must(user.Open(c.ctx, client.AppSpec{Name: "test"}))(c.t)
+	return c.openSpec(user, client.AppSpec{Name: "test"})
+}
+
+func (c *cluster) openSpec(user *client.Client, spec client.AppSpec) *client.App {
+	app := must(user.Open(c.ctx, spec))(c.t)
 	c.t.Cleanup(func() {
 		stopped, cancel := context.WithCancel(c.ctx)
 		cancel()

@@ -3,6 +3,7 @@ package rm
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sluice-scheduler/sluice/elastic"
@@ -101,7 +102,7 @@ func (m *Manager) doubt(k *ask) {
 // neverFits says why no listed agent could hold an ask's leases, or returns "".
 func (m *Manager) neverFits(wish *fair.Ask, count int64) string {
 	reason := m.scheduler.NeverFits(wish, count)
-	if reason != "" {
+	if strings.Contains(reason, "can hold") {
 		reason += fmt.Sprintf("; on each agent the node manager takes %v", elastic.Overhead)
 		if wish.Size.MilliCPU > elastic.MaxMilliCPU {
 			reason += ", and one lease takes at most " + resource.Format(resource.CPUs, elastic.MaxMilliCPU)

@@ -29,7 +29,7 @@ func unlistedWarning(err error) string {
 func (m *Manager) describeWait(k *ask) *api.AskWaiting {
 	w := &api.AskWaiting{Ask: k.id, Size: k.Size.Proto(), Missing: uint32(k.missing()), Since: timestamp(k.since)}
 	if k.Wanted() == 0 {
-		w.Cause, w.Reason, w.Help = api.AskWaiting_STARTING, m.explainPlaced(k), "wait: this takes Mesos a moment, and a new node a few seconds"
+		w.Cause, w.Reason, w.Help = api.AskWaiting_STARTING, m.explainPlaced(k), "nothing is needed: growing takes Mesos a moment, and a new node a few seconds"
 		return w
 	}
 	e := m.scheduler.Explain(&k.Ask)

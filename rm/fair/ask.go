@@ -139,7 +139,18 @@ func (s *Scheduler) masterFits(ask *Ask) bool {
 		return true
 	}
 	after := q.mastersUsed.Add(ask.nextStep())
-	return ratio(ask.App.counted(after), s.divide(s.total, true).of(&q.member)) <= q.settings.MasterShare
+	return ratio(ask.App.counted(after), s.masterBase(q)) <= q.settings.MasterShare
+}
+
+// masterBase is what MasterShare is a part of: the queue's fair share or, where it has none, what others leave it.
+func (s *Scheduler) masterBase(q *Queue) resource.Vector {
+	base := s.divide(s.total, true).of(&q.member)
+	for name, left := range q.max.clip(s.total.Beyond(s.root.used.Sub(q.used))).All {
+		if base.Get(name) == 0 {
+			base = base.Add(resource.Of(name, left))
+		}
+	}
+	return base
 }
 
 // CheckSize returns an error if the queue at path rules out leases of a size.

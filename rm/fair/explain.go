@@ -1,7 +1,6 @@
 package fair
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -26,8 +25,6 @@ const (
 	Preempting
 )
 
-const rivalsShown = 5
-
 // Explanation says why an ask waits.
 type Explanation struct {
 	Cause Cause
@@ -35,13 +32,6 @@ type Explanation struct {
 	Reason, Help string
 	// Ahead has who is ahead of the ask, or holds what it waits for.
 	Ahead []Rival
-}
-
-// Rival is a queue or an app.
-type Rival struct {
-	Name               string
-	Holding, FairShare resource.Vector
-	Waiting            int64
 }
 
 // Explain says why an ask that Next has passed over is still wanted.
@@ -92,7 +82,7 @@ func (s *Scheduler) explainLimits(ask *Ask) Explanation {
 		return Explanation{
 			Cause: MasterShare,
 			Reason: fmt.Sprintf("the application masters in %s hold %v, and may hold %g times its fair share of %v",
-				q.Path, q.mastersUsed, q.settings.MasterShare, s.fairShare(&q.member)),
+				q.Path, q.mastersUsed, q.settings.MasterShare, s.masterBase(q)),
 			Help: fmt.Sprintf("let one of its apps end, or raise the maxAMShare of %s", q.Path), Ahead: s.holders(q, &app.member),
 		}
 	}
@@ -143,10 +133,7 @@ func (s *Scheduler) explainFavour(ask *Ask) Explanation {
 
 func (s *Scheduler) explainPlace(ask *Ask) Explanation {
 	p := ask.Placement
-	if p == nil || ask.Gang && !ask.holdsOut() {
-		return Explanation{}
-	}
-	if ask.holdsOut() {
+	if s.passesUpRoom(ask) {
 		place := "a node that the app is not on yet"
 		if len(p.Prefer) > 0 {
 			place = p.Prefer[0].String()
@@ -155,6 +142,9 @@ func (s *Scheduler) explainPlace(ask *Ask) Explanation {
 			Cause: Locality, Help: "wait, or shorten the placement's wait",
 			Reason: fmt.Sprintf("it holds out for %v on %s, for %v more", ask.Size, place, s.until(ask.patience.At())),
 		}
+	}
+	if p == nil || ask.Gang {
+		return Explanation{}
 	}
 	for _, in := range s.nodes.holders(ask.Size).members {
 		if node := in.node; !p.allows(node) && ask.Size.Fits(node.room.gettable().Beyond(node.used)) {
@@ -167,6 +157,18 @@ func (s *Scheduler) explainPlace(ask *Ask) Explanation {
 	return Explanation{}
 }
 
+// passesUpRoom reports whether an ask holds out while some node could take it. On a full cluster, its wait costs it nothing.
+func (s *Scheduler) passesUpRoom(ask *Ask) bool {
+	if ask.holdsOut() {
+		for node := range s.allowedNodes(ask) {
+			if ask.Size.Fits(node.size.Max(node.room.gettable()).Beyond(node.used)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 func (s *Scheduler) explainGang(ask *Ask) Explanation {
 	if !ask.Gang {
 		return Explanation{}
@@ -177,9 +179,13 @@ func (s *Scheduler) explainGang(ask *Ask) Explanation {
 			ask.wanted, ask.Size, s.until(ask.favour.until))
 		return e
 	}
-	var fit int64
+	var fit, fitNow int64
 	for node := range s.allowedNodes(ask) {
 		fit += timesIn(ask.Size, node.room.gettable().Beyond(node.used.Add(node.aside)))
+		fitNow += timesIn(ask.Size, node.reach)
+	}
+	if fit >= ask.wanted {
+		fit = fitNow // The rest is aged, or was not on offer at the same time.
 	}
 	e.Reason = fmt.Sprintf("the gang needs %d leases of %v at once, and there is room for %d", ask.wanted, ask.Size, fit)
 	if other := s.favours.gang; other != nil {
@@ -222,40 +228,3 @@ func (s *Scheduler) explainTurn(ask *Ask) Explanation {
 }
 
 func (s *Scheduler) until(t time.Time) time.Duration { return max(t.Sub(s.now), 0).Round(time.Second) }
-
-// holders returns the children of a queue that hold the most.
-func (s *Scheduler) holders(q *Queue, except *member) []Rival {
-	var largest []*member
-	for _, child := range q.children {
-		if child != except && !child.used.IsZero() {
-			at, _ := slices.BinarySearchFunc(largest, child, func(a, b *member) int {
-				return cmp.Or(cmp.Compare(b.used.DominantShare(s.total), a.used.DominantShare(s.total)), cmp.Compare(a.serial, b.serial))
-			})
-			largest = slices.Insert(largest, at, child)
-			largest = largest[:min(len(largest), rivalsShown)]
-		}
-	}
-	return s.rivals(largest)
-}
-
-func (s *Scheduler) runningApps(q *Queue, among func(*App) bool, found []*member) []*member {
-	for _, child := range q.children {
-		switch {
-		case len(found) == rivalsShown:
-			return found
-		case child.queue != nil && child.queue.apps.running > 0:
-			found = s.runningApps(child.queue, among, found)
-		case child.app != nil && child.app.running && among(child.app):
-			found = append(found, child)
-		}
-	}
-	return found
-}
-
-func (s *Scheduler) rivals(members []*member) []Rival {
-	var rivals []Rival
-	for _, m := range members[:min(len(members), rivalsShown)] {
-		rivals = append(rivals, Rival{Name: m.name(), Holding: m.used, FairShare: s.fairShare(m).Only(m.used), Waiting: m.waiting})
-	}
-	return rivals
-}

@@ -1,70 +1,30 @@
 package fair
 
 import (
-	"fmt"
-	"math/rand/v2"
 	"strings"
 	"testing"
-
-	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
-func vector(milliCPU, memMiB int64) resource.Vector {
-	return resource.Vector{MilliCPU: milliCPU, MemMiB: memMiB}
-}
-
-func oneNode(size resource.Vector) *Scheduler {
-	s := New()
-	s.SetTotal(size)
-	s.SetRoom(s.AddNode(nil), Room{Held: size})
-	return s
-}
-
-func want(s *Scheduler, queue string, size resource.Vector, count int64) *Ask {
-	ask := &Ask{App: s.AddApp(queue), Size: size}
-	s.SetWanted(ask, count)
-	return ask
-}
-
-func drain(s *Scheduler) map[*Ask]int {
-	placed := map[*Ask]int{}
-	for ask, _ := s.Next(); ask != nil; ask, _ = s.Next() {
-		placed[ask]++
-	}
-	return placed
-}
-
-func TestExampleOfTheDRFPaper(t *testing.T) {
-	s := oneNode(vector(9000, 18<<10))
-	a, b := want(s, "root.a", vector(1000, 4<<10), 100), want(s, "root.b", vector(3000, 1<<10), 100)
-	if placed := drain(s); placed[a] != 3 || placed[b] != 2 {
-		t.Errorf("got %d and %d tasks; want 3 and 2", placed[a], placed[b])
-	}
-}
-
 func TestWeightsApplyAtEveryLevel(t *testing.T) {
-	s := oneNode(vector(120_000, 0))
-	s.SetWeight("root.a", 3)
-	s.SetWeight("root.a.x", 2)
-	s.SetWeight("root.idle", 100)
-	s.SetWeight("root.spare", 0)
-	cpu := vector(1000, 0)
-	x, y, b, spare := want(s, "root.a.x", cpu, 999), want(s, "root.a.y", cpu, 999), want(s, "root.b", cpu, 999), want(s, "root.spare", cpu, 9)
-	if p := drain(s); p[x] != 60 || p[y] != 30 || p[b] != 30 || p[spare] != 0 {
-		t.Errorf("got %d, %d, %d and %d; want 60, 30, 30 and 0", p[x], p[y], p[b], p[spare])
+	w := newWorld(t, weights(map[string]float64{"root.a": 3, "root.a.x": 2, "root.idle": 100, "root.spare": 0}))
+	w.addNode(cpus(120))
+	x, y, b, spare := w.want("root.a.x", cpus(1), 999), w.want("root.a.y", cpus(1), 999), w.want("root.b", cpus(1), 999), w.want("root.spare", cpus(1), 9)
+	w.step()
+	if got := [...]int{w.held(x), w.held(y), w.held(b), w.held(spare)}; got != [...]int{60, 30, 30, 0} {
+		t.Errorf("got %v; want 60, 30, 30 and 0", got)
 	}
 }
 
 func TestRoomIsUsedInOrderOfCost(t *testing.T) {
 	s, unit := New(), vector(1000, 1024)
-	s.SetRoom(s.AddNode("cold"), Room{Offered: unit, Cold: true})
-	s.SetRoom(s.AddNode("growing"), Room{Offered: unit.Times(2)})
-	s.SetRoom(s.AddNode("roomy"), Room{Held: unit.Times(3)})
-	s.SetRoom(s.AddNode("snug"), Room{Held: unit})
-	want(s, "root.a", unit, 9)
+	s.SetRoom(s.AddNode("cold", nil), Room{Offered: unit, Cold: true})
+	s.SetRoom(s.AddNode("growing", nil), Room{Offered: unit.Times(2)})
+	s.SetRoom(s.AddNode("roomy", nil), Room{Held: unit.Times(3)})
+	s.SetRoom(s.AddNode("snug", nil), Room{Held: unit})
+	s.SetWanted(&Ask{App: s.AddApp("root.a", "ann", "a"), Size: unit}, 9)
 	var order []string
-	for ask, node := s.Next(); ask != nil; ask, node = s.Next() {
-		order = append(order, node.Owner.(string))
+	for ask, lease := s.Next(); ask != nil; ask, lease = s.Next() {
+		order = append(order, lease.Node.Name)
 	}
 	if got := strings.Join(order, " "); got != "snug roomy roomy roomy growing growing cold" {
 		t.Errorf("got %s", got)
@@ -72,13 +32,16 @@ func TestRoomIsUsedInOrderOfCost(t *testing.T) {
 }
 
 func TestShortageIsReportedOncePerSize(t *testing.T) {
-	s := oneNode(vector(1000, 0))
+	w := newWorld(t, nil)
+	w.addNode(cpus(1))
+	w.step()
 	for i, c := range []struct {
 		milliCPU int64
 		short    bool
 	}{{500, false}, {2000, true}, {2000, false}, {3000, true}} {
-		want(s, "root.a", vector(c.milliCPU, 0), 1)
-		if drain(s); s.TakeShortage() != c.short {
+		w.want("root.a", vector(c.milliCPU, 0), 1)
+		w.shortage = false
+		if w.step(); w.shortage != c.short {
 			t.Errorf("ask %d: the shortage is not %v", i, c.short)
 		}
 	}
@@ -86,13 +49,28 @@ func TestShortageIsReportedOncePerSize(t *testing.T) {
 
 func TestQueuesMadeOnDemandGoWithTheirApps(t *testing.T) {
 	s := New()
-	s.SetWeight("root.kept", 2)
-	apps := []*App{s.AddApp("root.a.b.c"), s.AddApp("root.a.b"), s.AddApp("root.kept.x")}
-	for _, app := range apps {
+	s.SetPolicy(weights(map[string]float64{"root.kept": 2}))
+	for _, app := range []*App{s.AddApp("root.a.b.c", "ann", "1"), s.AddApp("root.a.b", "ann", "2"), s.AddApp("root.kept.x", "ann", "3")} {
 		s.RemoveApp(app)
 	}
 	if len(s.queues) != 2 || s.queues["root.kept"] == nil {
 		t.Errorf("the queues are %v", s.queues)
+	}
+}
+
+func TestCheckSize(t *testing.T) {
+	s := New()
+	s.SetPolicy(queues{}.with("root.a", func(q *Settings) { q.MaxLease = Bound{"cpus": {25, true}} }))
+	s.SetTotal(cpus(8))
+	if err := s.CheckSize("root.a", vector(2000, 1<<20)); err != nil {
+		t.Error(err)
+	}
+	if err := s.CheckSize("root.a", cpus(3)); err == nil || !strings.Contains(err.Error(), "up to 2 CPU") {
+		t.Errorf("got %v", err)
+	}
+	s.SetTotalGuessed(true)
+	if err := s.CheckSize("root.a", cpus(3)); err != nil {
+		t.Errorf("a percentage of a guess refused a size: %v", err)
 	}
 }
 
@@ -106,36 +84,5 @@ func TestQueuePath(t *testing.T) {
 		if got, err := QueuePath(name); err == nil {
 			t.Errorf("%q: got %q", name, got)
 		}
-	}
-}
-
-// BenchmarkChurn releases a lease and places the next, on a full cluster with a backlog.
-func BenchmarkChurn(b *testing.B) {
-	for _, scale := range []int{1, 10} {
-		nodes, queues := 1000*scale, 100*scale
-		b.Run(fmt.Sprintf("nodes=%d/queues=%d", nodes, queues), func(b *testing.B) {
-			random, s, agent := rand.New(rand.NewPCG(1, 2)), New(), vector(16_000, 65_536)
-			s.SetTotal(agent.Times(int64(nodes)))
-			for range nodes {
-				s.SetRoom(s.AddNode(nil), Room{Held: agent})
-			}
-			for i := range 10 * queues {
-				q := i % queues
-				want(s, fmt.Sprintf("root.a%d.b%d.c%d", q%10, q/10%10, q/100), vector(500<<random.IntN(4), 512<<random.IntN(5)), 1<<40)
-			}
-			var live []placed
-			fill := func() {
-				for ask, node := s.Next(); ask != nil; ask, node = s.Next() {
-					live = append(live, placed{ask, node})
-				}
-			}
-			fill()
-			for b.Loop() {
-				i := random.IntN(len(live))
-				s.Release(live[i].ask.App, live[i].node, live[i].ask.Size)
-				live[i], live = live[len(live)-1], live[:len(live)-1]
-				fill()
-			}
-		})
 	}
 }

@@ -22,6 +22,8 @@ const (
 	// Bounds on the work of one review.
 	asksReviewed   = 1000
 	holdsPerReview = 8
+	// holdsPerGang bounds the work of each placement while a gang gathers.
+	holdsPerGang = 256
 )
 
 // gather ends the gatherings that are due, and starts new ones for the fairest of the asks that need them.
@@ -29,12 +31,13 @@ func (s *Scheduler) gather() {
 	var aside resource.Vector
 	for _, ask := range slices.Clone(s.favours.asks) {
 		switch f := ask.favour; {
-		case !s.waitsForRoom(ask):
-			s.unfavour(ask)
 		case ask.claims():
 		case !s.now.Before(f.until):
 			s.giveUp(ask)
 		default:
+			if ask.Gang {
+				s.holdForMembers(ask)
+			}
 			aside = aside.Add(ask.Size.Times(int64(len(f.holds))))
 		}
 	}
@@ -108,9 +111,6 @@ func (s *Scheduler) needsGathering(ask *Ask, first bool) bool {
 	switch f := ask.favour; {
 	case len(ask.holds()) > 0 || ask.holdsOut():
 		return false
-	case ask == s.favours.gang:
-		// Its members may be too large for the room that others leave.
-		return s.now.Sub(ask.since) >= gatherAfter
 	case s.now.Sub(ask.since) < gatherAfter, f != nil && s.now.Before(f.pausedUntil), ask.Gang && s.favours.gang != nil:
 		return false
 	}
@@ -144,7 +144,7 @@ func (s *Scheduler) othersHoldRoom(ask *Ask) bool {
 
 // startGathering reports whether it set room aside on a node.
 func (s *Scheduler) startGathering(ask *Ask) bool {
-	if ask.Gang && ask != s.favours.gang {
+	if ask.Gang {
 		if s.NeverFits(ask, ask.wanted) == "" {
 			s.letGather(ask)
 			// It first takes all the room there is, so only what comes later counts as getting closer.
@@ -152,16 +152,29 @@ func (s *Scheduler) startGathering(ask *Ask) bool {
 		}
 		return false
 	}
-	node, shortfall := s.nearestNode(ask)
-	if node == nil {
+	spots := s.spots(ask, 1)
+	if len(spots) == 0 {
 		return false
 	}
+	node := slices.MinFunc(spots, byPromise).node
 	s.addHold(&hold{ask: ask, node: node})
-	if f := ask.favour; !ask.Gang {
-		f.span = cmp.Or(f.span, shortestGathering)
-		f.until, f.shortfall = s.now.Add(f.span), shortfall
-	}
+	f := ask.favour
+	f.span = cmp.Or(f.span, shortestGathering)
+	f.until, f.shortfall = s.now.Add(f.span), node.shortfall(ask.Size)
 	return true
+}
+
+// holdForMembers sets room aside for all that a gathering gang lacks. One member at a time, it would run out of time.
+func (s *Scheduler) holdForMembers(gang *Ask) {
+	missing := min(gang.wanted, holdsPerGang) - int64(len(gang.holds()))
+	if missing <= 0 {
+		return
+	}
+	spots := s.spots(gang, missing)
+	slices.SortStableFunc(spots, byPromise)
+	for _, at := range spots[:min(int64(len(spots)), missing)] {
+		s.addHold(&hold{ask: gang, node: at.node})
+	}
 }
 
 func (s *Scheduler) letGather(gang *Ask) {
@@ -170,33 +183,6 @@ func (s *Scheduler) letGather(gang *Ask) {
 	s.favours.gang, f.until = gang, s.now.Add(f.span)
 	s.unpark(gang)
 	s.effects.Shortage = true
-}
-
-// nearestNode returns the node on which an ask is closest to fitting, and how close.
-func (s *Scheduler) nearestNode(ask *Ask) (nearest *Node, shortfall float64) {
-	var best float64
-	for node := range s.allowedNodes(ask) {
-		if len(node.holds) > 0 || !ask.Size.Fits(node.size) || node.room.gettable().IsZero() {
-			continue
-		}
-		short := node.shortfall(ask.Size)
-		score := short
-		if !ask.Size.Fits(node.room.gettable()) {
-			score++ // It would take another framework's room.
-		}
-		if ask.favour != nil && ask.favour.fruitless == node {
-			score += 2
-		}
-		if nearest == nil || score < best {
-			nearest, shortfall, best = node, short, score
-		}
-	}
-	return nearest, shortfall
-}
-
-// shortfall is the largest fraction of a size that the node lacks.
-func (n *Node) shortfall(size resource.Vector) float64 {
-	return size.Beyond(n.room.gettable().Beyond(n.used)).DominantShare(size)
 }
 
 func (s *Scheduler) giveUp(ask *Ask) {

@@ -42,7 +42,7 @@ func (s *Scheduler) Charge(app *App, node *Node, size resource.Vector, master bo
 	if app.newest != nil {
 		app.newest.newer = l
 	}
-	app.newest, node.leases = l, append(node.leases, l)
+	app.newest, node.leases, node.lastCharged = l, append(node.leases, l), l.serial
 	s.book(l, size)
 	return l
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // lastResort ranks a queue of weight zero behind any that has a weight.
-const lastResort = 1e200
+const lastResort = 1e304
 
 // member is a queue, an app or an ask, as its parent sees it: a place in a line.
 type member struct {
@@ -129,7 +129,7 @@ func (s *Scheduler) rankOf(m *member) float64 {
 	if q.settings.Weight == 0 {
 		return lastResort * (1 + share)
 	}
-	return share / q.settings.Weight
+	return min(share/q.settings.Weight, lastResort/2)
 }
 
 // counted returns the part of an amount that m's parent looks at.

@@ -2,151 +2,310 @@ package fair
 
 import (
 	"cmp"
-	"math/rand/v2"
+	"maps"
+	"math"
 	"slices"
-	"strconv"
 	"strings"
-	"testing"
 
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
-type placed struct {
-	ask  *Ask
-	node *Node
-}
-
 // model keeps its own books, and finds the fairest ask by trying everything.
+// The scheduler's apps, asks and nodes are only its keys, and give it the ages that break ties.
 type model struct {
-	total   resource.Vector
-	weights map[string]float64
-	rooms   map[*Node]Room
-	wanted  map[*Ask]int64
-	leases  []placed
+	policy queues
+	total  resource.Vector
+	nodes  map[*Node]*plainNode
+	apps   []*plainApp
+	asks   []*plainAsk
+	leases []plainLease
 }
 
-func (m *model) used(by func(placed) bool) (sum resource.Vector) {
-	for _, l := range m.leases {
-		if by(l) {
-			sum = sum.Add(l.ask.Size)
+type plainNode struct {
+	room   Room
+	labels []string
+	used   resource.Vector
+}
+
+type plainApp struct {
+	key        *App
+	path, user string
+	running    bool
+	used       resource.Vector
+	wanted     int64
+}
+
+type plainAsk struct {
+	*Ask
+	app     *plainApp
+	count   int64
+	patient bool
+	// lags is set once the master share has held it back. The scheduler may then leave it until its next review.
+	lags bool
+}
+
+type plainLease struct {
+	key *Lease
+	ask *plainAsk
+}
+
+// lineage lists the paths from the root down to path.
+func lineage(path string) (paths []string) {
+	for i := range len(path) {
+		if path[i] == '.' {
+			paths = append(paths, path[:i])
+		}
+	}
+	return append(paths, path)
+}
+
+func beneath(path, above string) bool {
+	rest, found := strings.CutPrefix(path, above)
+	return found && (rest == "" || rest[0] == '.')
+}
+
+func hasAny(labels []string, sel Selector) bool {
+	return slices.ContainsFunc(sel, func(label string) bool { return slices.Contains(labels, label) })
+}
+
+func allowed(p *Placement, labels []string) bool {
+	return p == nil || !slices.ContainsFunc(p.Must, func(sel Selector) bool { return !hasAny(labels, sel) }) &&
+		!slices.ContainsFunc(p.Avoid, func(sel Selector) bool { return hasAny(labels, sel) })
+}
+
+var dimensions = []string{resource.CPUs, resource.Mem, resource.GPUs}
+
+func (m *model) amount(b Bound, name string, unstated float64) float64 {
+	a, stated := b[name]
+	if !stated && (name != resource.GPUs || m.total.Get(name) > 0) {
+		a, stated = b[EveryDimension]
+	}
+	switch {
+	case !stated:
+		return unstated
+	case a.Percent:
+		return math.Floor(a.Value * float64(m.total.Get(name)) / 100)
+	}
+	return a.Value
+}
+
+func (m *model) most(path, name string) float64 {
+	return m.amount(m.policy.Settings(path).Max, name, math.Inf(1))
+}
+
+func (m *model) least(path, name string) float64 {
+	return min(m.amount(m.policy.Settings(path).Min, name, 0), m.most(path, name))
+}
+
+func (m *model) used(path string) (sum resource.Vector) {
+	for _, app := range m.apps {
+		if beneath(app.path, path) {
+			sum = sum.Add(app.used)
 		}
 	}
 	return sum
 }
 
-// cost is 0 for held room, 1 for growing, 2 for a cold start and 3 for no fit.
-func (m *model) cost(ask *Ask, node *Node, used resource.Vector) int {
-	switch room := m.rooms[node]; {
-	case ask.Node != "" && ask.Node != node.Owner, !ask.Size.Fits(room.Held.Add(room.Offered).Beyond(used)):
-		return 3
-	case ask.Size.Fits(room.Held.Beyond(used)):
-		return 0
-	case room.Cold && used.IsZero():
-		return 2
+func (m *model) belowMax(path string, more resource.Vector) bool {
+	for name, amount := range more.All {
+		if most := m.most(path, name); !math.IsInf(most, 1) && float64(m.used(path).Get(name)+amount) > most {
+			return false
+		}
 	}
-	return 1
+	return true
+}
+
+func (m *model) running(among func(*plainApp) bool) (count int) {
+	for _, app := range m.apps {
+		if app.running && among(app) {
+			count++
+		}
+	}
+	return count
+}
+
+func (m *model) queueFull(path string) bool {
+	return m.running(func(app *plainApp) bool { return beneath(app.path, path) }) >= m.policy.Settings(path).MaxApps
+}
+
+// admit runs every app that wants something and that the limits allow, the oldest first.
+func (m *model) admit() {
+	for _, app := range m.apps {
+		if !app.running && app.wanted > 0 && !slices.ContainsFunc(lineage(app.path), m.queueFull) {
+			app.running = m.running(func(other *plainApp) bool { return other.user == app.user }) < m.policy.MaxAppsOf(app.user)
+		}
+	}
+}
+
+func (m *model) counted(parent string, v resource.Vector) resource.Vector {
+	if m.policy.Settings(parent).Order == MemoryFair {
+		return vector(0, v.MemMiB)
+	}
+	return v
+}
+
+// rank is that of the queue at path, or with no path that of an app.
+func (m *model) rank(parent, path string, used resource.Vector) float64 {
+	if m.policy.Settings(parent).Order == FIFO {
+		return 0
+	}
+	used = m.counted(parent, used)
+	share := used.DominantShare(m.total)
+	if path == "" {
+		return share
+	}
+	var least resource.Vector
+	for _, name := range dimensions {
+		least = least.Add(resource.Of(name, int64(m.least(path, name))))
+	}
+	if least = m.counted(parent, least); !least.IsZero() {
+		filled := used.DominantShare(least)
+		if whole := least.DominantShare(m.total); whole > 0 {
+			filled = max(filled, share/whole)
+		}
+		if filled < 1 {
+			return filled - 1
+		}
+	}
+	if weight := m.policy.Settings(path).Weight; weight > 0 {
+		return share / weight
+	}
+	return 1e100 * (1 + share)
 }
 
 // standing lists an ask's ranks and ages from the root down.
-func (m *model) standing(ask *Ask) []float64 {
-	standing := []float64{
-		m.used(func(l placed) bool { return l.ask.App == ask.App }).DominantShare(m.total), float64(ask.App.serial),
-		-float64(ask.Priority), float64(ask.member.serial),
+func (m *model) standing(s *Scheduler, ask *plainAsk) (standing []float64) {
+	paths := lineage(ask.app.path)
+	for i, path := range paths[1:] {
+		standing = append(standing, m.rank(paths[i], path, m.used(path)), float64(s.queues[path].serial))
 	}
-	for q := ask.App.Queue; q.Path != rootName; q = q.parentQueue {
-		used := m.used(func(l placed) bool { return strings.HasPrefix(l.ask.App.Queue.Path+".", q.Path+".") })
-		standing = slices.Insert(standing, 0, used.DominantShare(m.total)/cmp.Or(m.weights[q.Path], 1), float64(q.serial))
-	}
-	return standing
+	return append(standing, m.rank(ask.app.path, "", ask.app.used), float64(ask.App.serial), -float64(ask.Priority), float64(slices.Index(m.asks, ask)))
 }
 
-func (m *model) checkNext(t *testing.T, s *Scheduler) {
-	used := map[*Node]resource.Vector{}
-	for _, l := range m.leases {
-		used[l.node] = used[l.node].Add(l.ask.Size)
+// share finds a queue's fair share of one resource by bisection.
+func (m *model) share(s *Scheduler, path, name string) float64 {
+	paths := lineage(path)
+	if len(paths) == 1 {
+		return min(float64(m.total.Get(name)), m.most(path, name))
 	}
-	var fairest *Ask
-	var best []float64
-	cheapest := 3
-	for ask, wanted := range m.wanted {
-		cost := 3
-		for node := range m.rooms {
-			cost = min(cost, m.cost(ask, node, used[node]))
-		}
-		if wanted > 0 && cost < 3 {
-			if standing := m.standing(ask); fairest == nil || slices.Compare(standing, best) < 0 {
-				fairest, best, cheapest = ask, standing, cost
-			}
-		}
-	}
-	ask, node := s.Next()
-	if ask != fairest {
-		t.Fatalf("placed %+v; the model has %+v", ask, fairest)
-	}
-	if ask != nil {
-		if cost := m.cost(ask, node, used[node]); cost != cheapest {
-			t.Fatalf("%v went where it costs %d, not %d", ask.Size, cost, cheapest)
-		}
-		m.wanted[ask]--
-		m.leases = append(m.leases, placed{ask, node})
-	}
-}
-
-func TestEveryPlacementIsThePlainModels(t *testing.T) {
-	for seed := range uint64(12) {
-		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) { runModel(t, rand.New(rand.NewPCG(seed, 0))) })
-	}
-}
-
-func runModel(t *testing.T, random *rand.Rand) {
-	s := New()
-	m := &model{weights: map[string]float64{"root.a": 3, "root.b.y": 0.5}, rooms: map[*Node]Room{}, wanted: map[*Ask]int64{}}
-	for _, path := range []string{"root.a", "root.b.y"} {
-		s.SetWeight(path, m.weights[path])
-	}
-	// Some runs have more sizes than there are bits for shapes.
-	variety := []int64{3, 40}[random.IntN(2)]
-	size := func(scale int64) resource.Vector {
-		v := vector(random.Int64N(variety)*scale*1200/variety, random.Int64N(variety)*scale*1200/variety)
-		return v.Add(resource.Of("gpus", scale*int64(random.IntN(8)/7)))
-	}
-	var nodes []*Node
-	for i := range 1 + random.IntN(30) {
-		name := strconv.Itoa(i)
-		nodes = append(nodes, s.AddNode(name, name))
-	}
-	var apps []*App
-	for range 12 {
-		apps = append(apps, s.AddApp([]string{"root.a", "root.a.x", "root.b.x", "root.b.y", "root.c"}[random.IntN(5)]))
-	}
-	var asks []*Ask
-	for range 900 {
-		switch action := random.IntN(20); {
-		case action < 4:
-			ask := &Ask{App: apps[random.IntN(len(apps))], Size: size(1).Add(vector(1, 0)), Priority: random.Int32N(3)}
-			if random.IntN(10) == 0 {
-				ask.Node = strconv.Itoa(random.IntN(len(nodes)))
-			}
-			asks = append(asks, ask)
-			m.wanted[ask] = 1 + random.Int64N(3)
-			s.SetWanted(ask, m.wanted[ask])
-		case action < 5 && len(asks) > 0:
-			ask := asks[random.IntN(len(asks))]
-			m.wanted[ask] = random.Int64N(2)
-			s.SetWanted(ask, m.wanted[ask])
-		case action < 7:
-			node := nodes[random.IntN(len(nodes))]
-			m.rooms[node] = Room{Held: size(2), Offered: size(random.Int64N(3)), Cold: random.IntN(2) == 0}
-			s.SetRoom(node, m.rooms[node])
-		case action < 10 && len(m.leases) > 0:
-			i := random.IntN(len(m.leases))
-			s.Release(m.leases[i].ask.App, m.leases[i].node, m.leases[i].ask.Size)
-			m.leases = slices.Delete(m.leases, i, i+1)
-		case action < 11:
-			m.total = size(20)
-			s.SetTotal(m.total)
+	parent := paths[len(paths)-2]
+	family := map[uint64]stake{}
+	for _, app := range m.apps {
+		switch {
+		case !beneath(app.path, parent) || app.used.IsZero() && (app.wanted == 0 || !app.running && app.path == parent):
+		case app.path == parent:
+			family[app.key.serial] = stake{1, 0, math.Inf(1)}
 		default:
-			m.checkNext(t, s)
+			child := lineage(app.path)[len(paths)-1]
+			family[s.queues[child].serial] = stake{m.policy.Settings(child).Weight, m.least(child, name), m.most(child, name)}
 		}
 	}
+	if m.policy.Settings(parent).Order == FIFO {
+		oldest := slices.Min(slices.Collect(maps.Keys(family)))
+		family = map[uint64]stake{oldest: family[oldest]}
+	}
+	stakes, ours, amount := slices.Collect(maps.Values(family)), family[s.queues[path].serial], m.share(s, parent, name)
+	at := func(level float64, stakes ...stake) (sum float64) {
+		for _, st := range stakes {
+			sum += min(max(level*st.weight, st.least), st.most)
+		}
+		return sum
+	}
+	if least := at(0, stakes...); least > amount {
+		return math.Floor(ours.least*amount/least + 1e-6)
+	}
+	low, high := 0.0, 1e8
+	for range 60 {
+		if middle := (low + high) / 2; at(middle, stakes...) <= amount {
+			low = middle
+		} else {
+			high = middle
+		}
+	}
+	return math.Floor(at(low, ours) + 1e-6)
+}
+
+func (m *model) masterFits(s *Scheduler, path string, more resource.Vector) bool {
+	var masters resource.Vector
+	for _, l := range m.leases {
+		if l.ask.Master && l.ask.app.path == path {
+			masters = masters.Add(l.ask.Size)
+		}
+	}
+	part := m.policy.Settings(path).MasterShare
+	if part < 0 || masters.IsZero() {
+		return true
+	}
+	left := m.total.Beyond(m.used(rootName).Sub(m.used(path)))
+	for name, amount := range m.counted(path, masters.Add(more)).All {
+		if float64(amount) > part*cmp.Or(m.share(s, path, name), min(float64(left.Get(name)), m.most(path, name))) {
+			return false
+		}
+	}
+	return true
+}
+
+const nowhere = 1000
+
+// price is ten for each preference passed over, plus 0 for held room, 1 for growing and 2 for a cold start.
+func price(ask *plainAsk, node *plainNode, holdsOut bool) int {
+	if !ask.Size.Fits(node.room.Held.Add(node.room.Offered).Beyond(node.used)) || !allowed(ask.Placement, node.labels) {
+		return nowhere
+	}
+	passed := 0
+	if p := ask.Placement; p != nil {
+		if passed = slices.IndexFunc(p.Prefer, func(sel Selector) bool { return hasAny(node.labels, sel) }); passed < 0 {
+			if passed = len(p.Prefer); holdsOut {
+				return nowhere
+			}
+		}
+	}
+	switch {
+	case ask.Size.Fits(node.room.Held.Beyond(node.used)):
+		return 10 * passed
+	case node.room.Cold && node.used.IsZero():
+		return 10*passed + 2
+	}
+	return 10*passed + 1
+}
+
+func (m *model) holdsOut(ask *plainAsk) bool {
+	if ask.patient {
+		for _, node := range m.nodes {
+			if slices.ContainsFunc(ask.Placement.Prefer, func(sel Selector) bool { return hasAny(node.labels, sel) }) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// room returns how many of an ask's leases fit, and the lowest price of one.
+func (m *model) room(ask *plainAsk) (count int64, lowest int) {
+	holdsOut, lowest := m.holdsOut(ask), nowhere
+	for _, node := range m.nodes {
+		if p := price(ask, node, holdsOut); p < nowhere {
+			count, lowest = count+timesIn(ask.Size, node.room.Held.Add(node.room.Offered).Beyond(node.used)), min(lowest, p)
+		}
+	}
+	return count, lowest
+}
+
+func (m *model) servable(s *Scheduler, ask *plainAsk) bool {
+	need := int64(1)
+	if ask.Gang {
+		need = ask.count
+	}
+	if ask.count == 0 || !ask.app.running {
+		return false
+	}
+	if ask.Master && !m.masterFits(s, ask.app.path, ask.Size.Times(need)) {
+		ask.lags = true
+		return false
+	}
+	if slices.ContainsFunc(lineage(ask.app.path), func(path string) bool { return !m.belowMax(path, ask.Size.Times(need)) }) {
+		return false
+	}
+	count, _ := m.room(ask)
+	return count >= need
 }

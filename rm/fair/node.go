@@ -30,6 +30,8 @@ type Node struct {
 	sets   []*membership
 	gained bool
 	leases []*Lease
+	// lastCharged is the serial of the latest lease.
+	lastCharged uint64
 
 	// Name is for explanations, and Owner is the caller's.
 	Name  string
@@ -66,6 +68,11 @@ func (s *Scheduler) Describe(node *Node, size resource.Vector, labels []string) 
 	for _, label := range labels {
 		s.nodes.set(label).add(node)
 	}
+	for _, h := range slices.Clone(node.holds) {
+		if !h.ask.Placement.allows(node) && slices.Contains(node.holds, h) {
+			s.abandon(h)
+		}
+	}
 	s.nodes.update(node)
 	s.nodes.noteGain(node)
 	// An ask that names several places is parked only by those that existed.
@@ -76,7 +83,7 @@ func (s *Scheduler) Describe(node *Node, size resource.Vector, labels []string) 
 func (s *Scheduler) RemoveNode(node *Node) {
 	s.SetRoom(node, Room{})
 	for len(node.holds) > 0 {
-		s.dropHold(node.holds[0])
+		s.abandon(node.holds[0])
 	}
 	s.leaveSets(node)
 	s.nodes.all.remove(node.sets[0])
@@ -87,6 +94,7 @@ func (s *Scheduler) leaveSets(node *Node) {
 	for _, in := range node.sets[1:] {
 		if in.set.remove(in); len(in.set.members) == 0 {
 			s.wakeAll(&in.set.parked)
+			s.wakeWhere(&s.gangs, always, (*Ask).holdsOut)
 			delete(s.nodes.byLabel, in.set.label)
 		}
 	}

@@ -168,11 +168,19 @@ func (s *Scheduler) awaitedSets(ask *Ask) []*nodeSet {
 	return sets
 }
 
-// allowedNodes yields each node that an ask may go to, whatever its room. One with two of a selector's labels comes twice.
+// allowedNodes yields each node that an ask may go to, whatever its room.
 func (s *Scheduler) allowedNodes(ask *Ask) func(yield func(*Node) bool) {
 	return func(yield func(*Node) bool) {
-		for _, set := range s.candidates(ask) {
+		sets, seen := s.candidates(ask), map[*Node]bool{}
+		for _, set := range sets {
 			for _, in := range set.members {
+				// A node may have several of a selector's labels.
+				if len(sets) > 1 {
+					if seen[in.node] {
+						continue
+					}
+					seen[in.node] = true
+				}
 				if ask.Placement.allows(in.node) && !yield(in.node) {
 					return
 				}

@@ -2,7 +2,6 @@ package fair
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -13,22 +12,17 @@ import (
 const (
 	// growthPatience is two of Mesos's allocation intervals. What waits longer will not be cured by growing.
 	growthPatience = 2 * time.Second
-	// claimGrace is how long a claim outlasts its notices, for the part of it that Mesos must still give.
-	claimGrace = 10 * time.Second
 	// workPerReview bounds the leases, apps and nodes looked at, so that a review never holds up grants for long.
 	workPerReview = 500_000
 )
 
 // starvation is since when a member has been below its minimum, and below the threshold of its fair share.
-type starvation struct{ min, fair time.Time }
-
-// notice dooms a lease for the sake of an app.
-type notice struct {
-	at        time.Time
-	reason    string
-	claimant  *App
-	forMin    bool
-	announced bool
+type starvation struct {
+	min, fair time.Time
+	// grewAt is when it last gained while Mesos gave more than at any time before in this starvation.
+	// Short leases are returned and offered again all the time, and that must not put preemption off.
+	grewAt     time.Time
+	used, peak resource.Vector
 }
 
 // audit is one review's view of who has how much, counting claims as won and doomed leases as gone.
@@ -37,13 +31,14 @@ type audit struct {
 	shares *division
 	shift  map[*member]resource.Vector
 	work   int
+	// cleared has the nodes with claims on them.
+	cleared []*Node
 
 	// These are made when first needed.
-	hogs    []hog
-	wishes  map[*App][]*Ask
-	spent   map[*member]bool
-	noRoom  map[resource.Vector]bool
-	noticed []*Lease
+	hogs   []hog
+	wishes map[*App][]*Ask
+	spent  map[*member]bool
+	noRoom map[resource.Vector]bool
 }
 
 func (a *audit) use(m *member) resource.Vector { return m.used.Add(a.shift[m]) }
@@ -75,12 +70,7 @@ func (s *Scheduler) preempt() {
 	for _, m := range overdue {
 		a.relieve(m)
 	}
-	for _, l := range a.noticed {
-		if l.notice != nil && !l.notice.announced {
-			l.notice.announced = true
-			s.effects.Notices = append(s.effects.Notices, l)
-		}
-	}
+	a.announce()
 }
 
 func (m *member) settings() *Settings {
@@ -112,12 +102,16 @@ func (a *audit) timeStarvation(m *member, before map[*member]starvation, overdue
 		return
 	}
 	if ofMin, ofFair := a.starves(m); ofMin || ofFair {
-		var since starvation
+		was, starved := before[m]
+		since := starvation{grewAt: was.grewAt, used: m.used, peak: was.peak.Max(a.nodes.gettable)}
+		if starved && since.peak != was.peak && !m.used.Fits(was.used) {
+			since.grewAt = a.now
+		}
 		if ofMin {
-			since.min = deadline.Earliest(before[m].min, a.now)
+			since.min = deadline.Earliest(was.min, a.now)
 		}
 		if ofFair {
-			since.fair = deadline.Earliest(before[m].fair, a.now)
+			since.fair = deadline.Earliest(was.fair, a.now)
 		}
 		if a.starvation == nil {
 			a.starvation = map[*member]starvation{}
@@ -140,56 +134,10 @@ func (a *audit) overdue(m *member) (forMin, forFair bool) {
 	}
 	ofMin, ofFair := a.starves(m)
 	since, settings := a.starvation[m], m.settings()
+	if a.now.Sub(since.grewAt) < growthPatience {
+		return false, false
+	}
 	return ofMin && passed(since.min, settings.MinTimeout), ofFair && passed(since.fair, settings.FairTimeout)
-}
-
-// reviseClaims judges every notice afresh, since an owner may have given back other leases, and carries out those that are due.
-func (a *audit) reviseClaims() {
-	var nodes []*Node
-	seen := map[*Node]bool{}
-	for _, ask := range a.favours.asks {
-		for _, h := range ask.holds() {
-			if h.claim {
-				a.assume(ask.App, ask.Size)
-				if !seen[h.node] {
-					seen[h.node], nodes = true, append(nodes, h.node)
-				}
-			}
-		}
-	}
-	for _, node := range nodes {
-		for _, l := range slices.Clone(node.victims) {
-			if a.mayTake(l, l.notice.claimant, l.notice.forMin) {
-				a.assume(l.App, l.Size.Times(-1))
-			} else {
-				a.withdraw(l)
-			}
-		}
-		for _, h := range slices.Backward(slices.Clone(node.holds)) {
-			if slices.Contains(node.holds, h) && (a.now.After(h.until) || !node.aside.Fits(node.prospect())) {
-				a.abandon(h)
-			}
-		}
-		a.reprieve(node)
-	}
-	for _, node := range nodes {
-		for _, l := range node.victims {
-			if !a.now.Before(l.notice.at) {
-				a.effects.Evictions = append(a.effects.Evictions, l)
-			}
-		}
-	}
-}
-
-// abandon drops a claim that cannot be made good. Part of a gang is no use, so all its claims go.
-func (a *audit) abandon(h *hold) {
-	if ask := h.ask; ask.Gang {
-		a.assume(ask.App, ask.Size.Times(-int64(len(ask.holds()))))
-		a.unfavour(ask)
-		return
-	}
-	a.assume(h.ask.App, h.ask.Size.Times(-1))
-	a.cancel(h)
 }
 
 // relieve makes claims for a member until it would no longer starve, or no more can be made.
@@ -252,93 +200,4 @@ func (a *audit) mayGrow(ask *Ask) bool {
 		}
 	}
 	return a.waitsForRoom(ask)
-}
-
-// claimFor claims room for an ask's next lease, or for a gang's every missing one.
-func (a *audit) claimFor(ask *Ask, starved *member, forMin bool) bool {
-	gatherer := a.favours.gang
-	if ask.Gang && gatherer != nil && gatherer != ask && gatherer.claims() || !ask.Placement.restricts() && a.noRoom[ask.Size] {
-		return false
-	}
-	short := "its fair share of " + a.shares.of(starved).String()
-	if forMin {
-		short = "its minimum of " + starved.queue.min.String()
-	}
-	doom := notice{
-		at: a.now.Add(a.Notice), claimant: ask.App, forMin: forMin,
-		reason: fmt.Sprintf("%s holds %v, which is below %s", starved.name(), starved.used, short),
-	}
-	for len(ask.holds()) > 0 && !ask.claims() {
-		a.dropHold(ask.holds()[0])
-	}
-	if !ask.Gang {
-		return a.claim(ask, starved, doom) != nil
-	}
-	var last *hold
-	for int64(len(ask.holds())) < ask.wanted {
-		h := a.claim(ask, starved, doom)
-		if h == nil {
-			if last != nil {
-				a.abandon(last)
-			}
-			return false
-		}
-		last = h
-	}
-	if gatherer != ask {
-		if gatherer != nil {
-			a.unfavour(gatherer)
-		}
-		a.letGather(ask)
-	}
-	return true
-}
-
-func (a *audit) claim(ask *Ask, starved *member, doom notice) *hold {
-	a.assume(ask.App, ask.Size)
-	node, victims := a.fewestVictims(ask, starved, doom.forMin)
-	if node == nil {
-		a.assume(ask.App, ask.Size.Times(-1))
-		a.noRoom[ask.Size] = a.noRoom[ask.Size] || !ask.Placement.restricts()
-		return nil
-	}
-	for _, h := range slices.Clone(node.holds) {
-		if !h.claim {
-			a.dropHold(h)
-		}
-	}
-	h := &hold{ask: ask, node: node, claim: true, until: doom.at.Add(claimGrace)}
-	a.addHold(h)
-	for _, l := range victims {
-		l.notice = new(doom)
-		node.victims, node.doomed = append(node.victims, l), node.doomed.Add(l.Size)
-		a.assume(l.App, l.Size.Times(-1))
-		a.noticed = append(a.noticed, l)
-	}
-	return h
-}
-
-// prospect is the room that a node will have once its victims have gone.
-func (n *Node) prospect() resource.Vector { return n.room.gettable().Add(n.doomed).Beyond(n.used) }
-
-// reprieve withdraws the notices on a node that its claims can do without, the latest first.
-func (s *Scheduler) reprieve(node *Node) {
-	for i := len(node.victims) - 1; i >= 0; i-- {
-		if _, claimed := node.Aside(); claimed.Fits(node.prospect().Beyond(node.victims[i].Size)) {
-			s.withdraw(node.victims[i])
-		}
-	}
-}
-
-func (s *Scheduler) withdraw(l *Lease) {
-	if l.notice.announced {
-		s.effects.Notices = append(s.effects.Notices, l)
-	}
-	l.Node.spare(l)
-}
-
-// spare takes a lease off the node's victims.
-func (n *Node) spare(l *Lease) {
-	n.victims = slices.DeleteFunc(n.victims, func(other *Lease) bool { return other == l })
-	n.doomed, l.notice = n.doomed.Sub(l.Size), nil
 }

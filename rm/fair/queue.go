@@ -101,9 +101,7 @@ func (s *Scheduler) reconfigure(q *Queue) {
 
 func (q *Queue) resolve(total resource.Vector) {
 	q.min, q.max, q.apps.limit = q.settings.Min.Of(total).Vector(), q.settings.Max.Of(total), q.settings.MaxApps
-	for _, c := range q.max {
-		q.min = q.min.Sub(resource.Of(c.Name, max(q.min.Get(c.Name)-c.Amount, 0)))
-	}
+	q.min = q.max.clip(q.min)
 }
 
 // allows reports whether q's maximum lets size be added to used.

@@ -6,6 +6,7 @@
 package fair
 
 import (
+	"slices"
 	"time"
 
 	"github.com/sluice-scheduler/sluice/internal/deadline"
@@ -122,9 +123,16 @@ func (s *Scheduler) review() {
 	s.nextReview = time.Time{}
 	if s.root.waiting > 0 {
 		s.nextReview = s.now.Add(reviewInterval)
+	} else {
+		s.lastServed = nil // It has overtaken nobody, and would keep its app in memory.
 	}
 	for _, q := range s.queues {
 		s.wakeAll(&q.masters)
+	}
+	for _, ask := range slices.Clone(s.favours.asks) {
+		if !s.waitsForRoom(ask) {
+			s.unfavour(ask)
+		}
 	}
 	s.preempt()
 	s.gather()

@@ -85,7 +85,7 @@ type Cap struct {
 	Amount int64
 }
 
-// maxCap is above any cluster, and leaves room to add up a million.
+// maxCap bounds an amount that is above the total too. It leaves room to add up a million.
 const maxCap = 1 << 42
 
 // Of works out the percentages, rounding down. The result is in order of name.
@@ -95,7 +95,7 @@ func (b Bound) Of(total resource.Vector) Limit {
 		if amount.Percent {
 			amount.Value = amount.Value * float64(total.Get(name)) / 100
 		}
-		limit = append(limit, Cap{name, int64(min(amount.Value, maxCap))})
+		limit = append(limit, Cap{name, int64(min(amount.Value, float64(max(maxCap, total.Get(name)))))})
 	}
 	for name, amount := range b {
 		if name != EveryDimension {
@@ -121,6 +121,14 @@ func (l Limit) Allows(used, size resource.Vector) bool {
 		}
 	}
 	return true
+}
+
+// clip lowers v to the limit.
+func (l Limit) clip(v resource.Vector) resource.Vector {
+	for _, c := range l {
+		v = v.Sub(resource.Of(c.Name, max(v.Get(c.Name)-c.Amount, 0)))
+	}
+	return v
 }
 
 // Vector returns the amounts, with zero for what is not bounded.

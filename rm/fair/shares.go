@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
@@ -35,11 +34,7 @@ func (m *member) active() bool {
 
 func (d *division) of(m *member) resource.Vector {
 	if m.parent == nil {
-		share := d.total
-		for _, c := range m.queue.max {
-			share = share.Sub(resource.Of(c.Name, max(share.Get(c.Name)-c.Amount, 0)))
-		}
-		return share
+		return m.queue.max.clip(d.total)
 	}
 	if _, known := d.shares[m]; !known {
 		d.shareOut(m.parent.queue)
@@ -68,7 +63,7 @@ func (d *division) shareOut(q *Queue) {
 		}
 		for i, share := range fill(stakes, float64(amount)) {
 			// The nudge keeps an exact third from rounding down to one less.
-			d.shares[family[i]] = d.shares[family[i]].Add(resource.Of(name, int64(share*(1+1e-12))))
+			d.shares[family[i]] = d.shares[family[i]].Add(resource.Of(name, int64(share+min(share*1e-12, 0.01))))
 		}
 	}
 }
@@ -142,72 +137,4 @@ func ratio(amount, share resource.Vector) float64 {
 		most = max(most, float64(used)/float64(share.Get(name)))
 	}
 	return most
-}
-
-// QueueState is a report on one queue.
-type QueueState struct {
-	Path     string
-	Settings Settings
-	// Configured is false for a queue made on demand.
-	Configured bool
-	Min        resource.Vector
-	Max        Limit
-	Used       resource.Vector
-	// Waiting counts the leases that are wanted, and Wanted is their sum.
-	Waiting int64
-	Wanted  resource.Vector
-	// FairShare is among the queues that hold or want something, SteadyShare among all.
-	FairShare, SteadyShare resource.Vector
-	RunningApps, HeldApps  int
-}
-
-// Queues reports on each queue, and then on its children in order of name.
-func (s *Scheduler) Queues() []QueueState {
-	var states []QueueState
-	active, steady := s.divide(s.total, true), s.divide(s.total, false)
-	var report func(q *Queue) QueueState
-	report = func(q *Queue) QueueState {
-		at := len(states)
-		states = append(states, QueueState{})
-		state := QueueState{
-			Path: q.Path, Settings: q.settings, Configured: q.configured, Min: q.min, Max: q.max, Used: q.used, Waiting: q.waiting,
-			FairShare: active.of(&q.member), SteadyShare: steady.of(&q.member), RunningApps: q.apps.running,
-		}
-		var below []*Queue
-		for _, child := range q.children {
-			if child.queue != nil {
-				below = append(below, child.queue)
-				continue
-			}
-			if child.app.heldBy != nil {
-				state.HeldApps++
-			}
-			for _, ask := range child.app.asks {
-				state.Wanted = cappedSum(state.Wanted, ask.Size.Times(min(ask.wanted, maxReportedCount)))
-			}
-		}
-		slices.SortFunc(below, func(a, b *Queue) int { return strings.Compare(a.Path, b.Path) })
-		for _, child := range below {
-			part := report(child)
-			state.Wanted, state.HeldApps = cappedSum(state.Wanted, part.Wanted), state.HeldApps+part.HeldApps
-		}
-		states[at] = state
-		return state
-	}
-	report(s.root)
-	return states
-}
-
-// These keep a sum of wishes, which nothing else bounds, from overflowing.
-const (
-	maxReportedCount  = 1 << 24
-	maxReportedAmount = 1 << 61
-)
-
-func cappedSum(a, b resource.Vector) resource.Vector {
-	sum := a.Add(b)
-	for name, amount := range sum.All {
-		sum = sum.Sub(resource.Of(name, max(amount-maxReportedAmount, 0)))
-	}
-	return sum
 }

@@ -47,9 +47,9 @@ func (a *audit) fewestVictims(ask *Ask, starved *member, forMin bool) (best *Nod
 		return l.notice == nil && !l.App.within(starved) && a.mayTake(l, ask.App, forMin)
 	}
 	// What earlier victims leave over costs no more victims.
-	for _, h := range slices.Backward(ask.holds()) {
-		if a.work--; a.deficit(h.node, ask).IsZero() {
-			return h.node, nil
+	for _, node := range slices.Backward(a.cleared) {
+		if a.work--; a.deficit(node, ask).IsZero() && ask.Placement.allows(node) {
+			return node, nil
 		}
 	}
 	seen := map[*Node]bool{}
@@ -180,7 +180,7 @@ func (v *victimSearch) greedy(candidates []*Lease, deficit resource.Vector) (vic
 	return victims, true
 }
 
-// exactly looks for up to count leases that cover the deficit.
+// exactly looks for up to count leases that cover the deficit, in an order in which each may go.
 func (v *victimSearch) exactly(count int, candidates []*Lease, deficit resource.Vector) ([]*Lease, bool) {
 	if deficit.IsZero() || count == 0 {
 		return nil, deficit.IsZero()
@@ -196,7 +196,7 @@ func (v *victimSearch) exactly(count int, candidates []*Lease, deficit resource.
 			v.assume(l.App, l.Size.Times(-1))
 			rest, found := v.exactly(count-1, candidates[i+1:], deficit.Beyond(l.Size))
 			if v.assume(l.App, l.Size); found {
-				return append(rest, l), true
+				return slices.Insert(rest, 0, l), true
 			}
 		}
 	}

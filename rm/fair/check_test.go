@@ -1,0 +1,226 @@
+package fair
+
+import (
+	"math"
+	"math/bits"
+	"slices"
+	"strings"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+func same[T comparable](w *world, what string, got, want T) {
+	if got != want {
+		w.Fatalf("at %v, %s is %v; want %v", w.now.Sub(epoch), what, got, want)
+	}
+}
+
+func (w *world) checkPlacement(ask *Ask, l *Lease) {
+	for q := l.App.Queue; q != nil; q = q.above {
+		if !q.max.Allows(q.used.Sub(l.Size), l.Size) {
+			w.Fatalf("%s holds %v, past its maximum of %v", q.Path, q.used, q.max)
+		}
+	}
+	room := l.Node.room.Held.Add(l.Node.room.Offered)
+	if l.MayUseAged {
+		room = room.Add(l.Node.room.Aged)
+	}
+	if !l.Size.Fits(room.Beyond(l.Node.used.Sub(l.Size))) || !allowed(ask.Placement, l.Node.labels) {
+		w.Fatalf("%v went to %s, which has %v of %v leased, and labels %v", l.Size, l.Node.Name, l.Node.used, room, l.Node.labels)
+	}
+}
+
+func (w *world) check() {
+	w.checkTree()
+	w.checkNodes()
+	w.checkAsks()
+	for _, ask := range w.asks {
+		if ask.wanted > 0 {
+			w.checkExplanation(ask)
+		}
+	}
+}
+
+func (w *world) checkTree() {
+	used, masters := map[*member]resource.Vector{}, map[*member]resource.Vector{}
+	waiting, running := map[*member]int64{}, map[*appLimit]int{}
+	for _, l := range w.leases {
+		for m := &l.App.member; m != nil; m = m.parent {
+			used[m] = used[m].Add(l.Size)
+		}
+		if m := l.App.parent; l.Master {
+			masters[m] = masters[m].Add(l.Size)
+		}
+	}
+	for _, ask := range w.asks {
+		for m := &ask.App.member; m != nil; m = m.parent {
+			waiting[m] += ask.wanted
+		}
+	}
+	var members []*member
+	for _, app := range w.apps {
+		members = append(members, &app.member)
+		same(w, "whether an app is held", app.heldBy != nil, !app.running && app.waiting > 0)
+		for _, l := range app.limits() {
+			if app.running {
+				running[l]++
+			}
+		}
+	}
+	for _, u := range w.s.users {
+		same(w, "a user's running apps", u.apps.running, running[&u.apps])
+	}
+	for _, q := range w.s.queues {
+		members = append(members, &q.member)
+		same(w, "a queue's running apps", q.apps.running, running[&q.apps])
+		same(w, "what masters use", q.mastersUsed, masters[&q.member])
+	}
+	for _, m := range members {
+		same(w, "use", m.used, used[m])
+		same(w, "waiting", m.waiting, waiting[m])
+		same(w, "the sizes shown", m.shapes, w.s.shapesAllowed(m))
+		if m.shapes != 0 {
+			same(w, "a rank", m.rank, w.s.rankOf(m))
+		}
+	}
+}
+
+func (w *world) checkNodes() {
+	used, doomed, aside := map[*Node]resource.Vector{}, map[*Node]resource.Vector{}, map[*Node]resource.Vector{}
+	for _, l := range w.leases {
+		if used[l.Node] = used[l.Node].Add(l.Size); l.notice != nil {
+			doomed[l.Node] = doomed[l.Node].Add(l.Size)
+		}
+		if l.Owner == nil {
+			same(w, "the gang that holds part of itself", w.askOf[l], w.s.favours.gang)
+		}
+	}
+	for _, ask := range w.asks {
+		for _, h := range ask.holds() {
+			aside[h.node] = aside[h.node].Add(ask.Size)
+			same(w, "the kind of an ask's hold", h.claim, ask.claims())
+			same(w, "the kind of a node's hold", h.claim, h.node.holds[0].claim)
+		}
+	}
+	var reach, gettable resource.Vector
+	for _, node := range w.nodes {
+		same(w, "a node's use", node.used, used[node])
+		same(w, "what is doomed", node.doomed, doomed[node])
+		same(w, "what is aside", node.aside, aside[node])
+		same(w, "a node's reach", node.reach, node.room.Held.Add(node.room.Offered).Beyond(used[node].Add(aside[node])))
+		if _, claimed := node.Aside(); claimed.IsZero() {
+			same(w, "what is doomed for nobody", node.doomed, resource.Vector{})
+		}
+		reach, gettable = reach.Add(node.reach), gettable.Add(node.room.gettable())
+	}
+	same(w, "the reach of all", w.s.nodes.reach, reach)
+	same(w, "what can be had", w.s.nodes.gettable, gettable)
+}
+
+func (w *world) checkAsks() {
+	parked, favoured, sizes := 0, 0, map[resource.Vector]int{}
+	for _, ask := range w.asks {
+		if ask.wanted > 0 {
+			sizes[ask.Size]++
+			same(w, "whether an ask is in line", ask.member.shapes == ask.size.bit, len(ask.lots) == 0)
+		}
+		if len(ask.lots) > 0 && ask.lots[0].forRoom {
+			parked++
+		}
+		if len(ask.holds()) > 0 || ask == w.s.favours.gang {
+			favoured++
+			same(w, "whether the favoured wants all it holds", ask.wanted >= int64(max(len(ask.holds()), 1)), true)
+		}
+	}
+	same(w, "parkedForRoom", w.s.parkedForRoom, parked)
+	same(w, "the number favoured", len(w.s.favours.asks), favoured)
+	same(w, "the number of sizes", len(w.s.sizes.byVector), len(sizes))
+	taken := uint64(0)
+	for vector, sz := range w.s.sizes.byVector {
+		same(w, "a size's asks", sz.asks, sizes[vector])
+		if sz.bit != sharedBit {
+			taken |= sz.bit
+			same(w, "a bit's size", w.s.sizes.byBit[bits.TrailingZeros64(sz.bit)], sz)
+		}
+	}
+	same(w, "the spare bits", w.s.sizes.spare, ^taken&^sharedBit)
+	if w.s.Waiting() > 0 {
+		same(w, "whether a review is due", w.s.Due().After(w.now), true)
+	}
+}
+
+// roomFor counts the leases of an ask that would fit the nodes it allows, each taken to have the given room.
+func (w *world) roomFor(ask *Ask, room func(*Node) resource.Vector) (count int64) {
+	for _, node := range w.nodes {
+		if allowed(ask.Placement, node.labels) {
+			count += timesIn(ask.Size, room(node))
+		}
+	}
+	return count
+}
+
+// checkExplanation checks that an ask cannot be served, and that the cause given is true.
+func (w *world) checkExplanation(ask *Ask) {
+	e, need := w.s.Explain(ask), int64(1)
+	if ask.Gang {
+		need = ask.wanted
+	}
+	var overMax, aboveMax bool
+	for q := ask.App.Queue; q != nil; q = q.above {
+		overMax = overMax || !q.max.Allows(q.used, ask.Size.Times(need))
+		aboveMax = aboveMax || !q.max.Allows(resource.Vector{}, ask.Size.Times(need))
+	}
+	free := w.roomFor(ask, func(n *Node) resource.Vector { return n.reach })
+	unleased := w.roomFor(ask, func(n *Node) resource.Vector { return n.size.Beyond(n.used) })
+	noRoom := free < need && (ask != w.s.favours.gang || free == 0) || ask.holdsOut()
+	truth := map[Cause]bool{
+		NeverFits:      aboveMax || w.roomFor(ask, func(n *Node) resource.Vector { return n.size }) < need,
+		QueueMaximum:   overMax,
+		AppLimit:       !ask.App.running && slices.ContainsFunc(ask.App.limits(), (*appLimit).full),
+		MasterShare:    ask.Master && !ask.App.Queue.mastersUsed.IsZero(),
+		Fairness:       free == 0 && len(e.Ahead) > 0,
+		Locality:       ask.holdsOut() && unleased > 0 || free == 0 && ask.Placement.restricts(),
+		GangIncomplete: ask.Gang && noRoom,
+		NoOffers:       free == 0,
+		Gathering:      noRoom && len(w.s.favours.asks) > 0,
+		Preempting:     noRoom && ask.claims(),
+	}
+	// A master's share may have grown since the last review.
+	if len(ask.lots) > 0 && ask.lots[0] == &ask.App.Queue.masters {
+		return
+	}
+	if !truth[e.Cause] || !strings.ContainsAny(e.Reason, "0123456789") || e.Help == "" || strings.Contains(e.Reason, "%!") {
+		w.Fatalf("at %v, %s wants %d of %v with room for %d, and is told %+v", w.now.Sub(epoch), ask.App.Name, ask.wanted, ask.Size, free, e)
+	}
+}
+
+func (w *world) checkShares() {
+	for _, q := range w.s.Queues() {
+		for _, amount := range []resource.Vector{q.FairShare, q.SteadyShare} {
+			if !(resource.Vector{}).Fits(amount) || !amount.Fits(w.s.total) || !q.Max.Allows(resource.Vector{}, amount) {
+				w.Fatalf("%s has a share of %v, of %v in all and %v at most", q.Path, amount, w.s.total, q.Max)
+			}
+		}
+		if rank := w.s.rankOf(&w.s.queues[q.Path].member); math.IsNaN(rank) || q.Wanted.MilliCPU < 0 || q.Wanted.MemMiB < 0 {
+			w.Fatalf("%s has rank %v and wants %v", q.Path, rank, q.Wanted)
+		}
+	}
+}
+
+// finish ends everything, and checks that nothing is left of it.
+func (w *world) finish() {
+	for len(w.apps) > 0 {
+		w.removeApp(w.apps[0])
+	}
+	for len(w.nodes) > 0 {
+		w.removeNode(w.nodes[0])
+	}
+	w.s.SetPolicy(queues{})
+	w.pass(reviewInterval)
+	s := w.s
+	left := len(s.queues) - 1 + len(s.users) + len(s.nodes.byLabel) + len(s.nodes.all.members) + len(s.starvation) +
+		len(s.gangs.groups) + len(s.nodes.all.parked.groups) + len(s.root.overMax.groups) + len(s.root.apps.held)
+	if left > 0 || s.WantsRoom() || !s.Due().IsZero() || s.lastServed != nil || s.root.line != nil {
+		w.Fatalf("something is left: %+v", s)
+	}
+}

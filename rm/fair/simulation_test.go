@@ -1,0 +1,263 @@
+package fair
+
+import (
+	"fmt"
+	"math"
+	"math/bits"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+func busyWorld(t *testing.T, d dice) *world {
+	w := newWorld(t, d.policy(preempting(), 30_000))
+	w.retry = true
+	for range 2 + d.IntN(5) {
+		w.addNode(d.nodeSize(), d.labels()...)
+	}
+	return w
+}
+
+func (w *world) askAtRandom(d dice) {
+	if len(w.apps) == 0 || d.oneIn(2) {
+		w.addApp(pick(d, somePaths...), pick(d, someUsers...), fmt.Sprint("app", w.s.serial))
+	}
+	ask := d.ask(pick(d, w.apps...), 4, 10*time.Second)
+	if ask.Placement != nil {
+		ask.Placement.Spread = d.oneIn(3)
+	}
+	w.submit(ask, 1+d.Int64N(6))
+}
+
+func (w *world) actAtRandom(d dice) {
+	switch action := d.IntN(100); {
+	case action < 20 || len(w.asks) == 0:
+		w.askAtRandom(d)
+	case action < 27:
+		w.removeApp(pick(d, w.apps...))
+	case action < 30:
+		if err := w.s.Move(pick(d, w.apps...), pick(d, somePaths...), d.oneIn(2)); err != nil {
+			w.record("%v", err)
+		}
+	case action < 31:
+		w.s.SetPolicy(d.policy(preempting(), 30_000))
+	case action < 32:
+		w.removeNode(pick(d, w.nodes...))
+		w.addNode(d.nodeSize(), d.labels()...)
+	case action < 34:
+		node := pick(d, w.nodes...)
+		w.s.Describe(node, node.size, d.labels())
+	case action < 42:
+		node := pick(d, w.nodes...)
+		rest := node.size.Beyond(node.used)
+		w.s.SetRoom(node, pick(d, Room{Held: node.size}, Room{Held: node.used}, Room{Held: node.used, Offered: rest},
+			Room{Held: node.used, Declined: rest}, Room{Held: node.used, Aged: rest}))
+	case action < 70 && len(w.leases) > 0:
+		if l := pick(d, w.leases...); l.Owner != nil {
+			w.release(l)
+		}
+	}
+}
+
+func TestBooksAndExplanationsStayTrue(t *testing.T) {
+	seen := map[string]bool{}
+	eachSeed(t, 30, func(t *testing.T, d dice) {
+		w := busyWorld(t, d)
+		w.pass(400*time.Second, func() { w.actAtRandom(d) })
+		w.checkShares()
+		w.finish()
+		for _, event := range []string{"loses", "withdrawn", "gives back", "is whole"} {
+			seen[event] = seen[event] || strings.Contains(strings.Join(w.history, "\n"), event)
+		}
+	})
+	for event, happened := range seen {
+		if !happened {
+			t.Errorf("no run had %q", event)
+		}
+	}
+}
+
+func TestTheSameEventsGiveTheSameDecisions(t *testing.T) {
+	histories := map[uint64][]string{}
+	for range 2 {
+		eachSeed(t, 5, func(t *testing.T, d dice) {
+			key, w := d.Uint64(), busyWorld(t, d)
+			w.pass(300*time.Second, func() { w.actAtRandom(d) })
+			if before, ran := histories[key]; ran && !slices.Equal(before, w.history) {
+				t.Errorf("first %q, then %q", before, w.history)
+			}
+			histories[key] = w.history
+		})
+	}
+}
+
+func TestPreemptionSettlesUnderSteadyDemand(t *testing.T) {
+	eachSeed(t, 60, func(t *testing.T, d dice) {
+		w := busyWorld(t, d)
+		w.s.Notice = 3 * time.Second
+		w.pass(14*time.Second, func() { w.askAtRandom(d) })
+		w.pass(100 * time.Second)
+		notices, from := w.notices, len(w.history)
+		if w.pass(40 * time.Second); w.notices > notices {
+			t.Errorf("it goes on:\n%s", strings.Join(w.history[from:min(from+12, len(w.history))], "\n"))
+		}
+	})
+}
+
+func TestSharesConvergeOnWeights(t *testing.T) {
+	eachSeed(t, 8, func(t *testing.T, d dice) {
+		byPath := map[string]float64{"root.a": pick(d, 1.0, 2, 5), "root.b": pick(d, 1.0, 3), "root.c": pick(d, 0.5, 4)}
+		policy, byPreemption := queues{}, d.oneIn(2)
+		if byPreemption {
+			policy = preempting()
+		}
+		for path, weight := range byPath {
+			policy.with(path, func(q *Settings) { q.Weight = weight })
+		}
+		w := newWorld(t, policy)
+		for range 6 {
+			w.addNode(cpus(10))
+		}
+		for _, path := range policy.Paths() {
+			w.want(path, cpus(1), 1000)
+			w.step()
+		}
+		w.pass(time.Minute, func() {
+			if !byPreemption {
+				w.release(w.leases[0])
+			}
+		})
+		for _, ask := range w.asks {
+			want := 60 * byPath[ask.App.Queue.Path] / (byPath["root.a"] + byPath["root.b"] + byPath["root.c"])
+			if got := w.held(ask); math.Abs(float64(got)-want) > 2 {
+				t.Errorf("with %v, %s holds %d; want %.1f", byPath, ask.App.Queue.Path, got, want)
+			}
+		}
+	})
+}
+
+// streamWorld is full of small leases, with no end of them waiting. The event ends each after its lifetime.
+func streamWorld(t *testing.T, d dice, nodes int) (w *world, expire func()) {
+	w = newWorld(t, nil)
+	for range nodes {
+		w.addNode(cpus(4))
+	}
+	w.want("root.small", cpus(1), 1e6)
+	w.step()
+	ends := map[*Lease]time.Time{}
+	return w, func() {
+		for _, l := range slices.Clone(w.leases) {
+			if end, known := ends[l]; known && !w.now.Before(end) {
+				w.release(l)
+			} else if !known && l.Owner != nil {
+				ends[l] = w.now.Add(time.Duration(5+d.IntN(20)) * time.Second)
+			}
+		}
+	}
+}
+
+func TestGangsThatEachFitAloneBothFinish(t *testing.T) {
+	eachSeed(t, 10, func(t *testing.T, d dice) {
+		w, expire := streamWorld(t, d, 4)
+		for _, name := range []string{"a", "b"} {
+			w.submit(&Ask{App: w.addApp("root."+name, name, name), Size: cpus(2), Gang: true}, 5+d.Int64N(4))
+		}
+		if w.pass(3*time.Minute, expire); w.asks[1].Wanted()+w.asks[2].Wanted() > 0 {
+			t.Errorf("the gangs still want %d and %d", w.asks[1].Wanted(), w.asks[2].Wanted())
+		}
+	})
+}
+
+func TestLargeAsksAreServedUnderAStreamOfSmallOnes(t *testing.T) {
+	eachSeed(t, 6, func(t *testing.T, d dice) {
+		nodes := pick(d, 2, 20)
+		w, expire := streamWorld(t, d, nodes)
+		for i := range 4 {
+			w.want(fmt.Sprint("root.large", i), cpus(4), 1)
+		}
+		atOnce := max(nodes/10, 1)
+		w.pass(gatherAfter+time.Duration(4/atOnce)*30*time.Second, expire, func() {
+			if len(w.s.favours.asks) > atOnce {
+				t.Fatalf("%d of %d nodes are set aside", len(w.s.favours.asks), nodes)
+			}
+		})
+		for _, ask := range w.asks[1:] {
+			if ask.Wanted() > 0 {
+				t.Errorf("still waiting: %+v", w.s.Explain(ask))
+			}
+		}
+	})
+}
+
+func TestGatheringEndsInTimeThoughPreemptionKeepsFailing(t *testing.T) {
+	w := newWorld(t, preempting().with("root.small", func(q *Settings) { q.Protected = true }))
+	node := w.addNode(cpus(4))
+	w.want("root.small", cpus(1), 100)
+	w.step()
+	w.want("root.large", cpus(4), 1)
+	w.pass(time.Second, func() { w.release(w.leases[0]) })
+	var aside time.Duration
+	w.pass(2*shortestGathering, func() {
+		if !node.aside.IsZero() {
+			aside += time.Second
+		}
+	})
+	if aside != shortestGathering {
+		t.Errorf("room was set aside for %v; want %v", aside, shortestGathering)
+	}
+}
+
+func TestVictimsAreAsFewAsByBruteForce(t *testing.T) {
+	eachSeed(t, 300, func(t *testing.T, d dice) {
+		// The hog's share is next to nothing, so that any of its leases may go.
+		w := newWorld(t, preempting().with("root.hog", func(q *Settings) { q.Weight = 1e-9 }))
+		hog, size, fewest := w.addApp("root.hog", "bob", "hog"), vector(1+d.Int64N(16), 1+d.Int64N(16)), math.MaxInt
+		for range 3 {
+			node := w.addNode(vector(16, 16))
+			for range 12 {
+				if next := vector(1+d.Int64N(5), 1+d.Int64N(5)); next.Fits(node.reach) {
+					w.give(hog, node, next)
+				}
+			}
+			for subset := range uint(1) << len(node.leases) {
+				room := node.reach
+				for i, l := range node.leases {
+					room = room.Add(l.Size.Times(int64(subset >> i & 1)))
+				}
+				if size.Fits(room) {
+					fewest = min(fewest, bits.OnesCount(subset))
+				}
+			}
+		}
+		w.retry, w.s.Notice = true, time.Second
+		starved := w.want("root.starved", size, 1)
+		if w.pass(5 * time.Second); w.evictions != fewest || w.held(starved) != 1 {
+			t.Errorf("%d victims, where %d would do: %q", w.evictions, fewest, w.history)
+		}
+	})
+}
+
+func TestHugeValues(t *testing.T) {
+	huge := vector(resource.MaxAmount, resource.MaxAmount)
+	policy := preempting()
+	for path, weight := range map[string]float64{"root.heavy": 1e300, "root.half": 1e300, "root.light": 1e-300, "root.idle": 0} {
+		policy.with(path, func(q *Settings) { q.Weight = weight })
+	}
+	policy.with("root.half", func(q *Settings) { q.Max = Bound{EveryDimension: {25, true}} })
+	policy.with("root.heavy", func(q *Settings) { q.Max = Bound{"cpus": {Value: 1e300}} })
+	w := newWorld(t, policy)
+	for range 10_000 {
+		w.addNode(huge)
+	}
+	idle, light := w.want("root.idle", huge, 1e6), w.want("root.light", huge, 1e6)
+	half, heavy := w.want("root.half", huge, 1e6), w.want("root.heavy", huge, 7000)
+	gang := w.submit(&Ask{App: w.addApp("root.gang", "bob", "gang"), Size: huge, Gang: true}, 1e6)
+	w.pass(4 * time.Second)
+	w.checkShares()
+	if got := [...]int{w.held(half), w.held(heavy), w.held(light), w.held(idle), w.held(gang)}; got != [...]int{2500, 7000, 500, 0, 0} || w.notices > 0 {
+		t.Errorf("they hold %v, with %d notices", got, w.notices)
+	}
+}

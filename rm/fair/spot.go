@@ -1,0 +1,61 @@
+package fair
+
+import (
+	"cmp"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+// spot is a place where room could be set aside for one lease.
+type spot struct {
+	node *Node
+	// distance is lower the closer the lease is to fitting.
+	distance float64
+}
+
+// byPromise breaks ties by the latest placement, since leases that came lately show that leases there do end.
+func byPromise(a, b spot) int {
+	return cmp.Or(cmp.Compare(a.distance, b.distance), cmp.Compare(b.node.lastCharged, a.node.lastCharged))
+}
+
+// spots lists where room could be set aside for up to count more of an ask's leases. A node serves one ask at a time.
+func (s *Scheduler) spots(ask *Ask, count int64) (spots []spot) {
+	const mostPerNode = 16
+	for node := range s.allowedNodes(ask) {
+		if len(node.holds) > 0 && node.holds[0].ask != ask || node.room.gettable().IsZero() {
+			continue
+		}
+		need, gathered := node.aside, ask.gatheredOn(node)
+		for range min(count, mostPerNode) {
+			if need = need.Add(ask.Size); !need.Add(gathered).Fits(node.size) {
+				break
+			}
+			distance := node.shortfall(need)
+			if !need.Add(gathered).Fits(node.room.gettable()) {
+				distance++ // It would take another framework's room.
+			}
+			if ask.favour != nil && ask.favour.fruitless == node {
+				distance += 2
+			}
+			spots = append(spots, spot{node, distance})
+		}
+	}
+	return spots
+}
+
+// gatheredOn returns what a gang's members hold on a node. That room will not come free for the others.
+func (a *Ask) gatheredOn(node *Node) (sum resource.Vector) {
+	if a.Gang {
+		for _, l := range node.leases {
+			if l.App == a.App && l.Owner == nil {
+				sum = sum.Add(l.Size)
+			}
+		}
+	}
+	return sum
+}
+
+// shortfall is the largest fraction of a size that the node lacks.
+func (n *Node) shortfall(size resource.Vector) float64 {
+	return size.Beyond(n.room.gettable().Beyond(n.used)).DominantShare(size)
+}

@@ -44,7 +44,7 @@ func (e *endpoint) post(ctx context.Context, call interface{ Marshal() ([]byte, 
 	request.Header = e.header.Clone()
 	request.Header.Set("Content-Type", "application/x-protobuf")
 	request.Header.Set("Accept", "application/x-protobuf")
-	response, err := http.DefaultClient.Do(request)
+	response, err := http.DefaultClient.Do(request) // A subscription's body stays open until ctx ends.
 	if err != nil {
 		return err
 	}

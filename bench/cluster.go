@@ -29,6 +29,9 @@ type cluster struct {
 	login       client.Config
 	mesos       mesosMaster
 	binary, dir string
+	managerPID  int
+	// ownAgent, if set before start, is the resources of a standalone agent to use whatever Mesos the environment names.
+	ownAgent string
 	// closers run in reverse.
 	closers []func() error
 }
@@ -70,6 +73,7 @@ func (c *cluster) startManager() error {
 	if err = errors.Join(err, manager.Start()); err != nil {
 		return err
 	}
+	c.managerPID = manager.Process.Pid
 	c.closers = append(c.closers, func() error { return errors.Join(manager.Process.Signal(syscall.SIGTERM), manager.Wait()) })
 	if line, _ := bufio.NewReader(stderr).ReadString('\n'); !strings.Contains(line, "serving at") {
 		return fmt.Errorf("the manager did not start: %s", line)

@@ -117,7 +117,7 @@ func grantRate(ctx context.Context, c *cluster) ([]row, error) {
 	}
 	err := workers.Wait()
 	rate := apps * window * rounds / time.Since(start).Seconds()
-	return []row{{what: "single-lease asks with releases, one node", sluice: fmt.Sprintf("%.0f/s", rate)}}, err
+	return []row{{what: "single-lease asks with releases, one node", sluice: perSecond(rate)}}, err
 }
 
 func acquireByHTTP(ctx context.Context, c *cluster) ([]row, error) {

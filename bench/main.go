@@ -12,38 +12,50 @@ import (
 	"syscall"
 )
 
-// measurement fills in rows of the table.
+// measurer fills in rows of the table.
+type measurer func(context.Context, *shared) ([]row, error)
+
 type measurement struct {
 	name string
-	run  func(context.Context, *cluster) ([]row, error)
+	run  measurer
 }
 
+// Those that need no shared cluster come first, so that none runs beside them.
 // The idle node comes last, so that it is measured after it has worked.
 var measurements = []measurement{
-	{"grant", grantOnHeldCapacity},
-	{"zero", grantFromZero},
-	{"start", startProcess},
-	{"tasks", tasksForAThousand},
-	{"http", acquireByHTTP},
-	{"rate", grantRate},
-	{"cli", commandLine},
-	{"output", outputRate},
-	{"idle", idleNode},
+	{"fair-burst", burstRate},
+	{"fair-churn", churnRate},
+	{"fair-backlog", backlogRate},
+	{"fair-scale-nodes", costOfTenTimes("nodes", func(s *scale) *int { return &s.nodes })},
+	{"fair-scale-queues", costOfTenTimes("queues", func(s *scale) *int { return &s.queues })},
+	{"fair-scale-apps", costOfTenTimes("apps", func(s *scale) *int { return &s.apps })},
+	{"memory-scheduler", schedulerMemory},
+	{"memory-manager", managerMemory},
+	{"grant", onCluster(grantOnHeldCapacity)},
+	{"zero", onCluster(grantFromZero)},
+	{"start", onCluster(startProcess)},
+	{"tasks", onCluster(tasksForAThousand)},
+	{"http", onCluster(acquireByHTTP)},
+	{"rate", onCluster(grantRate)},
+	{"cli", onCluster(commandLine)},
+	{"output", onCluster(outputRate)},
+	{"idle", onCluster(idleNode)},
 }
 
 func main() {
 	binary := flag.String("sluice", "../bin/sluice", "the `program` to measure")
 	only := flag.String("only", "", "run the measurements whose names match this `pattern`")
+	profile := flag.String("cpuprofile", "", "write a CPU profile of this process, in which the scheduler alone runs, to `file`")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	var err error
 	switch flag.Arg(0) {
 	case mesosRole:
-		err = hostMesos(flag.Arg(1))
+		err = hostMesos(flag.Arg(1), flag.Arg(2))
 	case executorRole:
 		err = bareExecutor(ctx)
 	default:
-		err = measure(ctx, *binary, *only)
+		err = profiled(*profile, func() error { return measure(ctx, *binary, *only) })
 	}
 	stop()
 	if err != nil {
@@ -57,26 +69,25 @@ func measure(ctx context.Context, binary, only string) (err error) {
 	if err != nil {
 		return err
 	}
-	c := new(cluster)
-	defer func() { err = errors.Join(err, c.close()) }()
-	if err := c.start(ctx, binary); err != nil {
-		return err
-	}
+	s := newShared(ctx, binary)
+	defer func() { err = errors.Join(err, s.close()) }()
 	var rows []row
 	for _, m := range measurements {
 		if pattern.MatchString(m.name) {
 			fmt.Fprintln(os.Stderr, "measuring", m.name)
-			more, err := m.run(ctx, c)
+			more, err := m.run(ctx, s)
 			if err != nil {
 				return fmt.Errorf("%s: %w", m.name, err)
 			}
 			rows = append(rows, more...)
 		}
 	}
-	node, err := c.node(ctx)
-	if err != nil {
-		return err
+	if c := s.cluster; c != nil {
+		node, err := c.node(ctx)
+		if err != nil {
+			return err
+		}
+		fmt.Printf("Mesos: %s. Enforcement: %s.\n\n", c.mesos.kind, node.GetEnforcement())
 	}
-	fmt.Printf("Mesos: %s. Enforcement: %s.\n\n", c.mesos.kind, node.GetEnforcement())
 	return printTable(rows)
 }

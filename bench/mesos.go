@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -18,17 +19,19 @@ import (
 // mesosRole makes this program the standalone Mesos, which as a process of its own is as far from Sluice as from the baseline.
 const mesosRole = "host-mesos"
 
+const defaultAgent = "cpus:32;mem:16384"
+
 type mesosMaster struct {
 	kind, addr, credentialFile string
 	enforcing                  bool
 }
 
 func (c *cluster) startMesos() error {
-	if addr := os.Getenv("SLUICE_TEST_MESOS_MASTER"); addr != "" {
+	if addr := os.Getenv("SLUICE_TEST_MESOS_MASTER"); addr != "" && c.ownAgent == "" {
 		c.mesos = mesosMaster{"real, at " + addr, addr, os.Getenv("SLUICE_TEST_MESOS_CREDENTIAL_FILE"), os.Getenv("SLUICE_TEST_ENFORCE") != "false"}
 		return nil
 	}
-	host := exec.Command("/proc/self/exe", mesosRole, c.dir)
+	host := exec.Command("/proc/self/exe", mesosRole, c.dir, cmp.Or(c.ownAgent, defaultAgent))
 	host.Stderr = os.Stderr
 	stdin, inErr := host.StdinPipe()
 	stdout, outErr := host.StdoutPipe()
@@ -43,8 +46,8 @@ func (c *cluster) startMesos() error {
 }
 
 // hostMesos serves until its standard input closes.
-func hostMesos(dir string) (err error) {
-	config := standalone.Config{Dir: filepath.Join(dir, "mesos"), Agents: []standalone.Agent{{Hostname: "agent1", Resources: "cpus:32;mem:16384"}}}
+func hostMesos(dir, resources string) (err error) {
+	config := standalone.Config{Dir: filepath.Join(dir, "mesos"), Agents: []standalone.Agent{{Hostname: "agent1", Resources: resources}}}
 	if own, ownErr := cgroup.Own(); ownErr == nil {
 		if config.Cgroups, err = own.Child("sluice-bench-" + rand.Text()); err != nil {
 			return err

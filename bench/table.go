@@ -37,6 +37,17 @@ func ratioRow(what string, sluice time.Duration, baselineName string, baseline t
 	return r
 }
 
+// rateRow compares two rates, of which Sluice's should be at least factor times the other.
+func rateRow(what string, sluice float64, baselineName string, baseline, factor float64) row {
+	ratio := sluice / baseline
+	return row{
+		what, perSecond(sluice), perSecond(baseline) + " " + baselineName,
+		fmt.Sprintf("%.1fx", ratio), verdict(fmt.Sprintf("at least %gx", factor), ratio >= factor),
+	}
+}
+
+func perSecond(rate float64) string { return fmt.Sprintf("%.0f/s", rate) }
+
 func millis(d time.Duration) string { return fmt.Sprintf("%.3f ms", d.Seconds()*1000) }
 
 // trial does something once, and returns how long the part that counts took.

@@ -21,7 +21,7 @@ func (m *Manager) obeyScheduler() {
 			if l := charge.Owner.(*lease); l.underNotice() {
 				_, reason := charge.Notice()
 				m.log.Info("preempting a lease", "lease", l.id, "user", l.app.user, "why", reason)
-				m.release(l, m.ending(api.Ending_PREEMPTED, "preempted after %v of notice: %s", m.config.PreemptionNotice, reason))
+				m.release(l, m.ending(api.Ending_PREEMPTED, "its room was taken after %v of notice: %s", m.config.PreemptionNotice, reason))
 			}
 		}
 		for _, gang := range effects.Disbanded {

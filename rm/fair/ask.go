@@ -133,9 +133,10 @@ func (s *Scheduler) fullQueue(ask *Ask) *Queue {
 func (s *Scheduler) waitsForRoom(ask *Ask) bool { return ask.App.running && s.barrier(ask) == nil }
 
 // masterFits lets a queue have one master whatever its share, or a small share would run nothing.
+// A gang that is gathering was let in whole, and its first members must not shut out the rest.
 func (s *Scheduler) masterFits(ask *Ask) bool {
 	q := ask.App.Queue
-	if q.settings.MasterShare < 0 || q.mastersUsed.IsZero() {
+	if q.settings.MasterShare < 0 || q.mastersUsed.IsZero() || ask == s.favours.gang {
 		return true
 	}
 	after := q.mastersUsed.Add(ask.nextStep())

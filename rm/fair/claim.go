@@ -61,6 +61,8 @@ func (s *Scheduler) dropGatherings(holds []*hold) {
 // claimAll makes count claims, or none.
 func (a *audit) claimAll(ask *Ask, count int64, starved *member, doom notice) (claims []*hold) {
 	shortage, aside := a.effects.Shortage, a.effects.Aside
+	// A gang's first victim is weighed against the whole gang.
+	a.assume(ask.App, ask.Size.Times(count))
 	for int64(len(claims)) < count {
 		h := a.claim(ask, starved, doom)
 		if h == nil {
@@ -72,7 +74,8 @@ func (a *audit) claimAll(ask *Ask, count int64, starved *member, doom notice) (c
 	case int64(len(claims)) == count:
 		return claims
 	case len(claims) == 0:
-		a.noRoom[ask.Size] = !ask.Placement.restricts()
+		a.noRoom[ask.Size] = count == 1 && !ask.Placement.restricts()
+		a.assume(ask.App, ask.Size.Times(-count))
 		return nil
 	}
 	for _, h := range slices.Backward(claims) {
@@ -84,10 +87,8 @@ func (a *audit) claimAll(ask *Ask, count int64, starved *member, doom notice) (c
 }
 
 func (a *audit) claim(ask *Ask, starved *member, doom notice) *hold {
-	a.assume(ask.App, ask.Size)
 	node, victims := a.fewestVictims(ask, starved, doom.forMin)
 	if node == nil {
-		a.assume(ask.App, ask.Size.Times(-1))
 		return nil
 	}
 	if _, claimed := node.Aside(); claimed.IsZero() {
@@ -97,7 +98,8 @@ func (a *audit) claim(ask *Ask, starved *member, doom notice) *hold {
 	a.addHold(h)
 	for _, l := range victims {
 		a.serial++
-		doom.serial = a.serial
+		winner, _ := branches(ask.App, l.App)
+		doom.serial, doom.floor = a.serial, a.floor(winner, doom.forMin)
 		l.notice = new(doom)
 		node.victims, node.doomed = append(node.victims, l), node.doomed.Add(l.Size)
 		a.assume(l.App, l.Size.Times(-1))

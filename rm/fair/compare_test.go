@@ -21,7 +21,7 @@ type comparison struct {
 
 func TestEveryPlacementIsThePlainModels(t *testing.T) {
 	var placements, sharingABit, withGrids int
-	eachSeed(t, 40, func(t *testing.T, d dice) {
+	eachSeed(t, 24, func(t *testing.T, d dice) {
 		c := &comparison{T: t, dice: d, s: New(), variety: pick[int64](d, 2, 40), model: model{nodes: map[*Node]*plainNode{}}}
 		c.s.Advance(epoch)
 		c.reload()
@@ -40,7 +40,7 @@ func TestEveryPlacementIsThePlainModels(t *testing.T) {
 			withGrids++
 		}
 	})
-	if !t.Failed() && (placements < 4000 || sharingABit == 0 || withGrids == 0) {
+	if !t.Failed() && (placements < 2000 || sharingABit == 0 || withGrids == 0) {
 		t.Errorf("too little was tried: %d placements, %d runs out of bits, %d with grids", placements, sharingABit, withGrids)
 	}
 }

@@ -76,13 +76,6 @@ func join(before, after *member) *member {
 	}
 }
 
-func appendLine(members []*member, tree *member) []*member {
-	if tree == nil {
-		return members
-	}
-	return appendLine(append(appendLine(members, tree.left), tree), tree.right)
-}
-
 func shapesOf(tree *member) uint64 {
 	if tree == nil {
 		return 0

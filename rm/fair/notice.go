@@ -15,6 +15,8 @@ type notice struct {
 	claimant  *App
 	forMin    bool
 	announced bool
+	// floor is as it was when the notice was given. Later claims would raise it.
+	floor float64
 	// serial is the order in which notices were given.
 	serial uint64
 }
@@ -26,7 +28,7 @@ func (a *audit) reviseClaims() {
 	victims := a.victims()
 	slices.SortFunc(victims, func(x, y *Lease) int { return cmp.Compare(x.notice.serial, y.notice.serial) })
 	for _, l := range victims {
-		if a.mayTake(l, l.notice.claimant, l.notice.forMin) {
+		if a.stillFair(l) {
 			a.assume(l.App, l.Size.Times(-1))
 		} else {
 			a.withdraw(l)
@@ -43,10 +45,25 @@ func (a *audit) reviseClaims() {
 	a.recount()
 }
 
+// stillFair is mayTake, but for what the claims themselves have brought about. That would undo them, only for them to be made again.
+func (a *audit) stillFair(l *Lease) bool {
+	winner, loser := branches(l.notice.claimant, l.App)
+	gathering := a.favours.gang != nil && a.favours.gang.App.within(winner)
+	return (gathering || !a.hasItsShare(winner)) && a.canSpare(l, loser, l.notice.floor)
+}
+
 // countClaims starts the audit over, with the claims counted as won and no lease yet counted as gone.
 func (a *audit) countClaims() {
 	clear(a.shift)
 	a.cleared = nil
+	// A gang may yet give back what it has gathered, so nothing that runs may be lost on account of that.
+	if gang := a.favours.gang; gang != nil && !gang.claims() {
+		for l := gang.App.newest; l != nil && a.work > 0; l = l.older {
+			if a.work--; l.Owner == nil {
+				a.assume(l.App, l.Size.Times(-1))
+			}
+		}
+	}
 	for _, ask := range a.favours.asks {
 		for _, h := range ask.holds() {
 			if a.work--; h.claim {

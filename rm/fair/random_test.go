@@ -12,8 +12,11 @@ import (
 // dice makes up policies, nodes and asks.
 type dice struct{ *rand.Rand }
 
-func eachSeed(t *testing.T, seeds uint64, run func(*testing.T, dice)) {
+func eachSeed(t *testing.T, seeds uint64, run func(*testing.T, dice), besides ...uint64) {
 	for seed := range seeds {
+		besides = append(besides, seed)
+	}
+	for _, seed := range besides {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) { run(t, dice{rand.New(rand.NewPCG(seed, 0))}) })
 	}
 }

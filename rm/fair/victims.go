@@ -25,20 +25,32 @@ type hog struct {
 // Where the two branches of the tree part, the loser must keep its share or end up no worse off than the winner.
 // So it can never take the room back, and nothing flaps. A minimum may cut deeper, but not into another minimum.
 func (a *audit) mayTake(l *Lease, claimant *App, forMin bool) bool {
-	if l.App == claimant || l.Owner == nil || l.App.Queue.settings.Protected {
+	if l.App == claimant || l.Owner == nil {
 		return false
 	}
 	winner, loser := branches(claimant, l.App)
+	return !a.hasItsShare(winner) && a.canSpare(l, loser, a.floor(winner, forMin))
+}
+
+func (a *audit) hasItsShare(m *member) bool { return ratio(m.counted(m.used), a.shares.of(m)) >= 1 }
+
+// floor is the part of its share that a loser must be left with.
+func (a *audit) floor(winner *member, forMin bool) float64 {
+	if forMin {
+		return 0
+	}
+	return min(1, a.ratio(winner))
+}
+
+// canSpare reports whether all from a lease's app up to loser are over their shares, and keep enough without it.
+func (a *audit) canSpare(l *Lease, loser *member, floor float64) bool {
 	loss := l.Size.Times(-1)
 	for m := &l.App.member; m != loser.parent; m = m.parent {
 		if q := m.queue; a.ratio(m) <= 1 || q != nil && a.ratioWith(m, loss) < 1 && a.minFilled(q, a.use(m).Add(loss)) < 1 {
 			return false
 		}
 	}
-	if ratio(winner.counted(winner.used), a.shares.of(winner)) >= 1 {
-		return false
-	}
-	return a.ratioWith(loser, loss) >= min(1, a.ratio(winner)) || forMin
+	return !l.App.Queue.settings.Protected && a.ratioWith(loser, loss) >= floor
 }
 
 // fewestVictims finds the node where the fewest leases must go for an ask to fit, taking from the greediest first.

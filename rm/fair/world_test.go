@@ -144,10 +144,9 @@ func (w *world) want(path string, size resource.Vector, count int64) *Ask {
 }
 
 // give charges a lease with no regard to fairness.
-func (w *world) give(app *App, node *Node, size resource.Vector) *Lease {
+func (w *world) give(app *App, node *Node, size resource.Vector) {
 	ask, l := w.submit(&Ask{App: app, Size: size}, 0), w.s.Charge(app, node, size, false)
 	l.Owner, w.askOf[l], w.leases = ask, ask, append(w.leases, l)
-	return l
 }
 
 func (w *world) leasesOf(ask *Ask) []*Lease {

@@ -31,6 +31,7 @@ var measurements = []measurement{
 	{"fair-scale-apps", costOfTenTimes("apps", func(s *scale) *int { return &s.apps })},
 	{"memory-scheduler", schedulerMemory},
 	{"memory-manager", managerMemory},
+	{"fresh", onCluster(idleNode("new"))},
 	{"grant", onCluster(grantOnHeldCapacity)},
 	{"zero", onCluster(grantFromZero)},
 	{"start", onCluster(startProcess)},
@@ -39,7 +40,7 @@ var measurements = []measurement{
 	{"rate", onCluster(grantRate)},
 	{"cli", onCluster(commandLine)},
 	{"output", onCluster(outputRate)},
-	{"idle", onCluster(idleNode)},
+	{"idle", onCluster(idleNode("after all the rest"))},
 }
 
 func main() {

@@ -98,8 +98,12 @@ func outputRate(ctx context.Context, c *cluster) ([]row, error) {
 	return []row{ratioRow("1 GiB of output through `sluice run`", times[0], "local pipe", times[1], 0)}, nil
 }
 
-func idleNode(ctx context.Context, c *cluster) ([]row, error) {
-	const span, mibLimit, percentLimit = 30 * time.Second, 30, 0.5
+func idleNode(when string) func(context.Context, *cluster) ([]row, error) {
+	return func(ctx context.Context, c *cluster) ([]row, error) { return measureIdle(ctx, c, "idle node, "+when) }
+}
+
+func measureIdle(ctx context.Context, c *cluster, what string) ([]row, error) {
+	const span, mibLimit, percentLimit = 20 * time.Second, 30, 0.5
 	if err := c.awaitZero(ctx); err != nil {
 		return nil, err
 	}
@@ -116,7 +120,7 @@ func idleNode(ctx context.Context, c *cluster) ([]row, error) {
 	after, afterErr := process.Stat()
 	mib, percent := float64(after.ResidentMemory())/(1<<20), 100*(after.CPUTime()-before.CPUTime())/span.Seconds()
 	return []row{
-		{"idle node, resident", fmt.Sprintf("%.1f MiB", mib), "", "", verdict(fmt.Sprintf("at most %d MiB", mibLimit), mib <= mibLimit)},
-		{"idle node, CPU over 30 s", fmt.Sprintf("%.2f%%", percent), "", "", verdict(fmt.Sprintf("at most %g%%", percentLimit), percent <= percentLimit)},
+		{what + ": resident", fmt.Sprintf("%.1f MiB", mib), "", "", verdict(fmt.Sprintf("at most %d MiB", mibLimit), mib <= mibLimit)},
+		{what + ": CPU", fmt.Sprintf("%.2f%%", percent), "", "", verdict(fmt.Sprintf("at most %g%%", percentLimit), percent <= percentLimit)},
 	}, errors.Join(beforeErr, afterErr)
 }

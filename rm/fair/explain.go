@@ -106,7 +106,7 @@ func (s *Scheduler) explainFavour(ask *Ask) Explanation {
 			seen[h.node] = true
 		}
 		return Explanation{
-			Cause: Preempting, Ahead: s.rivals(victims), Help: "wait: the room is this ask's once they have gone",
+			Cause: Preempting, Ahead: s.rivals(victims), Help: "nothing is needed: the room is this ask's once they have gone",
 			Reason: fmt.Sprintf("%d leases are under notice to make room for %d of %v; the first notice ends in %v",
 				count, len(holds), ask.Size, s.until(holds[0].until.Add(-claimGrace))),
 		}
@@ -122,7 +122,7 @@ func (s *Scheduler) explainFavour(ask *Ask) Explanation {
 		for _, h := range other.holds() {
 			if other != ask && !ask.Gang && ask.Placement.allows(h.node) && ask.Size.Fits(h.node.room.Held.Add(h.node.room.Offered).Beyond(h.node.used)) {
 				return Explanation{
-					Cause: Gathering, Ahead: s.rivals([]*member{&other.App.member}), Help: "wait: room is set aside for a bounded time",
+					Cause: Gathering, Ahead: s.rivals([]*member{&other.App.member}), Help: "wait, since room is set aside only for a bounded time",
 					Reason: fmt.Sprintf("it would fit on %s, but %v there is set aside for an ask that is owed it", h.node.Name, h.node.aside),
 				}
 			}
@@ -194,11 +194,36 @@ func (s *Scheduler) explainGang(ask *Ask) Explanation {
 	return e
 }
 
+// preemptionHint says when a starving app, or a queue above it, may begin to preempt, or returns "".
+func (s *Scheduler) preemptionHint(app *App) string {
+	var soonest time.Time
+	var starved *member
+	for m := &app.member; m != nil; m = m.parent {
+		since, settings := s.starvation[m], m.settings()
+		for i, start := range [...]time.Time{since.min, since.fair} {
+			timeout := [...]time.Duration{settings.MinTimeout, settings.FairTimeout}[i]
+			if at := start.Add(max(timeout, growthPatience)); !start.IsZero() && timeout != Never && (starved == nil || at.Before(soonest)) {
+				soonest, starved = at, m
+			}
+		}
+	}
+	switch {
+	case starved == nil:
+		return ""
+	case soonest.After(s.now):
+		return fmt.Sprintf("%s is starved, and may preempt in %v", starved.name(), s.until(soonest))
+	}
+	return fmt.Sprintf("%s is starved, but no leases that may be preempted would make room; wait for some to end, or ask for less", starved.name())
+}
+
 func (s *Scheduler) explainTurn(ask *Ask) Explanation {
 	q := ask.App.Queue
 	help := "wait for leases to end, or for other frameworks to leave room"
 	if q.settings.FairTimeout == Never && q.settings.MinTimeout == Never && ratio(q.used, s.fairShare(&q.member)) < 1 && q.used != s.root.used {
 		help += "; a fairSharePreemptionTimeout on " + q.Path + " would let it take its share"
+	}
+	if hint := s.preemptionHint(ask.App); hint != "" {
+		help = hint
 	}
 	var ahead []*member
 	var behind *member

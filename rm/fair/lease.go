@@ -14,6 +14,8 @@ type Lease struct {
 	// Owner is the caller's. A lease with none has yet to be granted, and is never preempted.
 	Owner  any
 	Master bool
+	// Gang is set if it was placed as one of a gang.
+	Gang bool
 	// MayUseAged is set if it was placed by preemption, and so may count on its node's aged room.
 	MayUseAged bool
 
@@ -97,5 +99,7 @@ func (s *Scheduler) place(ask *Ask, node *Node) *Lease {
 	ask.since = s.now
 	ask.noteSpread(node)
 	s.setWanted(ask, ask.wanted-1)
-	return s.Charge(ask.App, node, ask.Size, ask.Master)
+	l := s.Charge(ask.App, node, ask.Size, ask.Master)
+	l.Gang = ask.Gang
+	return l
 }

@@ -26,7 +26,11 @@ type Node struct {
 	free, reach resource.Vector
 	used        resource.Vector
 	room        Room
-	// sets starts with the set of all nodes.
+	// inAll and its slots are kept here since every grant files them; filed has the other memberships that have slots.
+	inAll    membership
+	allSlots [2]gridSlot
+	filed    []*membership
+	// sets starts with inAll.
 	sets   []*membership
 	gained bool
 	leases []*Lease
@@ -49,7 +53,8 @@ type Node struct {
 // AddNode adds a node with no room, size or labels.
 func (s *Scheduler) AddNode(name string, owner any) *Node {
 	node := &Node{Name: name, Owner: owner}
-	s.nodes.all.add(node)
+	node.inAll = membership{node: node, slots: &node.allSlots}
+	s.nodes.all.enter(&node.inAll)
 	return node
 }
 
@@ -98,7 +103,7 @@ func (s *Scheduler) leaveSets(node *Node) {
 			delete(s.nodes.byLabel, in.set.label)
 		}
 	}
-	node.sets = node.sets[:1]
+	node.sets, node.filed = node.sets[:1], nil
 }
 
 // SetRoom replaces a node's room.
@@ -177,10 +182,9 @@ func (x *nodeIndex) update(node *Node) {
 		node.reach = node.room.Held.Add(node.room.Offered).Beyond(taken)
 	}
 	x.reach = x.reach.Add(node.reach)
-	for _, in := range node.sets {
-		if in.slots != nil {
-			in.file()
-		}
+	node.inAll.file()
+	for _, in := range node.filed {
+		in.file()
 	}
 }
 

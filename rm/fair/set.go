@@ -55,11 +55,20 @@ func countOf(label string) string {
 }
 
 func (set *nodeSet) add(node *Node) {
-	in := &membership{node: node, set: set, index: len(set.members)}
-	if set.grids != nil {
-		in.slots = new([2]gridSlot)
+	in := &membership{node: node}
+	if set.enter(in); set.grids != nil {
+		in.startFiling()
 	}
-	set.members, node.sets = append(set.members, in), append(node.sets, in)
+}
+
+func (set *nodeSet) enter(in *membership) {
+	in.set, in.index = set, len(set.members)
+	set.members, in.node.sets = append(set.members, in), append(in.node.sets, in)
+}
+
+func (in *membership) startFiling() {
+	in.slots, in.node.filed = new([2]gridSlot), append(in.node.filed, in)
+	in.file()
 }
 
 func (set *nodeSet) remove(in *membership) {
@@ -109,8 +118,7 @@ func (set *nodeSet) best(size *resource.Vector, accept func(*Node) bool) (*Node,
 	if set.grids == nil && len(set.members) > scanLimit {
 		set.grids = new([costs]grid)
 		for _, in := range set.members {
-			in.slots = new([2]gridSlot)
-			in.file()
+			in.startFiling()
 		}
 	}
 	if set.grids != nil {

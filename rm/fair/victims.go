@@ -122,10 +122,11 @@ func (a *audit) listHogs(q *Queue) {
 func (a *audit) victimsOn(node *Node, deficit resource.Vector, eligible func(*Lease) bool) ([]*Lease, bool) {
 	a.work -= len(node.leases)
 	candidates := slices.DeleteFunc(slices.Clone(node.leases), func(l *Lease) bool { return l.Size.Min(deficit).IsZero() || !eligible(l) })
-	// Among equals: spare masters, take from the greediest, and waste the least room and then the least work.
+	// Among equals: spare masters and gangs, take from the greediest, and waste the least room and then the least work.
 	slices.SortFunc(candidates, func(x, y *Lease) int {
 		return cmp.Or(
 			compareBool(x.Master, y.Master),
+			compareBool(x.Gang, y.Gang),
 			cmp.Compare(a.ratio(&y.App.member), a.ratio(&x.App.member)),
 			cmp.Compare(x.Size.DominantShare(deficit), y.Size.DominantShare(deficit)),
 			cmp.Compare(y.serial, x.serial))

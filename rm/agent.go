@@ -42,6 +42,8 @@ func (m *Manager) agentFor(id, host string) *agent {
 	return a
 }
 
+func agentOf(slot *fair.Node) *agent { return slot.Owner.(*agent) }
+
 // learn records an agent's size and attributes.
 func (m *Manager) learn(a *agent, size resource.Vector, attributes map[string]string) {
 	if size != a.size || !maps.Equal(attributes, a.attributes) {

@@ -72,7 +72,7 @@ func (m *Manager) agentsListed(list []AgentInfo, asked time.Time, err error) {
 		}
 	}
 	for k := range m.fleet.doubted {
-		if len(list) > 0 && !asked.Before(k.since) {
+		if m.fleet.listed && !asked.Before(k.since) {
 			delete(m.fleet.doubted, k)
 			if reason := m.neverFits(&k.Ask, k.missing()); reason != "" {
 				m.refuseAsk(k, reason)

@@ -62,7 +62,7 @@ func parseLeaseID(id string) (app string, ask uint64, index uint32, ok bool) {
 
 // grant turns a placement that its node backs into a lease. Node and owner hear of it at the same time.
 func (m *Manager) grant(k *ask, charge *fair.Lease, era elastic.Era) {
-	n := charge.Node.Owner.(*agent).node
+	n := agentOf(charge.Node).node
 	l := &lease{app: k.app, ask: k.id, size: k.Size, node: n, grantedAt: m.now, master: k.Master, charge: charge, era: era}
 	l.devices = n.pickDevices(k.Size)
 	// After a reconnection the next index may have been spent on a lease that the client never saw.

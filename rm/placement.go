@@ -16,13 +16,13 @@ type placement struct {
 	backed, settled bool
 }
 
-func (p *placement) agent() *agent { return p.charge.Node.Owner.(*agent) }
+func (p *placement) agent() *agent { return agentOf(p.charge.Node) }
 
 func isSettled(p *placement) bool { return p.settled }
 
 // place grants a lease that the scheduler has charged, or holds it until its blocks, or its gang's, arrive.
 func (m *Manager) place(k *ask, charge *fair.Lease) {
-	a := charge.Node.Owner.(*agent)
+	a := agentOf(charge.Node)
 	var era elastic.Era
 	if charge.MayUseAged {
 		era = a.PlaceOnAged(k.Size)

@@ -10,7 +10,7 @@ func (m *Manager) obeyScheduler() {
 			m.cluster.LookAgain()
 		}
 		for _, slot := range effects.Aside {
-			slot.Owner.(*agent).SetAside(slot.Aside())
+			agentOf(slot).SetAside(slot.Aside())
 		}
 		for _, charge := range effects.Notices {
 			if l := charge.Owner.(*lease); l.live() {

@@ -24,7 +24,7 @@ func (s service) Submit(ctx context.Context, request *api.SubmitRequest) (*api.A
 	if err := s.checkFits(ctx, askOf(request)); err != nil {
 		return nil, err
 	}
-	view, err := onLoop(s.Manager, func() (*api.App, error) {
+	return durably(ctx, s.Manager, func() (*api.App, error) {
 		a := s.apps.byID[who.id]
 		if a == nil {
 			queue, err := s.queueFor(who)
@@ -41,10 +41,6 @@ func (s service) Submit(ctx context.Context, request *api.SubmitRequest) (*api.A
 		}
 		return s.describeApp(a, 0), nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	return view, s.store.Sync(ctx)
 }
 
 // checkFits refuses an ask that the agents could not hold, going by a fresh list.

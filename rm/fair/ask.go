@@ -156,11 +156,12 @@ func (s *Scheduler) masterBase(q *Queue) resource.Vector {
 
 // CheckSize returns an error if the queue at path rules out leases of a size.
 func (s *Scheduler) CheckSize(path string, size resource.Vector) error {
-	settings := s.policy.Settings
+	var bound Bound
 	if q := s.queues[path]; q != nil {
-		settings = func(string) Settings { return q.settings }
+		bound = q.settings.MaxLease
+	} else {
+		bound = s.policy.Settings(path).MaxLease
 	}
-	bound := settings(path).MaxLease
 	if len(bound) == 0 {
 		return nil
 	}

@@ -42,6 +42,24 @@ const (
 	ManagerRenewProcedure = "/sluice.v1.Manager/Renew"
 	// ManagerGetLeaseProcedure is the fully-qualified name of the Manager's GetLease RPC.
 	ManagerGetLeaseProcedure = "/sluice.v1.Manager/GetLease"
+	// ManagerResizeProcedure is the fully-qualified name of the Manager's Resize RPC.
+	ManagerResizeProcedure = "/sluice.v1.Manager/Resize"
+	// ManagerMergeProcedure is the fully-qualified name of the Manager's Merge RPC.
+	ManagerMergeProcedure = "/sluice.v1.Manager/Merge"
+	// ManagerSplitProcedure is the fully-qualified name of the Manager's Split RPC.
+	ManagerSplitProcedure = "/sluice.v1.Manager/Split"
+	// ManagerDelegateProcedure is the fully-qualified name of the Manager's Delegate RPC.
+	ManagerDelegateProcedure = "/sluice.v1.Manager/Delegate"
+	// ManagerRevokeProcedure is the fully-qualified name of the Manager's Revoke RPC.
+	ManagerRevokeProcedure = "/sluice.v1.Manager/Revoke"
+	// ManagerCreatePoolProcedure is the fully-qualified name of the Manager's CreatePool RPC.
+	ManagerCreatePoolProcedure = "/sluice.v1.Manager/CreatePool"
+	// ManagerResizePoolProcedure is the fully-qualified name of the Manager's ResizePool RPC.
+	ManagerResizePoolProcedure = "/sluice.v1.Manager/ResizePool"
+	// ManagerDeletePoolProcedure is the fully-qualified name of the Manager's DeletePool RPC.
+	ManagerDeletePoolProcedure = "/sluice.v1.Manager/DeletePool"
+	// ManagerListPoolsProcedure is the fully-qualified name of the Manager's ListPools RPC.
+	ManagerListPoolsProcedure = "/sluice.v1.Manager/ListPools"
 	// ManagerSubmitProcedure is the fully-qualified name of the Manager's Submit RPC.
 	ManagerSubmitProcedure = "/sluice.v1.Manager/Submit"
 	// ManagerKillProcedure is the fully-qualified name of the Manager's Kill RPC.
@@ -81,6 +99,23 @@ type ManagerClient interface {
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
 	// For the owner or an administrator. Knows recently ended leases too.
 	GetLease(context.Context, *GetLeaseRequest) (*Lease, error)
+	// Growth waits its turn like an ask, and the lease keeps its size meanwhile. Ending the call withdraws it.
+	// A shrink below the memory in use fails with FAILED_PRECONDITION.
+	Resize(context.Context, *ResizeRequest) (*Lease, error)
+	// Makes one lease of several that one app holds on one node.
+	Merge(context.Context, *MergeRequest) (*Lease, error)
+	// Cuts new, empty leases out of one.
+	Split(context.Context, *SplitRequest) (*SplitResponse, error)
+	Delegate(context.Context, *DelegateRequest) (*DelegateResponse, error)
+	// What was attached under the delegation goes back where it came from.
+	Revoke(context.Context, *RevokeRequest) (*Lease, error)
+	// Creating a pool that exists with the same spec is not an error.
+	CreatePool(context.Context, *CreatePoolRequest) (*Pool, error)
+	ResizePool(context.Context, *ResizePoolRequest) (*Pool, error)
+	// Ends the pool's idle workers. Those that apps have taken run on.
+	DeletePool(context.Context, *DeletePoolRequest) (*DeletePoolResponse, error)
+	// The caller's pools and the shared ones; for an administrator, all.
+	ListPools(context.Context, *ListPoolsRequest) (*ListPoolsResponse, error)
 	// Stores a detached job, which the manager then runs by itself.
 	Submit(context.Context, *SubmitRequest) (*App, error)
 	// Ends an app, with its asks and leases, or one lease.
@@ -141,6 +176,60 @@ func NewManagerClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 			httpClient,
 			baseURL+ManagerGetLeaseProcedure,
 			connect.WithSchema(managerMethods.ByName("GetLease")),
+			connect.WithClientOptions(opts...),
+		),
+		resize: connect.NewClient[ResizeRequest, Lease](
+			httpClient,
+			baseURL+ManagerResizeProcedure,
+			connect.WithSchema(managerMethods.ByName("Resize")),
+			connect.WithClientOptions(opts...),
+		),
+		merge: connect.NewClient[MergeRequest, Lease](
+			httpClient,
+			baseURL+ManagerMergeProcedure,
+			connect.WithSchema(managerMethods.ByName("Merge")),
+			connect.WithClientOptions(opts...),
+		),
+		split: connect.NewClient[SplitRequest, SplitResponse](
+			httpClient,
+			baseURL+ManagerSplitProcedure,
+			connect.WithSchema(managerMethods.ByName("Split")),
+			connect.WithClientOptions(opts...),
+		),
+		delegate: connect.NewClient[DelegateRequest, DelegateResponse](
+			httpClient,
+			baseURL+ManagerDelegateProcedure,
+			connect.WithSchema(managerMethods.ByName("Delegate")),
+			connect.WithClientOptions(opts...),
+		),
+		revoke: connect.NewClient[RevokeRequest, Lease](
+			httpClient,
+			baseURL+ManagerRevokeProcedure,
+			connect.WithSchema(managerMethods.ByName("Revoke")),
+			connect.WithClientOptions(opts...),
+		),
+		createPool: connect.NewClient[CreatePoolRequest, Pool](
+			httpClient,
+			baseURL+ManagerCreatePoolProcedure,
+			connect.WithSchema(managerMethods.ByName("CreatePool")),
+			connect.WithClientOptions(opts...),
+		),
+		resizePool: connect.NewClient[ResizePoolRequest, Pool](
+			httpClient,
+			baseURL+ManagerResizePoolProcedure,
+			connect.WithSchema(managerMethods.ByName("ResizePool")),
+			connect.WithClientOptions(opts...),
+		),
+		deletePool: connect.NewClient[DeletePoolRequest, DeletePoolResponse](
+			httpClient,
+			baseURL+ManagerDeletePoolProcedure,
+			connect.WithSchema(managerMethods.ByName("DeletePool")),
+			connect.WithClientOptions(opts...),
+		),
+		listPools: connect.NewClient[ListPoolsRequest, ListPoolsResponse](
+			httpClient,
+			baseURL+ManagerListPoolsProcedure,
+			connect.WithSchema(managerMethods.ByName("ListPools")),
 			connect.WithClientOptions(opts...),
 		),
 		submit: connect.NewClient[SubmitRequest, App](
@@ -231,6 +320,15 @@ type managerClient struct {
 	release     *connect.Client[ReleaseRequest, ReleaseResponse]
 	renew       *connect.Client[RenewRequest, RenewResponse]
 	getLease    *connect.Client[GetLeaseRequest, Lease]
+	resize      *connect.Client[ResizeRequest, Lease]
+	merge       *connect.Client[MergeRequest, Lease]
+	split       *connect.Client[SplitRequest, SplitResponse]
+	delegate    *connect.Client[DelegateRequest, DelegateResponse]
+	revoke      *connect.Client[RevokeRequest, Lease]
+	createPool  *connect.Client[CreatePoolRequest, Pool]
+	resizePool  *connect.Client[ResizePoolRequest, Pool]
+	deletePool  *connect.Client[DeletePoolRequest, DeletePoolResponse]
+	listPools   *connect.Client[ListPoolsRequest, ListPoolsResponse]
 	submit      *connect.Client[SubmitRequest, App]
 	kill        *connect.Client[KillRequest, KillResponse]
 	wait        *connect.Client[WaitRequest, WaitResponse]
@@ -281,6 +379,87 @@ func (c *managerClient) Renew(ctx context.Context, req *RenewRequest) (*RenewRes
 // GetLease calls sluice.v1.Manager.GetLease.
 func (c *managerClient) GetLease(ctx context.Context, req *GetLeaseRequest) (*Lease, error) {
 	response, err := c.getLease.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Resize calls sluice.v1.Manager.Resize.
+func (c *managerClient) Resize(ctx context.Context, req *ResizeRequest) (*Lease, error) {
+	response, err := c.resize.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Merge calls sluice.v1.Manager.Merge.
+func (c *managerClient) Merge(ctx context.Context, req *MergeRequest) (*Lease, error) {
+	response, err := c.merge.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Split calls sluice.v1.Manager.Split.
+func (c *managerClient) Split(ctx context.Context, req *SplitRequest) (*SplitResponse, error) {
+	response, err := c.split.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Delegate calls sluice.v1.Manager.Delegate.
+func (c *managerClient) Delegate(ctx context.Context, req *DelegateRequest) (*DelegateResponse, error) {
+	response, err := c.delegate.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Revoke calls sluice.v1.Manager.Revoke.
+func (c *managerClient) Revoke(ctx context.Context, req *RevokeRequest) (*Lease, error) {
+	response, err := c.revoke.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// CreatePool calls sluice.v1.Manager.CreatePool.
+func (c *managerClient) CreatePool(ctx context.Context, req *CreatePoolRequest) (*Pool, error) {
+	response, err := c.createPool.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ResizePool calls sluice.v1.Manager.ResizePool.
+func (c *managerClient) ResizePool(ctx context.Context, req *ResizePoolRequest) (*Pool, error) {
+	response, err := c.resizePool.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// DeletePool calls sluice.v1.Manager.DeletePool.
+func (c *managerClient) DeletePool(ctx context.Context, req *DeletePoolRequest) (*DeletePoolResponse, error) {
+	response, err := c.deletePool.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListPools calls sluice.v1.Manager.ListPools.
+func (c *managerClient) ListPools(ctx context.Context, req *ListPoolsRequest) (*ListPoolsResponse, error) {
+	response, err := c.listPools.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -415,6 +594,23 @@ type ManagerHandler interface {
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
 	// For the owner or an administrator. Knows recently ended leases too.
 	GetLease(context.Context, *GetLeaseRequest) (*Lease, error)
+	// Growth waits its turn like an ask, and the lease keeps its size meanwhile. Ending the call withdraws it.
+	// A shrink below the memory in use fails with FAILED_PRECONDITION.
+	Resize(context.Context, *ResizeRequest) (*Lease, error)
+	// Makes one lease of several that one app holds on one node.
+	Merge(context.Context, *MergeRequest) (*Lease, error)
+	// Cuts new, empty leases out of one.
+	Split(context.Context, *SplitRequest) (*SplitResponse, error)
+	Delegate(context.Context, *DelegateRequest) (*DelegateResponse, error)
+	// What was attached under the delegation goes back where it came from.
+	Revoke(context.Context, *RevokeRequest) (*Lease, error)
+	// Creating a pool that exists with the same spec is not an error.
+	CreatePool(context.Context, *CreatePoolRequest) (*Pool, error)
+	ResizePool(context.Context, *ResizePoolRequest) (*Pool, error)
+	// Ends the pool's idle workers. Those that apps have taken run on.
+	DeletePool(context.Context, *DeletePoolRequest) (*DeletePoolResponse, error)
+	// The caller's pools and the shared ones; for an administrator, all.
+	ListPools(context.Context, *ListPoolsRequest) (*ListPoolsResponse, error)
 	// Stores a detached job, which the manager then runs by itself.
 	Submit(context.Context, *SubmitRequest) (*App, error)
 	// Ends an app, with its asks and leases, or one lease.
@@ -471,6 +667,60 @@ func NewManagerHandler(svc ManagerHandler, opts ...connect.HandlerOption) (strin
 		ManagerGetLeaseProcedure,
 		svc.GetLease,
 		connect.WithSchema(managerMethods.ByName("GetLease")),
+		connect.WithHandlerOptions(opts...),
+	)
+	managerResizeHandler := connect.NewUnaryHandlerSimple(
+		ManagerResizeProcedure,
+		svc.Resize,
+		connect.WithSchema(managerMethods.ByName("Resize")),
+		connect.WithHandlerOptions(opts...),
+	)
+	managerMergeHandler := connect.NewUnaryHandlerSimple(
+		ManagerMergeProcedure,
+		svc.Merge,
+		connect.WithSchema(managerMethods.ByName("Merge")),
+		connect.WithHandlerOptions(opts...),
+	)
+	managerSplitHandler := connect.NewUnaryHandlerSimple(
+		ManagerSplitProcedure,
+		svc.Split,
+		connect.WithSchema(managerMethods.ByName("Split")),
+		connect.WithHandlerOptions(opts...),
+	)
+	managerDelegateHandler := connect.NewUnaryHandlerSimple(
+		ManagerDelegateProcedure,
+		svc.Delegate,
+		connect.WithSchema(managerMethods.ByName("Delegate")),
+		connect.WithHandlerOptions(opts...),
+	)
+	managerRevokeHandler := connect.NewUnaryHandlerSimple(
+		ManagerRevokeProcedure,
+		svc.Revoke,
+		connect.WithSchema(managerMethods.ByName("Revoke")),
+		connect.WithHandlerOptions(opts...),
+	)
+	managerCreatePoolHandler := connect.NewUnaryHandlerSimple(
+		ManagerCreatePoolProcedure,
+		svc.CreatePool,
+		connect.WithSchema(managerMethods.ByName("CreatePool")),
+		connect.WithHandlerOptions(opts...),
+	)
+	managerResizePoolHandler := connect.NewUnaryHandlerSimple(
+		ManagerResizePoolProcedure,
+		svc.ResizePool,
+		connect.WithSchema(managerMethods.ByName("ResizePool")),
+		connect.WithHandlerOptions(opts...),
+	)
+	managerDeletePoolHandler := connect.NewUnaryHandlerSimple(
+		ManagerDeletePoolProcedure,
+		svc.DeletePool,
+		connect.WithSchema(managerMethods.ByName("DeletePool")),
+		connect.WithHandlerOptions(opts...),
+	)
+	managerListPoolsHandler := connect.NewUnaryHandlerSimple(
+		ManagerListPoolsProcedure,
+		svc.ListPools,
+		connect.WithSchema(managerMethods.ByName("ListPools")),
 		connect.WithHandlerOptions(opts...),
 	)
 	managerSubmitHandler := connect.NewUnaryHandlerSimple(
@@ -563,6 +813,24 @@ func NewManagerHandler(svc ManagerHandler, opts ...connect.HandlerOption) (strin
 			managerRenewHandler.ServeHTTP(w, r)
 		case ManagerGetLeaseProcedure:
 			managerGetLeaseHandler.ServeHTTP(w, r)
+		case ManagerResizeProcedure:
+			managerResizeHandler.ServeHTTP(w, r)
+		case ManagerMergeProcedure:
+			managerMergeHandler.ServeHTTP(w, r)
+		case ManagerSplitProcedure:
+			managerSplitHandler.ServeHTTP(w, r)
+		case ManagerDelegateProcedure:
+			managerDelegateHandler.ServeHTTP(w, r)
+		case ManagerRevokeProcedure:
+			managerRevokeHandler.ServeHTTP(w, r)
+		case ManagerCreatePoolProcedure:
+			managerCreatePoolHandler.ServeHTTP(w, r)
+		case ManagerResizePoolProcedure:
+			managerResizePoolHandler.ServeHTTP(w, r)
+		case ManagerDeletePoolProcedure:
+			managerDeletePoolHandler.ServeHTTP(w, r)
+		case ManagerListPoolsProcedure:
+			managerListPoolsHandler.ServeHTTP(w, r)
 		case ManagerSubmitProcedure:
 			managerSubmitHandler.ServeHTTP(w, r)
 		case ManagerKillProcedure:
@@ -616,6 +884,42 @@ func (UnimplementedManagerHandler) Renew(context.Context, *RenewRequest) (*Renew
 
 func (UnimplementedManagerHandler) GetLease(context.Context, *GetLeaseRequest) (*Lease, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.GetLease is not implemented"))
+}
+
+func (UnimplementedManagerHandler) Resize(context.Context, *ResizeRequest) (*Lease, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.Resize is not implemented"))
+}
+
+func (UnimplementedManagerHandler) Merge(context.Context, *MergeRequest) (*Lease, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.Merge is not implemented"))
+}
+
+func (UnimplementedManagerHandler) Split(context.Context, *SplitRequest) (*SplitResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.Split is not implemented"))
+}
+
+func (UnimplementedManagerHandler) Delegate(context.Context, *DelegateRequest) (*DelegateResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.Delegate is not implemented"))
+}
+
+func (UnimplementedManagerHandler) Revoke(context.Context, *RevokeRequest) (*Lease, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.Revoke is not implemented"))
+}
+
+func (UnimplementedManagerHandler) CreatePool(context.Context, *CreatePoolRequest) (*Pool, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.CreatePool is not implemented"))
+}
+
+func (UnimplementedManagerHandler) ResizePool(context.Context, *ResizePoolRequest) (*Pool, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.ResizePool is not implemented"))
+}
+
+func (UnimplementedManagerHandler) DeletePool(context.Context, *DeletePoolRequest) (*DeletePoolResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.DeletePool is not implemented"))
+}
+
+func (UnimplementedManagerHandler) ListPools(context.Context, *ListPoolsRequest) (*ListPoolsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.ListPools is not implemented"))
 }
 
 func (UnimplementedManagerHandler) Submit(context.Context, *SubmitRequest) (*App, error) {

@@ -47,6 +47,8 @@ const (
 	AskWaiting_PREEMPTING AskWaiting_Cause = 10
 	// It has its place, and Mesos is starting or growing the node.
 	AskWaiting_STARTING AskWaiting_Cause = 11
+	// Mesos has the room, but other work on the host is really using it.
+	AskWaiting_HOST_BUSY AskWaiting_Cause = 12
 )
 
 // Enum value maps for AskWaiting_Cause.
@@ -64,6 +66,7 @@ var (
 		9:  "GATHERING",
 		10: "PREEMPTING",
 		11: "STARTING",
+		12: "HOST_BUSY",
 	}
 	AskWaiting_Cause_value = map[string]int32{
 		"CAUSE_UNSPECIFIED": 0,
@@ -78,6 +81,7 @@ var (
 		"GATHERING":         9,
 		"PREEMPTING":        10,
 		"STARTING":          11,
+		"HOST_BUSY":         12,
 	}
 )
 
@@ -391,9 +395,11 @@ func (x *Hello) GetAsks() []*ResumedAsk {
 }
 
 type HeldLease struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Node          string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Node  string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	// The highest that the client has seen. A lease with a higher one comes back in `changed`.
+	Version       uint32 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -440,6 +446,13 @@ func (x *HeldLease) GetNode() string {
 		return x.Node
 	}
 	return ""
+}
+
+func (x *HeldLease) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
 }
 
 type ResumedAsk struct {
@@ -518,7 +531,9 @@ type SessionResponse struct {
 	// Set if the app was killed. The manager then ends the stream.
 	AppEnded *Ending `protobuf:"bytes,7,opt,name=app_ended,json=appEnded,proto3" json:"app_ended,omitempty"`
 	// Read before `ended`. Notices that stand are sent again on each new stream.
-	Preemptions   []*Preemption `protobuf:"bytes,8,rep,name=preemptions,proto3" json:"preemptions,omitempty"`
+	Preemptions []*Preemption `protobuf:"bytes,8,rep,name=preemptions,proto3" json:"preemptions,omitempty"`
+	// Read after `granted`. Leases whose version has risen, and the pieces of a split, which the client now holds too.
+	Changed       []*Lease `protobuf:"bytes,9,rep,name=changed,proto3" json:"changed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -605,6 +620,13 @@ func (x *SessionResponse) GetAppEnded() *Ending {
 func (x *SessionResponse) GetPreemptions() []*Preemption {
 	if x != nil {
 		return x.Preemptions
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetChanged() []*Lease {
+	if x != nil {
+		return x.Changed
 	}
 	return nil
 }
@@ -877,8 +899,10 @@ type AskWaiting struct {
 	// Who is ahead of it, or holds what it waits for: the first five.
 	Ahead []*Rival `protobuf:"bytes,6,rep,name=ahead,proto3" json:"ahead,omitempty"`
 	// What would help.
-	Help          string                 `protobuf:"bytes,7,opt,name=help,proto3" json:"help,omitempty"`
-	Since         *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=since,proto3" json:"since,omitempty"`
+	Help  string                 `protobuf:"bytes,7,opt,name=help,proto3" json:"help,omitempty"`
+	Since *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=since,proto3" json:"since,omitempty"`
+	// Set if this is not an ask but a lease's growth: the lease's id. `size` is then what it lacks.
+	Grows         string `protobuf:"bytes,9,opt,name=grows,proto3" json:"grows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -967,6 +991,13 @@ func (x *AskWaiting) GetSince() *timestamppb.Timestamp {
 		return x.Since
 	}
 	return nil
+}
+
+func (x *AskWaiting) GetGrows() string {
+	if x != nil {
+		return x.Grows
+	}
+	return ""
 }
 
 type Rival struct {
@@ -1465,10 +1496,12 @@ func (x *Queue) GetConfigured() bool {
 type AcquireRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	App   *AppSpec               `protobuf:"bytes,1,opt,name=app,proto3" json:"app,omitempty"`
-	// The id is ignored. The ttl defaults to ten minutes.
+	// The id is ignored. The ttl defaults to ten minutes. With `each_node`, only the agents known now count.
 	Ask *Ask `protobuf:"bytes,2,opt,name=ask,proto3" json:"ask,omitempty"`
 	// Unlimited if unset.
-	Wait          *durationpb.Duration `protobuf:"bytes,3,opt,name=wait,proto3" json:"wait,omitempty"`
+	Wait *durationpb.Duration `protobuf:"bytes,3,opt,name=wait,proto3" json:"wait,omitempty"`
+	// Merges the leases that share a node, and returns one for each node.
+	Merge         bool `protobuf:"varint,4,opt,name=merge,proto3" json:"merge,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1522,6 +1555,13 @@ func (x *AcquireRequest) GetWait() *durationpb.Duration {
 		return x.Wait
 	}
 	return nil
+}
+
+func (x *AcquireRequest) GetMerge() bool {
+	if x != nil {
+		return x.Merge
+	}
+	return false
 }
 
 type AcquireResponse struct {
@@ -2690,7 +2730,12 @@ type NodeInfo struct {
 	// The node manager's process on its host.
 	Pid uint32 `protobuf:"varint,11,opt,name=pid,proto3" json:"pid,omitempty"`
 	// The agent's text and scalar attributes.
-	Attributes    map[string]string `protobuf:"bytes,12,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Attributes map[string]string `protobuf:"bytes,12,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Ready workers, as {"pool:NAME": count}.
+	Workers map[string]int64 `protobuf:"bytes,13,rep,name=workers,proto3" json:"workers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// These two are set if scheduling is load-aware: what the node measured, and the most that may be leased there now.
+	Load          *Load      `protobuf:"bytes,14,opt,name=load,proto3" json:"load,omitempty"`
+	Usable        *Resources `protobuf:"bytes,15,opt,name=usable,proto3" json:"usable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2805,6 +2850,27 @@ func (x *NodeInfo) GetPid() uint32 {
 func (x *NodeInfo) GetAttributes() map[string]string {
 	if x != nil {
 		return x.Attributes
+	}
+	return nil
+}
+
+func (x *NodeInfo) GetWorkers() map[string]int64 {
+	if x != nil {
+		return x.Workers
+	}
+	return nil
+}
+
+func (x *NodeInfo) GetLoad() *Load {
+	if x != nil {
+		return x.Load
+	}
+	return nil
+}
+
+func (x *NodeInfo) GetUsable() *Resources {
+	if x != nil {
+		return x.Usable
 	}
 	return nil
 }
@@ -3407,7 +3473,7 @@ var File_api_manager_proto protoreflect.FileDescriptor
 
 const file_api_manager_proto_rawDesc = "" +
 	"\n" +
-	"\x11api/manager.proto\x12\tsluice.v1\x1a\x0fapi/types.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xda\x01\n" +
+	"\x11api/manager.proto\x12\tsluice.v1\x1a\x0eapi/pool.proto\x1a\x11api/reshape.proto\x1a\x0fapi/types.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xda\x01\n" +
 	"\x0eSessionRequest\x12&\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.sluice.v1.HelloR\x05hello\x12\x18\n" +
 	"\arelease\x18\x02 \x03(\tR\arelease\x12\"\n" +
@@ -3419,16 +3485,17 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x05Hello\x12$\n" +
 	"\x03app\x18\x01 \x01(\v2\x12.sluice.v1.AppSpecR\x03app\x12(\n" +
 	"\x04held\x18\x02 \x03(\v2\x14.sluice.v1.HeldLeaseR\x04held\x12)\n" +
-	"\x04asks\x18\x03 \x03(\v2\x15.sluice.v1.ResumedAskR\x04asks\"/\n" +
+	"\x04asks\x18\x03 \x03(\v2\x15.sluice.v1.ResumedAskR\x04asks\"I\n" +
 	"\tHeldLease\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
-	"\x04node\x18\x02 \x01(\tR\x04node\"i\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\rR\aversion\"i\n" +
 	"\n" +
 	"ResumedAsk\x12 \n" +
 	"\x03ask\x18\x01 \x01(\v2\x0e.sluice.v1.AskR\x03ask\x12\x1a\n" +
 	"\breceived\x18\x02 \x01(\rR\breceived\x12\x1d\n" +
 	"\n" +
-	"next_index\x18\x03 \x01(\rR\tnextIndex\"\xf4\x02\n" +
+	"next_index\x18\x03 \x01(\rR\tnextIndex\"\xa0\x03\n" +
 	"\x0fSessionResponse\x12,\n" +
 	"\awelcome\x18\x01 \x01(\v2\x12.sluice.v1.WelcomeR\awelcome\x12*\n" +
 	"\agranted\x18\x02 \x03(\v2\x10.sluice.v1.LeaseR\agranted\x12+\n" +
@@ -3437,7 +3504,8 @@ const file_api_manager_proto_rawDesc = "" +
 	"\awaiting\x18\x05 \x03(\v2\x15.sluice.v1.AskWaitingR\awaiting\x12\x12\n" +
 	"\x04sync\x18\x06 \x01(\x04R\x04sync\x12.\n" +
 	"\tapp_ended\x18\a \x01(\v2\x11.sluice.v1.EndingR\bappEnded\x127\n" +
-	"\vpreemptions\x18\b \x03(\v2\x15.sluice.v1.PreemptionR\vpreemptions\"f\n" +
+	"\vpreemptions\x18\b \x03(\v2\x15.sluice.v1.PreemptionR\vpreemptions\x12*\n" +
+	"\achanged\x18\t \x03(\v2\x10.sluice.v1.LeaseR\achanged\"f\n" +
 	"\n" +
 	"Preemption\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12*\n" +
@@ -3456,7 +3524,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\tAskClosed\x12\x10\n" +
 	"\x03ask\x18\x01 \x01(\x04R\x03ask\x12\x18\n" +
 	"\arefused\x18\x02 \x01(\bR\arefused\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xed\x03\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\x92\x04\n" +
 	"\n" +
 	"AskWaiting\x12\x10\n" +
 	"\x03ask\x18\x01 \x01(\x04R\x03ask\x12(\n" +
@@ -3466,7 +3534,8 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x05cause\x18\x05 \x01(\x0e2\x1b.sluice.v1.AskWaiting.CauseR\x05cause\x12&\n" +
 	"\x05ahead\x18\x06 \x03(\v2\x10.sluice.v1.RivalR\x05ahead\x12\x12\n" +
 	"\x04help\x18\a \x01(\tR\x04help\x120\n" +
-	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xcf\x01\n" +
+	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x14\n" +
+	"\x05grows\x18\t \x01(\tR\x05grows\"\xde\x01\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -3482,7 +3551,8 @@ const file_api_manager_proto_rawDesc = "" +
 	"\n" +
 	"PREEMPTING\x10\n" +
 	"\x12\f\n" +
-	"\bSTARTING\x10\v\"\x9a\x01\n" +
+	"\bSTARTING\x10\v\x12\r\n" +
+	"\tHOST_BUSY\x10\f\"\x9a\x01\n" +
 	"\x05Rival\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12.\n" +
 	"\aholding\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\aholding\x123\n" +
@@ -3527,11 +3597,12 @@ const file_api_manager_proto_rawDesc = "" +
 	"\bMaxEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01B\v\n" +
-	"\t_max_apps\"\x87\x01\n" +
+	"\t_max_apps\"\x9d\x01\n" +
 	"\x0eAcquireRequest\x12$\n" +
 	"\x03app\x18\x01 \x01(\v2\x12.sluice.v1.AppSpecR\x03app\x12 \n" +
 	"\x03ask\x18\x02 \x01(\v2\x0e.sluice.v1.AskR\x03ask\x12-\n" +
-	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\";\n" +
+	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x14\n" +
+	"\x05merge\x18\x04 \x01(\bR\x05merge\";\n" +
 	"\x0fAcquireResponse\x12(\n" +
 	"\x06leases\x18\x01 \x03(\v2\x10.sluice.v1.LeaseR\x06leases\"(\n" +
 	"\x0eReleaseRequest\x12\x16\n" +
@@ -3621,7 +3692,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x04page\x18\x01 \x01(\v2\x0f.sluice.v1.PageR\x04page\"R\n" +
 	"\x11ListNodesResponse\x12)\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x13.sluice.v1.NodeInfoR\x05nodes\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\x04R\x04next\"\xa5\x04\n" +
+	"\x04next\x18\x02 \x01(\x04R\x04next\"\xf0\x05\n" +
 	"\bNodeInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x14\n" +
@@ -3637,10 +3708,16 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x03pid\x18\v \x01(\rR\x03pid\x12C\n" +
 	"\n" +
 	"attributes\x18\f \x03(\v2#.sluice.v1.NodeInfo.AttributesEntryR\n" +
-	"attributes\x1a=\n" +
+	"attributes\x12:\n" +
+	"\aworkers\x18\r \x03(\v2 .sluice.v1.NodeInfo.WorkersEntryR\aworkers\x12#\n" +
+	"\x04load\x18\x0e \x01(\v2\x0f.sluice.v1.LoadR\x04load\x12,\n" +
+	"\x06usable\x18\x0f \x01(\v2\x14.sluice.v1.ResourcesR\x06usable\x1a=\n" +
 	"\x0fAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"T\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
+	"\fWorkersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"T\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bSTARTING\x10\x01\x12\t\n" +
@@ -3682,13 +3759,25 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x13RevokeTokenResponse\"\x13\n" +
 	"\x11ListTokensRequest\"B\n" +
 	"\x12ListTokensResponse\x12,\n" +
-	"\x06tokens\x18\x01 \x03(\v2\x14.sluice.v1.TokenInfoR\x06tokens2\x9b\t\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x14.sluice.v1.TokenInfoR\x06tokens2\xc9\r\n" +
 	"\aManager\x12D\n" +
 	"\aSession\x12\x19.sluice.v1.SessionRequest\x1a\x1a.sluice.v1.SessionResponse(\x010\x01\x12@\n" +
 	"\aAcquire\x12\x19.sluice.v1.AcquireRequest\x1a\x1a.sluice.v1.AcquireResponse\x12@\n" +
 	"\aRelease\x12\x19.sluice.v1.ReleaseRequest\x1a\x1a.sluice.v1.ReleaseResponse\x12:\n" +
 	"\x05Renew\x12\x17.sluice.v1.RenewRequest\x1a\x18.sluice.v1.RenewResponse\x128\n" +
-	"\bGetLease\x12\x1a.sluice.v1.GetLeaseRequest\x1a\x10.sluice.v1.Lease\x122\n" +
+	"\bGetLease\x12\x1a.sluice.v1.GetLeaseRequest\x1a\x10.sluice.v1.Lease\x124\n" +
+	"\x06Resize\x12\x18.sluice.v1.ResizeRequest\x1a\x10.sluice.v1.Lease\x122\n" +
+	"\x05Merge\x12\x17.sluice.v1.MergeRequest\x1a\x10.sluice.v1.Lease\x12:\n" +
+	"\x05Split\x12\x17.sluice.v1.SplitRequest\x1a\x18.sluice.v1.SplitResponse\x12C\n" +
+	"\bDelegate\x12\x1a.sluice.v1.DelegateRequest\x1a\x1b.sluice.v1.DelegateResponse\x124\n" +
+	"\x06Revoke\x12\x18.sluice.v1.RevokeRequest\x1a\x10.sluice.v1.Lease\x12;\n" +
+	"\n" +
+	"CreatePool\x12\x1c.sluice.v1.CreatePoolRequest\x1a\x0f.sluice.v1.Pool\x12;\n" +
+	"\n" +
+	"ResizePool\x12\x1c.sluice.v1.ResizePoolRequest\x1a\x0f.sluice.v1.Pool\x12I\n" +
+	"\n" +
+	"DeletePool\x12\x1c.sluice.v1.DeletePoolRequest\x1a\x1d.sluice.v1.DeletePoolResponse\x12F\n" +
+	"\tListPools\x12\x1b.sluice.v1.ListPoolsRequest\x1a\x1c.sluice.v1.ListPoolsResponse\x122\n" +
 	"\x06Submit\x12\x18.sluice.v1.SubmitRequest\x1a\x0e.sluice.v1.App\x127\n" +
 	"\x04Kill\x12\x16.sluice.v1.KillRequest\x1a\x17.sluice.v1.KillResponse\x127\n" +
 	"\x04Wait\x12\x16.sluice.v1.WaitRequest\x1a\x17.sluice.v1.WaitResponse\x12.\n" +
@@ -3720,7 +3809,7 @@ func file_api_manager_proto_rawDescGZIP() []byte {
 }
 
 var file_api_manager_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_api_manager_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_api_manager_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
 var file_api_manager_proto_goTypes = []any{
 	(AskWaiting_Cause)(0),         // 0: sluice.v1.AskWaiting.Cause
 	(App_State)(0),                // 1: sluice.v1.App.State
@@ -3775,126 +3864,164 @@ var file_api_manager_proto_goTypes = []any{
 	(*ListTokensResponse)(nil),    // 50: sluice.v1.ListTokensResponse
 	nil,                           // 51: sluice.v1.Queue.MaxEntry
 	nil,                           // 52: sluice.v1.NodeInfo.AttributesEntry
-	(*Ask)(nil),                   // 53: sluice.v1.Ask
-	(*AppSpec)(nil),               // 54: sluice.v1.AppSpec
-	(*Lease)(nil),                 // 55: sluice.v1.Lease
-	(*Ending)(nil),                // 56: sluice.v1.Ending
-	(*timestamppb.Timestamp)(nil), // 57: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 58: google.protobuf.Duration
-	(*Resources)(nil),             // 59: sluice.v1.Resources
-	(*Command)(nil),               // 60: sluice.v1.Command
-	(*Placement)(nil),             // 61: sluice.v1.Placement
+	nil,                           // 53: sluice.v1.NodeInfo.WorkersEntry
+	(*Ask)(nil),                   // 54: sluice.v1.Ask
+	(*AppSpec)(nil),               // 55: sluice.v1.AppSpec
+	(*Lease)(nil),                 // 56: sluice.v1.Lease
+	(*Ending)(nil),                // 57: sluice.v1.Ending
+	(*timestamppb.Timestamp)(nil), // 58: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 59: google.protobuf.Duration
+	(*Resources)(nil),             // 60: sluice.v1.Resources
+	(*Command)(nil),               // 61: sluice.v1.Command
+	(*Placement)(nil),             // 62: sluice.v1.Placement
+	(*Load)(nil),                  // 63: sluice.v1.Load
+	(*ResizeRequest)(nil),         // 64: sluice.v1.ResizeRequest
+	(*MergeRequest)(nil),          // 65: sluice.v1.MergeRequest
+	(*SplitRequest)(nil),          // 66: sluice.v1.SplitRequest
+	(*DelegateRequest)(nil),       // 67: sluice.v1.DelegateRequest
+	(*RevokeRequest)(nil),         // 68: sluice.v1.RevokeRequest
+	(*CreatePoolRequest)(nil),     // 69: sluice.v1.CreatePoolRequest
+	(*ResizePoolRequest)(nil),     // 70: sluice.v1.ResizePoolRequest
+	(*DeletePoolRequest)(nil),     // 71: sluice.v1.DeletePoolRequest
+	(*ListPoolsRequest)(nil),      // 72: sluice.v1.ListPoolsRequest
+	(*SplitResponse)(nil),         // 73: sluice.v1.SplitResponse
+	(*DelegateResponse)(nil),      // 74: sluice.v1.DelegateResponse
+	(*Pool)(nil),                  // 75: sluice.v1.Pool
+	(*DeletePoolResponse)(nil),    // 76: sluice.v1.DeletePoolResponse
+	(*ListPoolsResponse)(nil),     // 77: sluice.v1.ListPoolsResponse
 }
 var file_api_manager_proto_depIdxs = []int32{
 	4,  // 0: sluice.v1.SessionRequest.hello:type_name -> sluice.v1.Hello
-	53, // 1: sluice.v1.SessionRequest.asks:type_name -> sluice.v1.Ask
-	54, // 2: sluice.v1.Hello.app:type_name -> sluice.v1.AppSpec
+	54, // 1: sluice.v1.SessionRequest.asks:type_name -> sluice.v1.Ask
+	55, // 2: sluice.v1.Hello.app:type_name -> sluice.v1.AppSpec
 	5,  // 3: sluice.v1.Hello.held:type_name -> sluice.v1.HeldLease
 	6,  // 4: sluice.v1.Hello.asks:type_name -> sluice.v1.ResumedAsk
-	53, // 5: sluice.v1.ResumedAsk.ask:type_name -> sluice.v1.Ask
+	54, // 5: sluice.v1.ResumedAsk.ask:type_name -> sluice.v1.Ask
 	9,  // 6: sluice.v1.SessionResponse.welcome:type_name -> sluice.v1.Welcome
-	55, // 7: sluice.v1.SessionResponse.granted:type_name -> sluice.v1.Lease
+	56, // 7: sluice.v1.SessionResponse.granted:type_name -> sluice.v1.Lease
 	10, // 8: sluice.v1.SessionResponse.ended:type_name -> sluice.v1.LeaseEnded
 	11, // 9: sluice.v1.SessionResponse.closed:type_name -> sluice.v1.AskClosed
 	12, // 10: sluice.v1.SessionResponse.waiting:type_name -> sluice.v1.AskWaiting
-	56, // 11: sluice.v1.SessionResponse.app_ended:type_name -> sluice.v1.Ending
+	57, // 11: sluice.v1.SessionResponse.app_ended:type_name -> sluice.v1.Ending
 	8,  // 12: sluice.v1.SessionResponse.preemptions:type_name -> sluice.v1.Preemption
-	57, // 13: sluice.v1.Preemption.at:type_name -> google.protobuf.Timestamp
-	58, // 14: sluice.v1.Welcome.grace:type_name -> google.protobuf.Duration
-	56, // 15: sluice.v1.LeaseEnded.ending:type_name -> sluice.v1.Ending
-	59, // 16: sluice.v1.AskWaiting.size:type_name -> sluice.v1.Resources
-	0,  // 17: sluice.v1.AskWaiting.cause:type_name -> sluice.v1.AskWaiting.Cause
-	13, // 18: sluice.v1.AskWaiting.ahead:type_name -> sluice.v1.Rival
-	57, // 19: sluice.v1.AskWaiting.since:type_name -> google.protobuf.Timestamp
-	59, // 20: sluice.v1.Rival.holding:type_name -> sluice.v1.Resources
-	59, // 21: sluice.v1.Rival.fair_share:type_name -> sluice.v1.Resources
-	32, // 22: sluice.v1.WhyResponse.app:type_name -> sluice.v1.App
-	55, // 23: sluice.v1.WhyResponse.lease:type_name -> sluice.v1.Lease
-	19, // 24: sluice.v1.ListQueuesResponse.queues:type_name -> sluice.v1.Queue
-	59, // 25: sluice.v1.ListQueuesResponse.total:type_name -> sluice.v1.Resources
-	59, // 26: sluice.v1.Queue.min:type_name -> sluice.v1.Resources
-	51, // 27: sluice.v1.Queue.max:type_name -> sluice.v1.Queue.MaxEntry
-	59, // 28: sluice.v1.Queue.used:type_name -> sluice.v1.Resources
-	59, // 29: sluice.v1.Queue.wanted:type_name -> sluice.v1.Resources
-	59, // 30: sluice.v1.Queue.fair_share:type_name -> sluice.v1.Resources
-	59, // 31: sluice.v1.Queue.steady_share:type_name -> sluice.v1.Resources
-	54, // 32: sluice.v1.AcquireRequest.app:type_name -> sluice.v1.AppSpec
-	53, // 33: sluice.v1.AcquireRequest.ask:type_name -> sluice.v1.Ask
-	58, // 34: sluice.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
-	55, // 35: sluice.v1.AcquireResponse.leases:type_name -> sluice.v1.Lease
-	58, // 36: sluice.v1.RenewRequest.ttl:type_name -> google.protobuf.Duration
-	55, // 37: sluice.v1.RenewResponse.leases:type_name -> sluice.v1.Lease
-	54, // 38: sluice.v1.SubmitRequest.app:type_name -> sluice.v1.AppSpec
-	59, // 39: sluice.v1.SubmitRequest.size:type_name -> sluice.v1.Resources
-	60, // 40: sluice.v1.SubmitRequest.command:type_name -> sluice.v1.Command
-	61, // 41: sluice.v1.SubmitRequest.placement:type_name -> sluice.v1.Placement
-	32, // 42: sluice.v1.WaitResponse.app:type_name -> sluice.v1.App
-	55, // 43: sluice.v1.WaitResponse.lease:type_name -> sluice.v1.Lease
-	1,  // 44: sluice.v1.App.state:type_name -> sluice.v1.App.State
-	59, // 45: sluice.v1.App.leased:type_name -> sluice.v1.Resources
-	12, // 46: sluice.v1.App.waiting:type_name -> sluice.v1.AskWaiting
-	57, // 47: sluice.v1.App.started_at:type_name -> google.protobuf.Timestamp
-	57, // 48: sluice.v1.App.ended_at:type_name -> google.protobuf.Timestamp
-	33, // 49: sluice.v1.App.job:type_name -> sluice.v1.JobProgress
-	59, // 50: sluice.v1.StatusResponse.total:type_name -> sluice.v1.Resources
-	59, // 51: sluice.v1.StatusResponse.held:type_name -> sluice.v1.Resources
-	59, // 52: sluice.v1.StatusResponse.leased:type_name -> sluice.v1.Resources
-	59, // 53: sluice.v1.StatusResponse.overhead:type_name -> sluice.v1.Resources
-	36, // 54: sluice.v1.ListNodesRequest.page:type_name -> sluice.v1.Page
-	39, // 55: sluice.v1.ListNodesResponse.nodes:type_name -> sluice.v1.NodeInfo
-	2,  // 56: sluice.v1.NodeInfo.state:type_name -> sluice.v1.NodeInfo.State
-	59, // 57: sluice.v1.NodeInfo.held:type_name -> sluice.v1.Resources
-	59, // 58: sluice.v1.NodeInfo.leased:type_name -> sluice.v1.Resources
-	52, // 59: sluice.v1.NodeInfo.attributes:type_name -> sluice.v1.NodeInfo.AttributesEntry
-	36, // 60: sluice.v1.ListAppsRequest.page:type_name -> sluice.v1.Page
-	32, // 61: sluice.v1.ListAppsResponse.apps:type_name -> sluice.v1.App
-	36, // 62: sluice.v1.ListLeasesRequest.page:type_name -> sluice.v1.Page
-	55, // 63: sluice.v1.ListLeasesResponse.leases:type_name -> sluice.v1.Lease
-	57, // 64: sluice.v1.TokenInfo.expires_at:type_name -> google.protobuf.Timestamp
-	58, // 65: sluice.v1.IssueTokenRequest.ttl:type_name -> google.protobuf.Duration
-	44, // 66: sluice.v1.IssueTokenResponse.info:type_name -> sluice.v1.TokenInfo
-	44, // 67: sluice.v1.ListTokensResponse.tokens:type_name -> sluice.v1.TokenInfo
-	3,  // 68: sluice.v1.Manager.Session:input_type -> sluice.v1.SessionRequest
-	20, // 69: sluice.v1.Manager.Acquire:input_type -> sluice.v1.AcquireRequest
-	22, // 70: sluice.v1.Manager.Release:input_type -> sluice.v1.ReleaseRequest
-	24, // 71: sluice.v1.Manager.Renew:input_type -> sluice.v1.RenewRequest
-	26, // 72: sluice.v1.Manager.GetLease:input_type -> sluice.v1.GetLeaseRequest
-	27, // 73: sluice.v1.Manager.Submit:input_type -> sluice.v1.SubmitRequest
-	28, // 74: sluice.v1.Manager.Kill:input_type -> sluice.v1.KillRequest
-	30, // 75: sluice.v1.Manager.Wait:input_type -> sluice.v1.WaitRequest
-	16, // 76: sluice.v1.Manager.Move:input_type -> sluice.v1.MoveRequest
-	14, // 77: sluice.v1.Manager.Why:input_type -> sluice.v1.WhyRequest
-	17, // 78: sluice.v1.Manager.ListQueues:input_type -> sluice.v1.ListQueuesRequest
-	34, // 79: sluice.v1.Manager.Status:input_type -> sluice.v1.StatusRequest
-	37, // 80: sluice.v1.Manager.ListNodes:input_type -> sluice.v1.ListNodesRequest
-	40, // 81: sluice.v1.Manager.ListApps:input_type -> sluice.v1.ListAppsRequest
-	42, // 82: sluice.v1.Manager.ListLeases:input_type -> sluice.v1.ListLeasesRequest
-	45, // 83: sluice.v1.Manager.IssueToken:input_type -> sluice.v1.IssueTokenRequest
-	47, // 84: sluice.v1.Manager.RevokeToken:input_type -> sluice.v1.RevokeTokenRequest
-	49, // 85: sluice.v1.Manager.ListTokens:input_type -> sluice.v1.ListTokensRequest
-	7,  // 86: sluice.v1.Manager.Session:output_type -> sluice.v1.SessionResponse
-	21, // 87: sluice.v1.Manager.Acquire:output_type -> sluice.v1.AcquireResponse
-	23, // 88: sluice.v1.Manager.Release:output_type -> sluice.v1.ReleaseResponse
-	25, // 89: sluice.v1.Manager.Renew:output_type -> sluice.v1.RenewResponse
-	55, // 90: sluice.v1.Manager.GetLease:output_type -> sluice.v1.Lease
-	32, // 91: sluice.v1.Manager.Submit:output_type -> sluice.v1.App
-	29, // 92: sluice.v1.Manager.Kill:output_type -> sluice.v1.KillResponse
-	31, // 93: sluice.v1.Manager.Wait:output_type -> sluice.v1.WaitResponse
-	32, // 94: sluice.v1.Manager.Move:output_type -> sluice.v1.App
-	15, // 95: sluice.v1.Manager.Why:output_type -> sluice.v1.WhyResponse
-	18, // 96: sluice.v1.Manager.ListQueues:output_type -> sluice.v1.ListQueuesResponse
-	35, // 97: sluice.v1.Manager.Status:output_type -> sluice.v1.StatusResponse
-	38, // 98: sluice.v1.Manager.ListNodes:output_type -> sluice.v1.ListNodesResponse
-	41, // 99: sluice.v1.Manager.ListApps:output_type -> sluice.v1.ListAppsResponse
-	43, // 100: sluice.v1.Manager.ListLeases:output_type -> sluice.v1.ListLeasesResponse
-	46, // 101: sluice.v1.Manager.IssueToken:output_type -> sluice.v1.IssueTokenResponse
-	48, // 102: sluice.v1.Manager.RevokeToken:output_type -> sluice.v1.RevokeTokenResponse
-	50, // 103: sluice.v1.Manager.ListTokens:output_type -> sluice.v1.ListTokensResponse
-	86, // [86:104] is the sub-list for method output_type
-	68, // [68:86] is the sub-list for method input_type
-	68, // [68:68] is the sub-list for extension type_name
-	68, // [68:68] is the sub-list for extension extendee
-	0,  // [0:68] is the sub-list for field type_name
+	56, // 13: sluice.v1.SessionResponse.changed:type_name -> sluice.v1.Lease
+	58, // 14: sluice.v1.Preemption.at:type_name -> google.protobuf.Timestamp
+	59, // 15: sluice.v1.Welcome.grace:type_name -> google.protobuf.Duration
+	57, // 16: sluice.v1.LeaseEnded.ending:type_name -> sluice.v1.Ending
+	60, // 17: sluice.v1.AskWaiting.size:type_name -> sluice.v1.Resources
+	0,  // 18: sluice.v1.AskWaiting.cause:type_name -> sluice.v1.AskWaiting.Cause
+	13, // 19: sluice.v1.AskWaiting.ahead:type_name -> sluice.v1.Rival
+	58, // 20: sluice.v1.AskWaiting.since:type_name -> google.protobuf.Timestamp
+	60, // 21: sluice.v1.Rival.holding:type_name -> sluice.v1.Resources
+	60, // 22: sluice.v1.Rival.fair_share:type_name -> sluice.v1.Resources
+	32, // 23: sluice.v1.WhyResponse.app:type_name -> sluice.v1.App
+	56, // 24: sluice.v1.WhyResponse.lease:type_name -> sluice.v1.Lease
+	19, // 25: sluice.v1.ListQueuesResponse.queues:type_name -> sluice.v1.Queue
+	60, // 26: sluice.v1.ListQueuesResponse.total:type_name -> sluice.v1.Resources
+	60, // 27: sluice.v1.Queue.min:type_name -> sluice.v1.Resources
+	51, // 28: sluice.v1.Queue.max:type_name -> sluice.v1.Queue.MaxEntry
+	60, // 29: sluice.v1.Queue.used:type_name -> sluice.v1.Resources
+	60, // 30: sluice.v1.Queue.wanted:type_name -> sluice.v1.Resources
+	60, // 31: sluice.v1.Queue.fair_share:type_name -> sluice.v1.Resources
+	60, // 32: sluice.v1.Queue.steady_share:type_name -> sluice.v1.Resources
+	55, // 33: sluice.v1.AcquireRequest.app:type_name -> sluice.v1.AppSpec
+	54, // 34: sluice.v1.AcquireRequest.ask:type_name -> sluice.v1.Ask
+	59, // 35: sluice.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
+	56, // 36: sluice.v1.AcquireResponse.leases:type_name -> sluice.v1.Lease
+	59, // 37: sluice.v1.RenewRequest.ttl:type_name -> google.protobuf.Duration
+	56, // 38: sluice.v1.RenewResponse.leases:type_name -> sluice.v1.Lease
+	55, // 39: sluice.v1.SubmitRequest.app:type_name -> sluice.v1.AppSpec
+	60, // 40: sluice.v1.SubmitRequest.size:type_name -> sluice.v1.Resources
+	61, // 41: sluice.v1.SubmitRequest.command:type_name -> sluice.v1.Command
+	62, // 42: sluice.v1.SubmitRequest.placement:type_name -> sluice.v1.Placement
+	32, // 43: sluice.v1.WaitResponse.app:type_name -> sluice.v1.App
+	56, // 44: sluice.v1.WaitResponse.lease:type_name -> sluice.v1.Lease
+	1,  // 45: sluice.v1.App.state:type_name -> sluice.v1.App.State
+	60, // 46: sluice.v1.App.leased:type_name -> sluice.v1.Resources
+	12, // 47: sluice.v1.App.waiting:type_name -> sluice.v1.AskWaiting
+	58, // 48: sluice.v1.App.started_at:type_name -> google.protobuf.Timestamp
+	58, // 49: sluice.v1.App.ended_at:type_name -> google.protobuf.Timestamp
+	33, // 50: sluice.v1.App.job:type_name -> sluice.v1.JobProgress
+	60, // 51: sluice.v1.StatusResponse.total:type_name -> sluice.v1.Resources
+	60, // 52: sluice.v1.StatusResponse.held:type_name -> sluice.v1.Resources
+	60, // 53: sluice.v1.StatusResponse.leased:type_name -> sluice.v1.Resources
+	60, // 54: sluice.v1.StatusResponse.overhead:type_name -> sluice.v1.Resources
+	36, // 55: sluice.v1.ListNodesRequest.page:type_name -> sluice.v1.Page
+	39, // 56: sluice.v1.ListNodesResponse.nodes:type_name -> sluice.v1.NodeInfo
+	2,  // 57: sluice.v1.NodeInfo.state:type_name -> sluice.v1.NodeInfo.State
+	60, // 58: sluice.v1.NodeInfo.held:type_name -> sluice.v1.Resources
+	60, // 59: sluice.v1.NodeInfo.leased:type_name -> sluice.v1.Resources
+	52, // 60: sluice.v1.NodeInfo.attributes:type_name -> sluice.v1.NodeInfo.AttributesEntry
+	53, // 61: sluice.v1.NodeInfo.workers:type_name -> sluice.v1.NodeInfo.WorkersEntry
+	63, // 62: sluice.v1.NodeInfo.load:type_name -> sluice.v1.Load
+	60, // 63: sluice.v1.NodeInfo.usable:type_name -> sluice.v1.Resources
+	36, // 64: sluice.v1.ListAppsRequest.page:type_name -> sluice.v1.Page
+	32, // 65: sluice.v1.ListAppsResponse.apps:type_name -> sluice.v1.App
+	36, // 66: sluice.v1.ListLeasesRequest.page:type_name -> sluice.v1.Page
+	56, // 67: sluice.v1.ListLeasesResponse.leases:type_name -> sluice.v1.Lease
+	58, // 68: sluice.v1.TokenInfo.expires_at:type_name -> google.protobuf.Timestamp
+	59, // 69: sluice.v1.IssueTokenRequest.ttl:type_name -> google.protobuf.Duration
+	44, // 70: sluice.v1.IssueTokenResponse.info:type_name -> sluice.v1.TokenInfo
+	44, // 71: sluice.v1.ListTokensResponse.tokens:type_name -> sluice.v1.TokenInfo
+	3,  // 72: sluice.v1.Manager.Session:input_type -> sluice.v1.SessionRequest
+	20, // 73: sluice.v1.Manager.Acquire:input_type -> sluice.v1.AcquireRequest
+	22, // 74: sluice.v1.Manager.Release:input_type -> sluice.v1.ReleaseRequest
+	24, // 75: sluice.v1.Manager.Renew:input_type -> sluice.v1.RenewRequest
+	26, // 76: sluice.v1.Manager.GetLease:input_type -> sluice.v1.GetLeaseRequest
+	64, // 77: sluice.v1.Manager.Resize:input_type -> sluice.v1.ResizeRequest
+	65, // 78: sluice.v1.Manager.Merge:input_type -> sluice.v1.MergeRequest
+	66, // 79: sluice.v1.Manager.Split:input_type -> sluice.v1.SplitRequest
+	67, // 80: sluice.v1.Manager.Delegate:input_type -> sluice.v1.DelegateRequest
+	68, // 81: sluice.v1.Manager.Revoke:input_type -> sluice.v1.RevokeRequest
+	69, // 82: sluice.v1.Manager.CreatePool:input_type -> sluice.v1.CreatePoolRequest
+	70, // 83: sluice.v1.Manager.ResizePool:input_type -> sluice.v1.ResizePoolRequest
+	71, // 84: sluice.v1.Manager.DeletePool:input_type -> sluice.v1.DeletePoolRequest
+	72, // 85: sluice.v1.Manager.ListPools:input_type -> sluice.v1.ListPoolsRequest
+	27, // 86: sluice.v1.Manager.Submit:input_type -> sluice.v1.SubmitRequest
+	28, // 87: sluice.v1.Manager.Kill:input_type -> sluice.v1.KillRequest
+	30, // 88: sluice.v1.Manager.Wait:input_type -> sluice.v1.WaitRequest
+	16, // 89: sluice.v1.Manager.Move:input_type -> sluice.v1.MoveRequest
+	14, // 90: sluice.v1.Manager.Why:input_type -> sluice.v1.WhyRequest
+	17, // 91: sluice.v1.Manager.ListQueues:input_type -> sluice.v1.ListQueuesRequest
+	34, // 92: sluice.v1.Manager.Status:input_type -> sluice.v1.StatusRequest
+	37, // 93: sluice.v1.Manager.ListNodes:input_type -> sluice.v1.ListNodesRequest
+	40, // 94: sluice.v1.Manager.ListApps:input_type -> sluice.v1.ListAppsRequest
+	42, // 95: sluice.v1.Manager.ListLeases:input_type -> sluice.v1.ListLeasesRequest
+	45, // 96: sluice.v1.Manager.IssueToken:input_type -> sluice.v1.IssueTokenRequest
+	47, // 97: sluice.v1.Manager.RevokeToken:input_type -> sluice.v1.RevokeTokenRequest
+	49, // 98: sluice.v1.Manager.ListTokens:input_type -> sluice.v1.ListTokensRequest
+	7,  // 99: sluice.v1.Manager.Session:output_type -> sluice.v1.SessionResponse
+	21, // 100: sluice.v1.Manager.Acquire:output_type -> sluice.v1.AcquireResponse
+	23, // 101: sluice.v1.Manager.Release:output_type -> sluice.v1.ReleaseResponse
+	25, // 102: sluice.v1.Manager.Renew:output_type -> sluice.v1.RenewResponse
+	56, // 103: sluice.v1.Manager.GetLease:output_type -> sluice.v1.Lease
+	56, // 104: sluice.v1.Manager.Resize:output_type -> sluice.v1.Lease
+	56, // 105: sluice.v1.Manager.Merge:output_type -> sluice.v1.Lease
+	73, // 106: sluice.v1.Manager.Split:output_type -> sluice.v1.SplitResponse
+	74, // 107: sluice.v1.Manager.Delegate:output_type -> sluice.v1.DelegateResponse
+	56, // 108: sluice.v1.Manager.Revoke:output_type -> sluice.v1.Lease
+	75, // 109: sluice.v1.Manager.CreatePool:output_type -> sluice.v1.Pool
+	75, // 110: sluice.v1.Manager.ResizePool:output_type -> sluice.v1.Pool
+	76, // 111: sluice.v1.Manager.DeletePool:output_type -> sluice.v1.DeletePoolResponse
+	77, // 112: sluice.v1.Manager.ListPools:output_type -> sluice.v1.ListPoolsResponse
+	32, // 113: sluice.v1.Manager.Submit:output_type -> sluice.v1.App
+	29, // 114: sluice.v1.Manager.Kill:output_type -> sluice.v1.KillResponse
+	31, // 115: sluice.v1.Manager.Wait:output_type -> sluice.v1.WaitResponse
+	32, // 116: sluice.v1.Manager.Move:output_type -> sluice.v1.App
+	15, // 117: sluice.v1.Manager.Why:output_type -> sluice.v1.WhyResponse
+	18, // 118: sluice.v1.Manager.ListQueues:output_type -> sluice.v1.ListQueuesResponse
+	35, // 119: sluice.v1.Manager.Status:output_type -> sluice.v1.StatusResponse
+	38, // 120: sluice.v1.Manager.ListNodes:output_type -> sluice.v1.ListNodesResponse
+	41, // 121: sluice.v1.Manager.ListApps:output_type -> sluice.v1.ListAppsResponse
+	43, // 122: sluice.v1.Manager.ListLeases:output_type -> sluice.v1.ListLeasesResponse
+	46, // 123: sluice.v1.Manager.IssueToken:output_type -> sluice.v1.IssueTokenResponse
+	48, // 124: sluice.v1.Manager.RevokeToken:output_type -> sluice.v1.RevokeTokenResponse
+	50, // 125: sluice.v1.Manager.ListTokens:output_type -> sluice.v1.ListTokensResponse
+	99, // [99:126] is the sub-list for method output_type
+	72, // [72:99] is the sub-list for method input_type
+	72, // [72:72] is the sub-list for extension type_name
+	72, // [72:72] is the sub-list for extension extendee
+	0,  // [0:72] is the sub-list for field type_name
 }
 
 func init() { file_api_manager_proto_init() }
@@ -3902,6 +4029,8 @@ func file_api_manager_proto_init() {
 	if File_api_manager_proto != nil {
 		return
 	}
+	file_api_pool_proto_init()
+	file_api_reshape_proto_init()
 	file_api_types_proto_init()
 	file_api_manager_proto_msgTypes[16].OneofWrappers = []any{}
 	file_api_manager_proto_msgTypes[28].OneofWrappers = []any{
@@ -3914,7 +4043,7 @@ func file_api_manager_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_manager_proto_rawDesc), len(file_api_manager_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   50,
+			NumMessages:   51,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

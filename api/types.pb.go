@@ -23,6 +23,63 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type LeaseWorker_State int32
+
+const (
+	LeaseWorker_STATE_UNSPECIFIED LeaseWorker_State = 0
+	// The lease is the pool's own.
+	LeaseWorker_STARTING LeaseWorker_State = 1
+	LeaseWorker_READY    LeaseWorker_State = 2
+	// The lease is an app's, and its first command is the worker's job. The worker was ready at the grant, or was not.
+	LeaseWorker_WARM LeaseWorker_State = 3
+	LeaseWorker_COLD LeaseWorker_State = 4
+)
+
+// Enum value maps for LeaseWorker_State.
+var (
+	LeaseWorker_State_name = map[int32]string{
+		0: "STATE_UNSPECIFIED",
+		1: "STARTING",
+		2: "READY",
+		3: "WARM",
+		4: "COLD",
+	}
+	LeaseWorker_State_value = map[string]int32{
+		"STATE_UNSPECIFIED": 0,
+		"STARTING":          1,
+		"READY":             2,
+		"WARM":              3,
+		"COLD":              4,
+	}
+)
+
+func (x LeaseWorker_State) Enum() *LeaseWorker_State {
+	p := new(LeaseWorker_State)
+	*p = x
+	return p
+}
+
+func (x LeaseWorker_State) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (LeaseWorker_State) Descriptor() protoreflect.EnumDescriptor {
+	return file_api_types_proto_enumTypes[0].Descriptor()
+}
+
+func (LeaseWorker_State) Type() protoreflect.EnumType {
+	return &file_api_types_proto_enumTypes[0]
+}
+
+func (x LeaseWorker_State) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use LeaseWorker_State.Descriptor instead.
+func (LeaseWorker_State) EnumDescriptor() ([]byte, []int) {
+	return file_api_types_proto_rawDescGZIP(), []int{3, 0}
+}
+
 type Ending_Cause int32
 
 const (
@@ -42,23 +99,29 @@ const (
 	Ending_START_FAILED Ending_Cause = 7
 	// The node, or the capacity under the lease, went away.
 	Ending_LOST Ending_Cause = 8
-	// Its room went to a queue or app below its share.
+	// Its room went to a queue or app below its share, or its host ran short of memory.
 	Ending_PREEMPTED Ending_Cause = 9
+	// Its resources are now part of another lease.
+	Ending_MERGED Ending_Cause = 10
+	// It held a pool's worker, which an app took.
+	Ending_TAKEN Ending_Cause = 11
 )
 
 // Enum value maps for Ending_Cause.
 var (
 	Ending_Cause_name = map[int32]string{
-		0: "CAUSE_UNSPECIFIED",
-		1: "RELEASED",
-		2: "EXITED",
-		3: "EXPIRED",
-		4: "ABANDONED",
-		5: "KILLED",
-		6: "OUT_OF_MEMORY",
-		7: "START_FAILED",
-		8: "LOST",
-		9: "PREEMPTED",
+		0:  "CAUSE_UNSPECIFIED",
+		1:  "RELEASED",
+		2:  "EXITED",
+		3:  "EXPIRED",
+		4:  "ABANDONED",
+		5:  "KILLED",
+		6:  "OUT_OF_MEMORY",
+		7:  "START_FAILED",
+		8:  "LOST",
+		9:  "PREEMPTED",
+		10: "MERGED",
+		11: "TAKEN",
 	}
 	Ending_Cause_value = map[string]int32{
 		"CAUSE_UNSPECIFIED": 0,
@@ -71,6 +134,8 @@ var (
 		"START_FAILED":      7,
 		"LOST":              8,
 		"PREEMPTED":         9,
+		"MERGED":            10,
+		"TAKEN":             11,
 	}
 )
 
@@ -85,11 +150,11 @@ func (x Ending_Cause) String() string {
 }
 
 func (Ending_Cause) Descriptor() protoreflect.EnumDescriptor {
-	return file_api_types_proto_enumTypes[0].Descriptor()
+	return file_api_types_proto_enumTypes[1].Descriptor()
 }
 
 func (Ending_Cause) Type() protoreflect.EnumType {
-	return &file_api_types_proto_enumTypes[0]
+	return &file_api_types_proto_enumTypes[1]
 }
 
 func (x Ending_Cause) Number() protoreflect.EnumNumber {
@@ -98,7 +163,7 @@ func (x Ending_Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Ending_Cause.Descriptor instead.
 func (Ending_Cause) EnumDescriptor() ([]byte, []int) {
-	return file_api_types_proto_rawDescGZIP(), []int{4, 0}
+	return file_api_types_proto_rawDescGZIP(), []int{7, 0}
 }
 
 // An amount of resources. Any dimension may be zero; zero never means unlimited.
@@ -107,7 +172,8 @@ type Resources struct {
 	// Thousandths of a CPU.
 	MilliCpu int64 `protobuf:"varint,1,opt,name=milli_cpu,json=milliCpu,proto3" json:"milli_cpu,omitempty"`
 	MemMib   int64 `protobuf:"varint,2,opt,name=mem_mib,json=memMib,proto3" json:"mem_mib,omitempty"`
-	// Whole units of other Mesos scalars, by name.
+	// Whole units of other Mesos scalars, by name, and "ports".
+	// In an ask, {"pool:NAME": 1} takes a worker of that pool, and the rest is added to the worker's own size.
 	Counts        map[string]int64 `protobuf:"bytes,3,rep,name=counts,proto3" json:"counts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -190,7 +256,16 @@ type Lease struct {
 	// With "gpus": its devices, as CUDA_VISIBLE_DEVICES names them. No other live lease has them.
 	Devices []string `protobuf:"bytes,15,rep,name=devices,proto3" json:"devices,omitempty"`
 	// Set while the lease is under notice: when it will be preempted.
-	PreemptAt     *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=preempt_at,json=preemptAt,proto3" json:"preempt_at,omitempty"`
+	PreemptAt *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=preempt_at,json=preemptAt,proto3" json:"preempt_at,omitempty"`
+	// With "ports": their numbers. No other live lease, and no other Mesos task, has them.
+	Ports []uint32 `protobuf:"varint,17,rep,packed,name=ports,proto3" json:"ports,omitempty"`
+	// Where the Local service is, on the lease's host. Set along with `access`.
+	Socket string `protobuf:"bytes,18,opt,name=socket,proto3" json:"socket,omitempty"`
+	// Rises with each resize, merge, split and change of delegations.
+	Version     uint32        `protobuf:"varint,19,opt,name=version,proto3" json:"version,omitempty"`
+	Delegations []*Delegation `protobuf:"bytes,20,rep,name=delegations,proto3" json:"delegations,omitempty"`
+	// Set if the lease holds a pool's worker.
+	Worker        *LeaseWorker `protobuf:"bytes,21,opt,name=worker,proto3" json:"worker,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -337,6 +412,218 @@ func (x *Lease) GetPreemptAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Lease) GetPorts() []uint32 {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+func (x *Lease) GetSocket() string {
+	if x != nil {
+		return x.Socket
+	}
+	return ""
+}
+
+func (x *Lease) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Lease) GetDelegations() []*Delegation {
+	if x != nil {
+		return x.Delegations
+	}
+	return nil
+}
+
+func (x *Lease) GetWorker() *LeaseWorker {
+	if x != nil {
+		return x.Worker
+	}
+	return nil
+}
+
+// Lets one user attach to one lease, watch it and renew it, through the Local service.
+type Delegation struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	User          string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	ExpiresAt     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Delegation) Reset() {
+	*x = Delegation{}
+	mi := &file_api_types_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Delegation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Delegation) ProtoMessage() {}
+
+func (x *Delegation) ProtoReflect() protoreflect.Message {
+	mi := &file_api_types_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Delegation.ProtoReflect.Descriptor instead.
+func (*Delegation) Descriptor() ([]byte, []int) {
+	return file_api_types_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Delegation) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Delegation) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Delegation) GetExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpiresAt
+	}
+	return nil
+}
+
+type LeaseWorker struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Pool          string                 `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
+	State         LeaseWorker_State      `protobuf:"varint,2,opt,name=state,proto3,enum=sluice.v1.LeaseWorker_State" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaseWorker) Reset() {
+	*x = LeaseWorker{}
+	mi := &file_api_types_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaseWorker) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaseWorker) ProtoMessage() {}
+
+func (x *LeaseWorker) ProtoReflect() protoreflect.Message {
+	mi := &file_api_types_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaseWorker.ProtoReflect.Descriptor instead.
+func (*LeaseWorker) Descriptor() ([]byte, []int) {
+	return file_api_types_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *LeaseWorker) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *LeaseWorker) GetState() LeaseWorker_State {
+	if x != nil {
+		return x.State
+	}
+	return LeaseWorker_STATE_UNSPECIFIED
+}
+
+// What a node has measured of its host, smoothed. Page cache does not count as use.
+type Load struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The host's CPUs and memory.
+	Host *Resources `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// What Sluice's leases really use there.
+	Leases *Resources `protobuf:"bytes,2,opt,name=leases,proto3" json:"leases,omitempty"`
+	// The host's use less that, and never below zero.
+	Outside       *Resources `protobuf:"bytes,3,opt,name=outside,proto3" json:"outside,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Load) Reset() {
+	*x = Load{}
+	mi := &file_api_types_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Load) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Load) ProtoMessage() {}
+
+func (x *Load) ProtoReflect() protoreflect.Message {
+	mi := &file_api_types_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Load.ProtoReflect.Descriptor instead.
+func (*Load) Descriptor() ([]byte, []int) {
+	return file_api_types_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Load) GetHost() *Resources {
+	if x != nil {
+		return x.Host
+	}
+	return nil
+}
+
+func (x *Load) GetLeases() *Resources {
+	if x != nil {
+		return x.Leases
+	}
+	return nil
+}
+
+func (x *Load) GetOutside() *Resources {
+	if x != nil {
+		return x.Outside
+	}
+	return nil
+}
+
 // One try at one copy of a detached job's command. Both count from zero.
 type Attempt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -350,7 +637,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_api_types_proto_msgTypes[2]
+	mi := &file_api_types_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -362,7 +649,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_api_types_proto_msgTypes[2]
+	mi := &file_api_types_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -375,7 +662,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_api_types_proto_rawDescGZIP(), []int{2}
+	return file_api_types_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Attempt) GetCopy() uint32 {
@@ -414,7 +701,7 @@ type NodeAccess struct {
 
 func (x *NodeAccess) Reset() {
 	*x = NodeAccess{}
-	mi := &file_api_types_proto_msgTypes[3]
+	mi := &file_api_types_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -426,7 +713,7 @@ func (x *NodeAccess) String() string {
 func (*NodeAccess) ProtoMessage() {}
 
 func (x *NodeAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_api_types_proto_msgTypes[3]
+	mi := &file_api_types_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -439,7 +726,7 @@ func (x *NodeAccess) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeAccess.ProtoReflect.Descriptor instead.
 func (*NodeAccess) Descriptor() ([]byte, []int) {
-	return file_api_types_proto_rawDescGZIP(), []int{3}
+	return file_api_types_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *NodeAccess) GetUrl() string {
@@ -479,7 +766,7 @@ type Ending struct {
 
 func (x *Ending) Reset() {
 	*x = Ending{}
-	mi := &file_api_types_proto_msgTypes[4]
+	mi := &file_api_types_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -491,7 +778,7 @@ func (x *Ending) String() string {
 func (*Ending) ProtoMessage() {}
 
 func (x *Ending) ProtoReflect() protoreflect.Message {
-	mi := &file_api_types_proto_msgTypes[4]
+	mi := &file_api_types_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -504,7 +791,7 @@ func (x *Ending) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ending.ProtoReflect.Descriptor instead.
 func (*Ending) Descriptor() ([]byte, []int) {
-	return file_api_types_proto_rawDescGZIP(), []int{4}
+	return file_api_types_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Ending) GetCause() Ending_Cause {
@@ -551,7 +838,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_api_types_proto_msgTypes[5]
+	mi := &file_api_types_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -563,7 +850,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_api_types_proto_msgTypes[5]
+	mi := &file_api_types_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -576,7 +863,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_api_types_proto_rawDescGZIP(), []int{5}
+	return file_api_types_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Command) GetArgv() [][]byte {
@@ -618,14 +905,17 @@ type Ask struct {
 	// All the leases are granted together, or none.
 	Gang bool `protobuf:"varint,8,opt,name=gang,proto3" json:"gang,omitempty"`
 	// The leases are for application masters, and count against the queue's maxAMShare.
-	Master        bool `protobuf:"varint,9,opt,name=master,proto3" json:"master,omitempty"`
+	Master bool `protobuf:"varint,9,opt,name=master,proto3" json:"master,omitempty"`
+	// One lease on every agent that the placement allows and that could hold it, later arrivals too, and another
+	// where one is lost or preempted. Such an ask ends only when it is withdrawn. It rules out `count` and `gang`.
+	EachNode      bool `protobuf:"varint,10,opt,name=each_node,json=eachNode,proto3" json:"each_node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Ask) Reset() {
 	*x = Ask{}
-	mi := &file_api_types_proto_msgTypes[6]
+	mi := &file_api_types_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -637,7 +927,7 @@ func (x *Ask) String() string {
 func (*Ask) ProtoMessage() {}
 
 func (x *Ask) ProtoReflect() protoreflect.Message {
-	mi := &file_api_types_proto_msgTypes[6]
+	mi := &file_api_types_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -650,7 +940,7 @@ func (x *Ask) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ask.ProtoReflect.Descriptor instead.
 func (*Ask) Descriptor() ([]byte, []int) {
-	return file_api_types_proto_rawDescGZIP(), []int{6}
+	return file_api_types_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Ask) GetId() uint64 {
@@ -716,6 +1006,13 @@ func (x *Ask) GetMaster() bool {
 	return false
 }
 
+func (x *Ask) GetEachNode() bool {
+	if x != nil {
+		return x.EachNode
+	}
+	return false
+}
+
 // Where leases may go. Each list has at most 64 selectors, and all together at most 10,000 values.
 type Placement struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -735,7 +1032,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_api_types_proto_msgTypes[7]
+	mi := &file_api_types_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -747,7 +1044,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_api_types_proto_msgTypes[7]
+	mi := &file_api_types_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -760,7 +1057,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_api_types_proto_rawDescGZIP(), []int{7}
+	return file_api_types_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Placement) GetMust() []*Selector {
@@ -810,7 +1107,7 @@ type Selector struct {
 
 func (x *Selector) Reset() {
 	*x = Selector{}
-	mi := &file_api_types_proto_msgTypes[8]
+	mi := &file_api_types_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -822,7 +1119,7 @@ func (x *Selector) String() string {
 func (*Selector) ProtoMessage() {}
 
 func (x *Selector) ProtoReflect() protoreflect.Message {
-	mi := &file_api_types_proto_msgTypes[8]
+	mi := &file_api_types_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -835,7 +1132,7 @@ func (x *Selector) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selector.ProtoReflect.Descriptor instead.
 func (*Selector) Descriptor() ([]byte, []int) {
-	return file_api_types_proto_rawDescGZIP(), []int{8}
+	return file_api_types_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Selector) GetKey() string {
@@ -867,7 +1164,7 @@ type AppSpec struct {
 
 func (x *AppSpec) Reset() {
 	*x = AppSpec{}
-	mi := &file_api_types_proto_msgTypes[9]
+	mi := &file_api_types_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -879,7 +1176,7 @@ func (x *AppSpec) String() string {
 func (*AppSpec) ProtoMessage() {}
 
 func (x *AppSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_api_types_proto_msgTypes[9]
+	mi := &file_api_types_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -892,7 +1189,7 @@ func (x *AppSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppSpec.ProtoReflect.Descriptor instead.
 func (*AppSpec) Descriptor() ([]byte, []int) {
-	return file_api_types_proto_rawDescGZIP(), []int{9}
+	return file_api_types_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AppSpec) GetKey() string {
@@ -927,7 +1224,7 @@ const file_api_types_proto_rawDesc = "" +
 	"\x06counts\x18\x03 \x03(\v2 .sluice.v1.Resources.CountsEntryR\x06counts\x1a9\n" +
 	"\vCountsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xa0\x04\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xd1\x05\n" +
 	"\x05Lease\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03app\x18\x02 \x01(\tR\x03app\x12\x10\n" +
@@ -948,7 +1245,31 @@ const file_api_types_proto_rawDesc = "" +
 	"\aattempt\x18\x0e \x01(\v2\x12.sluice.v1.AttemptR\aattempt\x12\x18\n" +
 	"\adevices\x18\x0f \x03(\tR\adevices\x129\n" +
 	"\n" +
-	"preempt_at\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\tpreemptAt\"Q\n" +
+	"preempt_at\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\tpreemptAt\x12\x14\n" +
+	"\x05ports\x18\x11 \x03(\rR\x05ports\x12\x16\n" +
+	"\x06socket\x18\x12 \x01(\tR\x06socket\x12\x18\n" +
+	"\aversion\x18\x13 \x01(\rR\aversion\x127\n" +
+	"\vdelegations\x18\x14 \x03(\v2\x15.sluice.v1.DelegationR\vdelegations\x12.\n" +
+	"\x06worker\x18\x15 \x01(\v2\x16.sluice.v1.LeaseWorkerR\x06worker\"k\n" +
+	"\n" +
+	"Delegation\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x129\n" +
+	"\n" +
+	"expires_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"\xa2\x01\n" +
+	"\vLeaseWorker\x12\x12\n" +
+	"\x04pool\x18\x01 \x01(\tR\x04pool\x122\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x1c.sluice.v1.LeaseWorker.StateR\x05state\"K\n" +
+	"\x05State\x12\x15\n" +
+	"\x11STATE_UNSPECIFIED\x10\x00\x12\f\n" +
+	"\bSTARTING\x10\x01\x12\t\n" +
+	"\x05READY\x10\x02\x12\b\n" +
+	"\x04WARM\x10\x03\x12\b\n" +
+	"\x04COLD\x10\x04\"\x8e\x01\n" +
+	"\x04Load\x12(\n" +
+	"\x04host\x18\x01 \x01(\v2\x14.sluice.v1.ResourcesR\x04host\x12,\n" +
+	"\x06leases\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\x06leases\x12.\n" +
+	"\aoutside\x18\x03 \x01(\v2\x14.sluice.v1.ResourcesR\aoutside\"Q\n" +
 	"\aAttempt\x12\x12\n" +
 	"\x04copy\x18\x01 \x01(\rR\x04copy\x12\x10\n" +
 	"\x03try\x18\x02 \x01(\rR\x03try\x12 \n" +
@@ -957,12 +1278,12 @@ const file_api_types_proto_rawDesc = "" +
 	"NodeAccess\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12-\n" +
 	"\x12certificate_sha256\x18\x02 \x01(\fR\x11certificateSha256\x12\x14\n" +
-	"\x05token\x18\x03 \x01(\tR\x05token\"\xbb\x02\n" +
+	"\x05token\x18\x03 \x01(\tR\x05token\"\xd2\x02\n" +
 	"\x06Ending\x12-\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x17.sluice.v1.Ending.CauseR\x05cause\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1b\n" +
 	"\texit_code\x18\x03 \x01(\x05R\bexitCode\x12*\n" +
-	"\x02at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\x9e\x01\n" +
+	"\x02at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xb5\x01\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bRELEASED\x10\x01\x12\n" +
@@ -975,11 +1296,15 @@ const file_api_types_proto_rawDesc = "" +
 	"\rOUT_OF_MEMORY\x10\x06\x12\x10\n" +
 	"\fSTART_FAILED\x10\a\x12\b\n" +
 	"\x04LOST\x10\b\x12\r\n" +
-	"\tPREEMPTED\x10\t\"A\n" +
+	"\tPREEMPTED\x10\t\x12\n" +
+	"\n" +
+	"\x06MERGED\x10\n" +
+	"\x12\t\n" +
+	"\x05TAKEN\x10\v\"A\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\fR\x04argv\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\fR\x03env\x12\x10\n" +
-	"\x03dir\x18\x03 \x01(\fR\x03dir\"\x92\x02\n" +
+	"\x03dir\x18\x03 \x01(\fR\x03dir\"\xaf\x02\n" +
 	"\x03Ask\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x04size\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\x04size\x12\x14\n" +
@@ -989,7 +1314,9 @@ const file_api_types_proto_rawDesc = "" +
 	"\x04node\x18\x06 \x01(\tR\x04node\x122\n" +
 	"\tplacement\x18\a \x01(\v2\x14.sluice.v1.PlacementR\tplacement\x12\x12\n" +
 	"\x04gang\x18\b \x01(\bR\x04gang\x12\x16\n" +
-	"\x06master\x18\t \x01(\bR\x06master\"\xd3\x01\n" +
+	"\x06master\x18\t \x01(\bR\x06master\x12\x1b\n" +
+	"\teach_node\x18\n" +
+	" \x01(\bR\beachNode\"\xd3\x01\n" +
 	"\tPlacement\x12'\n" +
 	"\x04must\x18\x01 \x03(\v2\x13.sluice.v1.SelectorR\x04must\x12+\n" +
 	"\x06prefer\x18\x02 \x03(\v2\x13.sluice.v1.SelectorR\x06prefer\x12)\n" +
@@ -1016,47 +1343,58 @@ func file_api_types_proto_rawDescGZIP() []byte {
 	return file_api_types_proto_rawDescData
 }
 
-var file_api_types_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_api_types_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_api_types_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_api_types_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_api_types_proto_goTypes = []any{
-	(Ending_Cause)(0),             // 0: sluice.v1.Ending.Cause
-	(*Resources)(nil),             // 1: sluice.v1.Resources
-	(*Lease)(nil),                 // 2: sluice.v1.Lease
-	(*Attempt)(nil),               // 3: sluice.v1.Attempt
-	(*NodeAccess)(nil),            // 4: sluice.v1.NodeAccess
-	(*Ending)(nil),                // 5: sluice.v1.Ending
-	(*Command)(nil),               // 6: sluice.v1.Command
-	(*Ask)(nil),                   // 7: sluice.v1.Ask
-	(*Placement)(nil),             // 8: sluice.v1.Placement
-	(*Selector)(nil),              // 9: sluice.v1.Selector
-	(*AppSpec)(nil),               // 10: sluice.v1.AppSpec
-	nil,                           // 11: sluice.v1.Resources.CountsEntry
-	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 13: google.protobuf.Duration
+	(LeaseWorker_State)(0),        // 0: sluice.v1.LeaseWorker.State
+	(Ending_Cause)(0),             // 1: sluice.v1.Ending.Cause
+	(*Resources)(nil),             // 2: sluice.v1.Resources
+	(*Lease)(nil),                 // 3: sluice.v1.Lease
+	(*Delegation)(nil),            // 4: sluice.v1.Delegation
+	(*LeaseWorker)(nil),           // 5: sluice.v1.LeaseWorker
+	(*Load)(nil),                  // 6: sluice.v1.Load
+	(*Attempt)(nil),               // 7: sluice.v1.Attempt
+	(*NodeAccess)(nil),            // 8: sluice.v1.NodeAccess
+	(*Ending)(nil),                // 9: sluice.v1.Ending
+	(*Command)(nil),               // 10: sluice.v1.Command
+	(*Ask)(nil),                   // 11: sluice.v1.Ask
+	(*Placement)(nil),             // 12: sluice.v1.Placement
+	(*Selector)(nil),              // 13: sluice.v1.Selector
+	(*AppSpec)(nil),               // 14: sluice.v1.AppSpec
+	nil,                           // 15: sluice.v1.Resources.CountsEntry
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
 }
 var file_api_types_proto_depIdxs = []int32{
-	11, // 0: sluice.v1.Resources.counts:type_name -> sluice.v1.Resources.CountsEntry
-	1,  // 1: sluice.v1.Lease.size:type_name -> sluice.v1.Resources
-	12, // 2: sluice.v1.Lease.granted_at:type_name -> google.protobuf.Timestamp
-	12, // 3: sluice.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
-	5,  // 4: sluice.v1.Lease.ending:type_name -> sluice.v1.Ending
-	4,  // 5: sluice.v1.Lease.access:type_name -> sluice.v1.NodeAccess
-	3,  // 6: sluice.v1.Lease.attempt:type_name -> sluice.v1.Attempt
-	12, // 7: sluice.v1.Lease.preempt_at:type_name -> google.protobuf.Timestamp
-	0,  // 8: sluice.v1.Ending.cause:type_name -> sluice.v1.Ending.Cause
-	12, // 9: sluice.v1.Ending.at:type_name -> google.protobuf.Timestamp
-	1,  // 10: sluice.v1.Ask.size:type_name -> sluice.v1.Resources
-	13, // 11: sluice.v1.Ask.ttl:type_name -> google.protobuf.Duration
-	8,  // 12: sluice.v1.Ask.placement:type_name -> sluice.v1.Placement
-	9,  // 13: sluice.v1.Placement.must:type_name -> sluice.v1.Selector
-	9,  // 14: sluice.v1.Placement.prefer:type_name -> sluice.v1.Selector
-	9,  // 15: sluice.v1.Placement.avoid:type_name -> sluice.v1.Selector
-	13, // 16: sluice.v1.Placement.wait:type_name -> google.protobuf.Duration
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	15, // 0: sluice.v1.Resources.counts:type_name -> sluice.v1.Resources.CountsEntry
+	2,  // 1: sluice.v1.Lease.size:type_name -> sluice.v1.Resources
+	16, // 2: sluice.v1.Lease.granted_at:type_name -> google.protobuf.Timestamp
+	16, // 3: sluice.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
+	9,  // 4: sluice.v1.Lease.ending:type_name -> sluice.v1.Ending
+	8,  // 5: sluice.v1.Lease.access:type_name -> sluice.v1.NodeAccess
+	7,  // 6: sluice.v1.Lease.attempt:type_name -> sluice.v1.Attempt
+	16, // 7: sluice.v1.Lease.preempt_at:type_name -> google.protobuf.Timestamp
+	4,  // 8: sluice.v1.Lease.delegations:type_name -> sluice.v1.Delegation
+	5,  // 9: sluice.v1.Lease.worker:type_name -> sluice.v1.LeaseWorker
+	16, // 10: sluice.v1.Delegation.expires_at:type_name -> google.protobuf.Timestamp
+	0,  // 11: sluice.v1.LeaseWorker.state:type_name -> sluice.v1.LeaseWorker.State
+	2,  // 12: sluice.v1.Load.host:type_name -> sluice.v1.Resources
+	2,  // 13: sluice.v1.Load.leases:type_name -> sluice.v1.Resources
+	2,  // 14: sluice.v1.Load.outside:type_name -> sluice.v1.Resources
+	1,  // 15: sluice.v1.Ending.cause:type_name -> sluice.v1.Ending.Cause
+	16, // 16: sluice.v1.Ending.at:type_name -> google.protobuf.Timestamp
+	2,  // 17: sluice.v1.Ask.size:type_name -> sluice.v1.Resources
+	17, // 18: sluice.v1.Ask.ttl:type_name -> google.protobuf.Duration
+	12, // 19: sluice.v1.Ask.placement:type_name -> sluice.v1.Placement
+	13, // 20: sluice.v1.Placement.must:type_name -> sluice.v1.Selector
+	13, // 21: sluice.v1.Placement.prefer:type_name -> sluice.v1.Selector
+	13, // 22: sluice.v1.Placement.avoid:type_name -> sluice.v1.Selector
+	17, // 23: sluice.v1.Placement.wait:type_name -> google.protobuf.Duration
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_api_types_proto_init() }
@@ -1069,8 +1407,8 @@ func file_api_types_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_types_proto_rawDesc), len(file_api_types_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   11,
+			NumEnums:      2,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

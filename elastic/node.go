@@ -21,6 +21,8 @@ type Block struct {
 	ID   string
 	Size resource.Vector
 	Age  time.Duration
+	// Ports has the numbers behind the size's.
+	Ports []uint32
 }
 
 // Expect records a node that an earlier manager launched, and that has yet to report.

@@ -23,10 +23,14 @@ const (
 	refillDelay   = 2 * time.Millisecond
 )
 
-// enclosure holds the processes of one lease. Start and Destroy are never called at once.
+// enclosure holds the processes of one lease. Start, Resize and Destroy need the workspace's lock, or its end.
 type enclosure interface {
 	Start(*exec.Cmd) error
 	OutOfMemory() bool
+	// Resize puts another size in force. If more memory than that is in use, it fails, and changes and kills nothing.
+	Resize(resource.Vector) error
+	// Memory returns the bytes in use, less page cache.
+	Memory() int64
 	Destroy() error
 }
 
@@ -85,10 +89,23 @@ type unenforced struct{ *children.Family }
 
 func (unenforced) OutOfMemory() bool { return false }
 
+func (unenforced) Resize(resource.Vector) error { return nil }
+
+func (unenforced) Memory() int64 { return 0 }
+
 type enforced struct {
 	*cgroup.Group
 	limits cgroup.Limits
 	used   bool
+}
+
+func (e *enforced) Resize(size resource.Vector) error {
+	limits := limitsFor(size, e.Version())
+	if err := e.Set(limits); err != nil {
+		return errors.Join(err, e.Set(e.limits))
+	}
+	e.limits = limits
+	return nil
 }
 
 // Start lifts the CPU limits while the process is born, if they might bite. Until the child has called exec,

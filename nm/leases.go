@@ -15,7 +15,7 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
-// lease is the node's record of a lease. The node's lock guards all but id and size.
+// lease is the node's record of a lease. The node's lock guards all but id.
 type lease struct {
 	id   string
 	size resource.Vector
@@ -28,6 +28,8 @@ type lease struct {
 	workspace *workspace
 	// files is set with workspace, and outlasts it.
 	files *files
+	// loan is what has been attached to the lease, and what it has borrowed.
+	loan loan
 }
 
 func newEnding(cause api.Ending_Cause, exitCode int, format string, args ...any) *api.Ending {
@@ -45,7 +47,7 @@ func (n *Node) admit(grant *nodelink.Grant) {
 		return
 	}
 	if known {
-		l.grant = grant
+		l.amend(grant)
 		return
 	}
 	n.grants++

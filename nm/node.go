@@ -67,6 +67,8 @@ type Node struct {
 	server    *transport.Server
 	collector *collector
 	quiet     *time.Timer
+	// load is nil unless scheduling is load-aware.
+	load *loadWatch
 	// hasHeldGPUs stays set, because a GPU that went back to Mesos may now be someone else's.
 	hasHeldGPUs atomic.Bool
 
@@ -97,7 +99,7 @@ func Start(config Config, outer Outer, log *slog.Logger) (*Node, error) {
 		config: config, outer: outer, log: log, stopped: make(chan struct{}),
 		blocks: map[string]block{}, leases: map[string]*lease{}, dying: map[*workspace]bool{},
 		manager:  newManagerState(),
-		identity: &nodelink.Hello{Node: config.Node, Agent: config.Agent, Key: make([]byte, 32)},
+		identity: &nodelink.Hello{Node: config.Node, Agent: config.Agent, Key: make([]byte, 32), Protocol: nodelink.Protocol},
 	}
 	_, _ = rand.Read(n.identity.Key) // It never fails.
 	bootstrap := config.Bootstrap
@@ -115,6 +117,7 @@ func Start(config Config, outer Outer, log *slog.Logger) (*Node, error) {
 	n.stopping, n.stop = context.WithCancelCause(context.Background())
 	n.collector = &collector{retention: retention, maxKept: maxKept, forget: n.forget}
 	n.quiet = time.AfterFunc(quietPeriod, returnMemory)
+	n.load = n.watchLoad()
 	if err := n.listen(); err != nil {
 		return nil, err
 	}

@@ -97,6 +97,7 @@ func (n *Node) beginReports() {
 	n.manager.linked = true
 	n.report(func(r *nodelink.Report) {
 		r.Hello, r.Ended = hello, slices.Collect(maps.Values(n.manager.unacknowledged))
+		r.Load = n.load.latest()
 		for id, b := range n.blocks {
 			r.Arrived = append(r.Arrived, b.proto(id))
 		}

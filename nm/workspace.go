@@ -14,6 +14,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/nm/account"
 )
 
@@ -22,7 +23,8 @@ const maxCommands = 256
 
 // workspace is the running part of a lease: its commands and what encloses them.
 type workspace struct {
-	node  *Node
+	node *Node
+	// lease changes, under the node's lock, when a pool's worker changes hands.
 	lease *lease
 	files *files
 	user  string
@@ -81,6 +83,13 @@ func (w *workspace) ending() *api.Ending {
 	w.node.mu.Lock()
 	defer w.node.mu.Unlock()
 	return w.lease.ending
+}
+
+// holder returns the lease that the workspace belongs to now, with its size.
+func (w *workspace) holder() (*lease, resource.Vector) {
+	w.node.mu.Lock()
+	defer w.node.mu.Unlock()
+	return w.lease, w.lease.size
 }
 
 // whileLive calls add unless the lease has ended, and keeps tearDown waiting meanwhile.

@@ -22,6 +22,7 @@ type agent struct {
 	attributes map[string]string
 	// pending is in order of placement, and may hold settled ones.
 	pending []*placement
+	load    hostLoad
 	// problem is why the last launch here failed.
 	problem   string
 	problemAt time.Time

@@ -40,6 +40,7 @@ func (m *Manager) describeWait(k *ask) *api.AskWaiting {
 	if e.Cause != fair.NoOffers && e.Cause != fair.Fairness && e.Cause != fair.GangIncomplete {
 		return w
 	}
+	m.explainLoad(k, w)
 	switch a := m.fleet.troubled; {
 	case !m.link.up:
 		w.Cause, w.Help = api.AskWaiting_NO_OFFERS, "bring back the Mesos master, or the way to it"

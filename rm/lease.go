@@ -27,6 +27,7 @@ type lease struct {
 	grantedAt time.Time
 	attempt   *attempt
 	devices   []string
+	ports     []uint32
 	master    bool
 
 	serial uint64
@@ -64,7 +65,7 @@ func parseLeaseID(id string) (app string, ask uint64, index uint32, ok bool) {
 func (m *Manager) grant(k *ask, charge *fair.Lease, era elastic.Era) {
 	n := agentOf(charge.Node).node
 	l := &lease{app: k.app, ask: k.id, size: k.Size, node: n, grantedAt: m.now, master: k.Master, charge: charge, era: era}
-	l.devices = n.pickDevices(k.Size)
+	l.devices, l.ports = n.pickDevices(k.Size), n.pickPorts(k.Size)
 	// After a reconnection the next index may have been spent on a lease that the client never saw.
 	for l.id == "" || m.leases.byID[l.id] != nil {
 		l.id, l.index = leaseID(k.app.id, k.id, k.nextIndex), k.nextIndex
@@ -88,6 +89,7 @@ func (m *Manager) book(l *lease) {
 	m.list(l)
 	l.charge.Owner = l
 	l.node.holdDevices(l.devices, true)
+	l.node.holdPorts(l.ports, true)
 	l.node.leases.add(l.serial, l)
 	l.app.live++
 	l.app.leased = l.app.leased.Add(l.size)
@@ -124,6 +126,7 @@ func (m *Manager) endLease(l *lease, ending *api.Ending) {
 	m.scheduler.Release(l.charge)
 	l.charge = nil
 	l.node.holdDevices(l.devices, false)
+	l.node.holdPorts(l.ports, false)
 	l.node.leases.remove(l.serial)
 	m.timers.Set(&l.expiry, time.Time{})
 	a.live--

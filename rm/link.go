@@ -152,7 +152,7 @@ func (o order) addTo(message *nodelink.Orders) {
 		l := o.lease
 		grant := &nodelink.Grant{
 			Lease: l.id, Size: l.size.Proto(), User: l.app.user, AppName: l.app.name, Queue: o.queue, Moved: o.moved,
-			GrantedAt: timestamppb.New(l.grantedAt), Detached: l.attempt != nil, Devices: l.devices, Master: l.master,
+			GrantedAt: timestamppb.New(l.grantedAt), Detached: l.attempt != nil, Devices: l.devices, Ports: l.ports, Master: l.master,
 		}
 		if o.ttl > 0 {
 			grant.Ttl = durationpb.New(o.ttl)

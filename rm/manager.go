@@ -39,6 +39,7 @@ type Config struct {
 	QueueFile string
 	// Unenforced turns cgroups off.
 	Unenforced bool
+	Load       LoadConfig
 	// AllowRoot lets work run as uid 0.
 	AllowRoot bool
 	// DevUser is who started `sluice dev`, if every node is on this machine.

@@ -111,6 +111,7 @@ func (m *Manager) bootstrap(n *node, port uint32) []byte {
 	data, err := proto.Marshal(&nodelink.Bootstrap{
 		ManagerUrl: m.config.URL, Ca: m.config.CA, Secret: n.secret, Port: port,
 		Unenforced: m.config.Unenforced, AllowRoot: m.config.AllowRoot, Cutoff: durationpb.New(m.config.NodeCutoff),
+		LoadAware: m.config.Load.Aware, MemoryReserveMib: m.config.Load.MemoryReserveMiB,
 	})
 	if err != nil {
 		m.log.Error("cannot describe the manager to a node", "error", err)
@@ -220,5 +221,6 @@ func (m *Manager) loseNode(n *node, why string) {
 		m.store.Delete(store.Nodes, n.id)
 	}
 	n.agent.Gone()
+	m.forgetLoad(n.agent)
 	n.agent.node, n.facts = nil, nil
 }

@@ -74,6 +74,7 @@ func (m *Manager) join(n *node, first *nodelink.Report) (*link, error) {
 	}
 	n.devices = first.GetDevices()
 	n.agent.Joined(blocks, hello.GetProblem() == "", hello.GetEnforcement() == "cgroup v1", m.now)
+	m.loadReported(n, first)
 	m.settle(n.agent)
 	m.announce(n)
 	return n.link, nil
@@ -121,6 +122,7 @@ func (m *Manager) report(n *node, from *link, r *nodelink.Report) {
 	for _, id := range r.GetKilled() {
 		n.agent.Lost(id)
 	}
+	m.loadReported(n, r)
 	if len(r.GetKilled()) > 0 {
 		m.shake(n.agent)
 	} else {
@@ -178,5 +180,5 @@ func (m *Manager) endingReported(n *node, ended *nodelink.Ended) {
 }
 
 func blockOf(b *nodelink.Block) elastic.Block {
-	return elastic.Block{ID: b.GetId(), Size: resource.FromProto(b.GetSize()), Age: b.GetAge().AsDuration()}
+	return elastic.Block{ID: b.GetId(), Size: resource.FromProto(b.GetSize()), Age: b.GetAge().AsDuration(), Ports: b.GetPorts()}
 }

@@ -136,7 +136,7 @@ func (m *Manager) adopt(n *node, grant *nodelink.Grant) *lease {
 	}
 	a.dropClaim(id)
 	l := &lease{
-		id: id, app: a, ask: askID, index: index, node: n, devices: grant.GetDevices(), master: grant.GetMaster(),
+		id: id, app: a, ask: askID, index: index, node: n, devices: grant.GetDevices(), ports: grant.GetPorts(), master: grant.GetMaster(),
 		size: resource.FromProto(grant.GetSize()), grantedAt: grant.GetGrantedAt().AsTime(),
 	}
 	a.startedAt = deadline.Earliest(a.startedAt, l.grantedAt)

@@ -67,7 +67,7 @@ func (v leaseView) proto(now time.Time) *api.Lease {
 	message := &api.Lease{
 		Id: l.id, App: l.app.id, Ask: l.ask, Index: l.index, User: l.app.user, Queue: v.queue, Size: l.size.Proto(),
 		Node: l.node.id, Host: l.node.host, GrantedAt: timestamppb.New(l.grantedAt), ExpiresAt: timestamp(v.expiresAt), Ending: v.ending,
-		Devices: l.devices, PreemptAt: timestamp(v.preemptAt),
+		Devices: l.devices, Ports: l.ports, PreemptAt: timestamp(v.preemptAt),
 	}
 	if l.attempt != nil {
 		message.Attempt = l.attempt.Attempt
@@ -123,6 +123,7 @@ func describeNode(n *node) *api.NodeInfo {
 		Held: held.Proto(), Leased: n.agent.Leased().Proto(), Blocks: uint32(blocks), Leases: uint32(n.leases.size()),
 		Attributes: n.agent.attributes,
 	}
+	n.agent.describeLoad(message)
 	if n.facts != nil {
 		message.Enforcement, message.Pid = n.facts.enforcement, n.facts.pid
 	}

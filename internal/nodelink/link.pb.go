@@ -38,9 +38,13 @@ type Bootstrap struct {
 	Unenforced bool `protobuf:"varint,5,opt,name=unenforced,proto3" json:"unenforced,omitempty"`
 	AllowRoot  bool `protobuf:"varint,6,opt,name=allow_root,json=allowRoot,proto3" json:"allow_root,omitempty"`
 	// How long a node without a manager keeps its work.
-	Cutoff        *durationpb.Duration `protobuf:"bytes,7,opt,name=cutoff,proto3" json:"cutoff,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Cutoff *durationpb.Duration `protobuf:"bytes,7,opt,name=cutoff,proto3" json:"cutoff,omitempty"`
+	// The node measures its host, and reports `load`.
+	LoadAware bool `protobuf:"varint,8,opt,name=load_aware,json=loadAware,proto3" json:"load_aware,omitempty"`
+	// The host is short of memory while less than this is available. Zero leaves the figure to the node.
+	MemoryReserveMib int64 `protobuf:"varint,9,opt,name=memory_reserve_mib,json=memoryReserveMib,proto3" json:"memory_reserve_mib,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Bootstrap) Reset() {
@@ -122,6 +126,20 @@ func (x *Bootstrap) GetCutoff() *durationpb.Duration {
 	return nil
 }
 
+func (x *Bootstrap) GetLoadAware() bool {
+	if x != nil {
+		return x.LoadAware
+	}
+	return false
+}
+
+func (x *Bootstrap) GetMemoryReserveMib() int64 {
+	if x != nil {
+		return x.MemoryReserveMib
+	}
+	return 0
+}
+
 // A batch, applied in the order of its fields.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -134,7 +152,17 @@ type Report struct {
 	Killed []string `protobuf:"bytes,4,rep,name=killed,proto3" json:"killed,omitempty"`
 	// Set when `arrived` has a block with "gpus": the GPUs that the node can open, as CUDA_VISIBLE_DEVICES names them,
 	// the highest device number first. Mesos takes back the lowest. Empty on a host with no GPU driver.
-	Devices       []string `protobuf:"bytes,5,rep,name=devices,proto3" json:"devices,omitempty"`
+	Devices []string `protobuf:"bytes,5,rep,name=devices,proto3" json:"devices,omitempty"`
+	// One for each Reshape of this stream. These are applied before `ended`.
+	Reshaped []*Reshaped `protobuf:"bytes,6,rep,name=reshaped,proto3" json:"reshaped,omitempty"`
+	// Ids of pools' leases whose workers now wait for a job. A stream's first report lists them all.
+	Ready []string `protobuf:"bytes,7,rep,name=ready,proto3" json:"ready,omitempty"`
+	// Ids of leases that were renewed through the local socket.
+	Renewed []string `protobuf:"bytes,8,rep,name=renewed,proto3" json:"renewed,omitempty"`
+	// In a stream's first report, and when it has changed enough to matter.
+	Load *api.Load `protobuf:"bytes,9,opt,name=load,proto3" json:"load,omitempty"`
+	// Repeated for as long as the host stays short of memory.
+	Pressure      *Pressure `protobuf:"bytes,10,opt,name=pressure,proto3" json:"pressure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -204,6 +232,157 @@ func (x *Report) GetDevices() []string {
 	return nil
 }
 
+func (x *Report) GetReshaped() []*Reshaped {
+	if x != nil {
+		return x.Reshaped
+	}
+	return nil
+}
+
+func (x *Report) GetReady() []string {
+	if x != nil {
+		return x.Ready
+	}
+	return nil
+}
+
+func (x *Report) GetRenewed() []string {
+	if x != nil {
+		return x.Renewed
+	}
+	return nil
+}
+
+func (x *Report) GetLoad() *api.Load {
+	if x != nil {
+		return x.Load
+	}
+	return nil
+}
+
+func (x *Report) GetPressure() *Pressure {
+	if x != nil {
+		return x.Pressure
+	}
+	return nil
+}
+
+type Reshaped struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first of Reshape.grants.
+	Lease string `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	// Why nothing was changed, for the lease's owner. Empty if all of it is in force.
+	Refusal       string `protobuf:"bytes,2,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reshaped) Reset() {
+	*x = Reshaped{}
+	mi := &file_internal_nodelink_link_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reshaped) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reshaped) ProtoMessage() {}
+
+func (x *Reshaped) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_nodelink_link_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reshaped.ProtoReflect.Descriptor instead.
+func (*Reshaped) Descriptor() ([]byte, []int) {
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Reshaped) GetLease() string {
+	if x != nil {
+		return x.Lease
+	}
+	return ""
+}
+
+func (x *Reshaped) GetRefusal() string {
+	if x != nil {
+		return x.Refusal
+	}
+	return ""
+}
+
+type Pressure struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How much would have to be freed, and how much is available.
+	ShortMib     int64 `protobuf:"varint,1,opt,name=short_mib,json=shortMib,proto3" json:"short_mib,omitempty"`
+	AvailableMib int64 `protobuf:"varint,2,opt,name=available_mib,json=availableMib,proto3" json:"available_mib,omitempty"`
+	// The memory that ending a lease would free, in MiB, by lease id.
+	UsedMib       map[string]int64 `protobuf:"bytes,3,rep,name=used_mib,json=usedMib,proto3" json:"used_mib,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pressure) Reset() {
+	*x = Pressure{}
+	mi := &file_internal_nodelink_link_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pressure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pressure) ProtoMessage() {}
+
+func (x *Pressure) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_nodelink_link_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pressure.ProtoReflect.Descriptor instead.
+func (*Pressure) Descriptor() ([]byte, []int) {
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Pressure) GetShortMib() int64 {
+	if x != nil {
+		return x.ShortMib
+	}
+	return 0
+}
+
+func (x *Pressure) GetAvailableMib() int64 {
+	if x != nil {
+		return x.AvailableMib
+	}
+	return 0
+}
+
+func (x *Pressure) GetUsedMib() map[string]int64 {
+	if x != nil {
+		return x.UsedMib
+	}
+	return nil
+}
+
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
@@ -225,14 +404,18 @@ type Hello struct {
 	// Every live lease.
 	Leases []*Grant `protobuf:"bytes,11,rep,name=leases,proto3" json:"leases,omitempty"`
 	// The highest epoch that the node has seen.
-	Epoch         uint64 `protobuf:"varint,12,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Epoch uint64 `protobuf:"varint,12,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// What the node understands: see Protocol.
+	Protocol uint32 `protobuf:"varint,13,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// Of the Local service.
+	Socket        string `protobuf:"bytes,14,opt,name=socket,proto3" json:"socket,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[2]
+	mi := &file_internal_nodelink_link_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -244,7 +427,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[2]
+	mi := &file_internal_nodelink_link_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -257,7 +440,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{2}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Hello) GetNode() string {
@@ -344,19 +527,35 @@ func (x *Hello) GetEpoch() uint64 {
 	return 0
 }
 
+func (x *Hello) GetProtocol() uint32 {
+	if x != nil {
+		return x.Protocol
+	}
+	return 0
+}
+
+func (x *Hello) GetSocket() string {
+	if x != nil {
+		return x.Socket
+	}
+	return ""
+}
+
 type Block struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Size  *api.Resources         `protobuf:"bytes,2,opt,name=size,proto3" json:"size,omitempty"`
 	// How long ago it reached the node.
-	Age           *durationpb.Duration `protobuf:"bytes,3,opt,name=age,proto3" json:"age,omitempty"`
+	Age *durationpb.Duration `protobuf:"bytes,3,opt,name=age,proto3" json:"age,omitempty"`
+	// The numbers behind the size's "ports".
+	Ports         []uint32 `protobuf:"varint,4,rep,packed,name=ports,proto3" json:"ports,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Block) Reset() {
 	*x = Block{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[3]
+	mi := &file_internal_nodelink_link_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -368,7 +567,7 @@ func (x *Block) String() string {
 func (*Block) ProtoMessage() {}
 
 func (x *Block) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[3]
+	mi := &file_internal_nodelink_link_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -381,7 +580,7 @@ func (x *Block) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Block.ProtoReflect.Descriptor instead.
 func (*Block) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{3}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Block) GetId() string {
@@ -405,17 +604,26 @@ func (x *Block) GetAge() *durationpb.Duration {
 	return nil
 }
 
+func (x *Block) GetPorts() []uint32 {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
 type Ended struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Grant         *Grant                 `protobuf:"bytes,1,opt,name=grant,proto3" json:"grant,omitempty"`
-	Ending        *api.Ending            `protobuf:"bytes,2,opt,name=ending,proto3" json:"ending,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Grant  *Grant                 `protobuf:"bytes,1,opt,name=grant,proto3" json:"grant,omitempty"`
+	Ending *api.Ending            `protobuf:"bytes,2,opt,name=ending,proto3" json:"ending,omitempty"`
+	// The lease's worker lives on, ready, in the lease Worker.returns_as, which took over in the same instant.
+	Returned      bool `protobuf:"varint,3,opt,name=returned,proto3" json:"returned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Ended) Reset() {
 	*x = Ended{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[4]
+	mi := &file_internal_nodelink_link_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -427,7 +635,7 @@ func (x *Ended) String() string {
 func (*Ended) ProtoMessage() {}
 
 func (x *Ended) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[4]
+	mi := &file_internal_nodelink_link_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -440,7 +648,7 @@ func (x *Ended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ended.ProtoReflect.Descriptor instead.
 func (*Ended) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{4}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Ended) GetGrant() *Grant {
@@ -457,6 +665,13 @@ func (x *Ended) GetEnding() *api.Ending {
 	return nil
 }
 
+func (x *Ended) GetReturned() bool {
+	if x != nil {
+		return x.Returned
+	}
+	return false
+}
+
 type Orders struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A node drops a stream whose epoch is below the highest it has seen.
@@ -471,7 +686,7 @@ type Orders struct {
 
 func (x *Orders) Reset() {
 	*x = Orders{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[5]
+	mi := &file_internal_nodelink_link_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -483,7 +698,7 @@ func (x *Orders) String() string {
 func (*Orders) ProtoMessage() {}
 
 func (x *Orders) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[5]
+	mi := &file_internal_nodelink_link_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -496,7 +711,7 @@ func (x *Orders) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Orders.ProtoReflect.Descriptor instead.
 func (*Orders) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{5}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Orders) GetEpoch() uint64 {
@@ -532,7 +747,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[6]
+	mi := &file_internal_nodelink_link_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -544,7 +759,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[6]
+	mi := &file_internal_nodelink_link_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -557,7 +772,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{6}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Welcome) GetTokenKey() []byte {
@@ -583,6 +798,7 @@ type Order struct {
 	//	*Order_Start
 	//	*Order_Retire
 	//	*Order_Acknowledge
+	//	*Order_Reshape
 	Order         isOrder_Order `protobuf_oneof:"order"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -590,7 +806,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[7]
+	mi := &file_internal_nodelink_link_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -602,7 +818,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[7]
+	mi := &file_internal_nodelink_link_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -615,7 +831,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{7}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Order) GetOrder() isOrder_Order {
@@ -670,12 +886,22 @@ func (x *Order) GetAcknowledge() string {
 	return ""
 }
 
+func (x *Order) GetReshape() *Reshape {
+	if x != nil {
+		if x, ok := x.Order.(*Order_Reshape); ok {
+			return x.Reshape
+		}
+	}
+	return nil
+}
+
 type isOrder_Order interface {
 	isOrder_Order()
 }
 
 type Order_Grant struct {
-	// For a live lease, this only replaces the record. A grant that the blocks do not cover ends as LOST.
+	// A grant that the blocks do not cover ends as LOST. For a live lease, this only replaces the parts
+	// of the record that a Reshape never changes: queue, moved, ttl and preempt_at.
 	Grant *Grant `protobuf:"bytes,1,opt,name=grant,proto3,oneof"`
 }
 
@@ -697,6 +923,10 @@ type Order_Acknowledge struct {
 	Acknowledge string `protobuf:"bytes,5,opt,name=acknowledge,proto3,oneof"`
 }
 
+type Order_Reshape struct {
+	Reshape *Reshape `protobuf:"bytes,6,opt,name=reshape,proto3,oneof"`
+}
+
 func (*Order_Grant) isOrder_Order() {}
 
 func (*Order_Release) isOrder_Order() {}
@@ -706,6 +936,8 @@ func (*Order_Start) isOrder_Order() {}
 func (*Order_Retire) isOrder_Order() {}
 
 func (*Order_Acknowledge) isOrder_Order() {}
+
+func (*Order_Reshape) isOrder_Order() {}
 
 // The record of a lease. The node keeps it whole, for a manager that has restarted.
 type Grant struct {
@@ -722,14 +954,21 @@ type Grant struct {
 	Devices  []string             `protobuf:"bytes,9,rep,name=devices,proto3" json:"devices,omitempty"`
 	Master   bool                 `protobuf:"varint,10,opt,name=master,proto3" json:"master,omitempty"`
 	// The app was moved to `queue`, so that overrides what its client asks for.
-	Moved         bool `protobuf:"varint,11,opt,name=moved,proto3" json:"moved,omitempty"`
+	Moved bool     `protobuf:"varint,11,opt,name=moved,proto3" json:"moved,omitempty"`
+	Ports []uint32 `protobuf:"varint,12,rep,packed,name=ports,proto3" json:"ports,omitempty"`
+	// Rises by one with each Reshape that names the lease first.
+	Version     uint32        `protobuf:"varint,13,opt,name=version,proto3" json:"version,omitempty"`
+	Delegations []*Delegation `protobuf:"bytes,14,rep,name=delegations,proto3" json:"delegations,omitempty"`
+	// Set while the lease is under notice.
+	PreemptAt     *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=preempt_at,json=preemptAt,proto3" json:"preempt_at,omitempty"`
+	Worker        *Worker                `protobuf:"bytes,16,opt,name=worker,proto3" json:"worker,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[8]
+	mi := &file_internal_nodelink_link_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -741,7 +980,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[8]
+	mi := &file_internal_nodelink_link_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -754,7 +993,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{8}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Grant) GetLease() string {
@@ -834,6 +1073,250 @@ func (x *Grant) GetMoved() bool {
 	return false
 }
 
+func (x *Grant) GetPorts() []uint32 {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+func (x *Grant) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Grant) GetDelegations() []*Delegation {
+	if x != nil {
+		return x.Delegations
+	}
+	return nil
+}
+
+func (x *Grant) GetPreemptAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PreemptAt
+	}
+	return nil
+}
+
+func (x *Grant) GetWorker() *Worker {
+	if x != nil {
+		return x.Worker
+	}
+	return nil
+}
+
+type Delegation struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Info          *api.Delegation        `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
+	TokenSha256   []byte                 `protobuf:"bytes,2,opt,name=token_sha256,json=tokenSha256,proto3" json:"token_sha256,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Delegation) Reset() {
+	*x = Delegation{}
+	mi := &file_internal_nodelink_link_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Delegation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Delegation) ProtoMessage() {}
+
+func (x *Delegation) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_nodelink_link_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Delegation.ProtoReflect.Descriptor instead.
+func (*Delegation) Descriptor() ([]byte, []int) {
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Delegation) GetInfo() *api.Delegation {
+	if x != nil {
+		return x.Info
+	}
+	return nil
+}
+
+func (x *Delegation) GetTokenSha256() []byte {
+	if x != nil {
+		return x.TokenSha256
+	}
+	return nil
+}
+
+// What makes a lease hold a pool's worker. Unless it takes one, the node starts the worker as it admits the lease.
+type Worker struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pool's id, which no later pool of the same name has, and its name.
+	Pool string `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The lease is the pool's own. Its worker waits to be taken, and it takes no command.
+	// Otherwise the lease is an app's, and its first command is the worker's job.
+	Idle bool `protobuf:"varint,3,opt,name=idle,proto3" json:"idle,omitempty"`
+	// An idle lease, which ends as TAKEN, unreported, while its worker, cgroup and files become this one's.
+	// If it has ended already, the node starts a worker afresh.
+	Takes string `protobuf:"bytes,4,opt,name=takes,proto3" json:"takes,omitempty"`
+	// These two are only in the order that admits the lease. The node leaves them out of its record.
+	Command *api.Command `protobuf:"bytes,5,opt,name=command,proto3" json:"command,omitempty"`
+	Files   []byte       `protobuf:"bytes,6,opt,name=files,proto3" json:"files,omitempty"`
+	// Set if the pool allows reuse: the idle lease that the worker becomes if it outlives its job.
+	// The manager learns of that late, so the node ends such a lease before it would refuse a grant.
+	ReturnsAs     *Grant `protobuf:"bytes,7,opt,name=returns_as,json=returnsAs,proto3" json:"returns_as,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Worker) Reset() {
+	*x = Worker{}
+	mi := &file_internal_nodelink_link_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Worker) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Worker) ProtoMessage() {}
+
+func (x *Worker) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_nodelink_link_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Worker.ProtoReflect.Descriptor instead.
+func (*Worker) Descriptor() ([]byte, []int) {
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Worker) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *Worker) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Worker) GetIdle() bool {
+	if x != nil {
+		return x.Idle
+	}
+	return false
+}
+
+func (x *Worker) GetTakes() string {
+	if x != nil {
+		return x.Takes
+	}
+	return ""
+}
+
+func (x *Worker) GetCommand() *api.Command {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *Worker) GetFiles() []byte {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *Worker) GetReturnsAs() *Grant {
+	if x != nil {
+		return x.ReturnsAs
+	}
+	return nil
+}
+
+// Changes some leases together, or not at all, and is answered in Report.reshaped. A lease is in one Reshape at a time.
+// A node begins no new stream while one is under way, so a stream's first report shows whether it took effect.
+type Reshape struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// New records: the first for a live lease, and any others for new ones, cut out of it.
+	Grants []*Grant `protobuf:"bytes,1,rep,name=grants,proto3" json:"grants,omitempty"`
+	// Empty leases that end as MERGED. Their endings are reported like any other.
+	Merged        []string `protobuf:"bytes,2,rep,name=merged,proto3" json:"merged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reshape) Reset() {
+	*x = Reshape{}
+	mi := &file_internal_nodelink_link_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reshape) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reshape) ProtoMessage() {}
+
+func (x *Reshape) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_nodelink_link_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reshape.ProtoReflect.Descriptor instead.
+func (*Reshape) Descriptor() ([]byte, []int) {
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Reshape) GetGrants() []*Grant {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+func (x *Reshape) GetMerged() []string {
+	if x != nil {
+		return x.Merged
+	}
+	return nil
+}
+
 // Ends a lease. The node reports nothing back; it passes the ending on to any attached client.
 type Release struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -845,7 +1328,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[9]
+	mi := &file_internal_nodelink_link_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -857,7 +1340,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[9]
+	mi := &file_internal_nodelink_link_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -870,7 +1353,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{9}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Release) GetLease() string {
@@ -900,7 +1383,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[10]
+	mi := &file_internal_nodelink_link_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -912,7 +1395,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[10]
+	mi := &file_internal_nodelink_link_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -925,7 +1408,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{10}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Start) GetLease() string {
@@ -953,7 +1436,7 @@ var File_internal_nodelink_link_proto protoreflect.FileDescriptor
 
 const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\n" +
-	"\x1cinternal/nodelink/link.proto\x12\x12sluice.nodelink.v1\x1a\x0fapi/types.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xda\x01\n" +
+	"\x1cinternal/nodelink/link.proto\x12\x12sluice.nodelink.v1\x1a\x0fapi/types.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa7\x02\n" +
 	"\tBootstrap\x12\x1f\n" +
 	"\vmanager_url\x18\x01 \x01(\tR\n" +
 	"managerUrl\x12\x0e\n" +
@@ -965,13 +1448,32 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"unenforced\x12\x1d\n" +
 	"\n" +
 	"allow_root\x18\x06 \x01(\bR\tallowRoot\x121\n" +
-	"\x06cutoff\x18\a \x01(\v2\x19.google.protobuf.DurationR\x06cutoff\"\xd1\x01\n" +
+	"\x06cutoff\x18\a \x01(\v2\x19.google.protobuf.DurationR\x06cutoff\x12\x1d\n" +
+	"\n" +
+	"load_aware\x18\b \x01(\bR\tloadAware\x12,\n" +
+	"\x12memory_reserve_mib\x18\t \x01(\x03R\x10memoryReserveMib\"\x9a\x03\n" +
 	"\x06Report\x12/\n" +
 	"\x05hello\x18\x01 \x01(\v2\x19.sluice.nodelink.v1.HelloR\x05hello\x123\n" +
 	"\aarrived\x18\x02 \x03(\v2\x19.sluice.nodelink.v1.BlockR\aarrived\x12/\n" +
 	"\x05ended\x18\x03 \x03(\v2\x19.sluice.nodelink.v1.EndedR\x05ended\x12\x16\n" +
 	"\x06killed\x18\x04 \x03(\tR\x06killed\x12\x18\n" +
-	"\adevices\x18\x05 \x03(\tR\adevices\"\xe4\x02\n" +
+	"\adevices\x18\x05 \x03(\tR\adevices\x128\n" +
+	"\breshaped\x18\x06 \x03(\v2\x1c.sluice.nodelink.v1.ReshapedR\breshaped\x12\x14\n" +
+	"\x05ready\x18\a \x03(\tR\x05ready\x12\x18\n" +
+	"\arenewed\x18\b \x03(\tR\arenewed\x12#\n" +
+	"\x04load\x18\t \x01(\v2\x0f.sluice.v1.LoadR\x04load\x128\n" +
+	"\bpressure\x18\n" +
+	" \x01(\v2\x1c.sluice.nodelink.v1.PressureR\bpressure\":\n" +
+	"\bReshaped\x12\x14\n" +
+	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x18\n" +
+	"\arefusal\x18\x02 \x01(\tR\arefusal\"\xce\x01\n" +
+	"\bPressure\x12\x1b\n" +
+	"\tshort_mib\x18\x01 \x01(\x03R\bshortMib\x12#\n" +
+	"\ravailable_mib\x18\x02 \x01(\x03R\favailableMib\x12D\n" +
+	"\bused_mib\x18\x03 \x03(\v2).sluice.nodelink.v1.Pressure.UsedMibEntryR\ausedMib\x1a:\n" +
+	"\fUsedMibEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x98\x03\n" +
 	"\x05Hello\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x16\n" +
@@ -985,28 +1487,33 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\x03pid\x18\n" +
 	" \x01(\rR\x03pid\x121\n" +
 	"\x06leases\x18\v \x03(\v2\x19.sluice.nodelink.v1.GrantR\x06leases\x12\x14\n" +
-	"\x05epoch\x18\f \x01(\x04R\x05epoch\"n\n" +
+	"\x05epoch\x18\f \x01(\x04R\x05epoch\x12\x1a\n" +
+	"\bprotocol\x18\r \x01(\rR\bprotocol\x12\x16\n" +
+	"\x06socket\x18\x0e \x01(\tR\x06socket\"\x84\x01\n" +
 	"\x05Block\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12(\n" +
 	"\x04size\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\x04size\x12+\n" +
-	"\x03age\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03age\"c\n" +
+	"\x03age\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03age\x12\x14\n" +
+	"\x05ports\x18\x04 \x03(\rR\x05ports\"\x7f\n" +
 	"\x05Ended\x12/\n" +
 	"\x05grant\x18\x01 \x01(\v2\x19.sluice.nodelink.v1.GrantR\x05grant\x12)\n" +
-	"\x06ending\x18\x02 \x01(\v2\x11.sluice.v1.EndingR\x06ending\"\x88\x01\n" +
+	"\x06ending\x18\x02 \x01(\v2\x11.sluice.v1.EndingR\x06ending\x12\x1a\n" +
+	"\breturned\x18\x03 \x01(\bR\breturned\"\x88\x01\n" +
 	"\x06Orders\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x125\n" +
 	"\awelcome\x18\x02 \x01(\v2\x1b.sluice.nodelink.v1.WelcomeR\awelcome\x121\n" +
 	"\x06orders\x18\x03 \x03(\v2\x19.sluice.nodelink.v1.OrderR\x06orders\"T\n" +
 	"\aWelcome\x12\x1b\n" +
 	"\ttoken_key\x18\x01 \x01(\fR\btokenKey\x12,\n" +
-	"\x03now\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\"\xed\x01\n" +
+	"\x03now\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\"\xa6\x02\n" +
 	"\x05Order\x121\n" +
 	"\x05grant\x18\x01 \x01(\v2\x19.sluice.nodelink.v1.GrantH\x00R\x05grant\x127\n" +
 	"\arelease\x18\x02 \x01(\v2\x1b.sluice.nodelink.v1.ReleaseH\x00R\arelease\x121\n" +
 	"\x05start\x18\x03 \x01(\v2\x19.sluice.nodelink.v1.StartH\x00R\x05start\x12\x18\n" +
 	"\x06retire\x18\x04 \x01(\tH\x00R\x06retire\x12\"\n" +
-	"\vacknowledge\x18\x05 \x01(\tH\x00R\vacknowledgeB\a\n" +
-	"\x05order\"\xd8\x02\n" +
+	"\vacknowledge\x18\x05 \x01(\tH\x00R\vacknowledge\x127\n" +
+	"\areshape\x18\x06 \x01(\v2\x1b.sluice.nodelink.v1.ReshapeH\x00R\areshapeB\a\n" +
+	"\x05order\"\xb9\x04\n" +
 	"\x05Grant\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12(\n" +
 	"\x04size\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\x04size\x12\x12\n" +
@@ -1020,7 +1527,29 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\adevices\x18\t \x03(\tR\adevices\x12\x16\n" +
 	"\x06master\x18\n" +
 	" \x01(\bR\x06master\x12\x14\n" +
-	"\x05moved\x18\v \x01(\bR\x05moved\"J\n" +
+	"\x05moved\x18\v \x01(\bR\x05moved\x12\x14\n" +
+	"\x05ports\x18\f \x03(\rR\x05ports\x12\x18\n" +
+	"\aversion\x18\r \x01(\rR\aversion\x12@\n" +
+	"\vdelegations\x18\x0e \x03(\v2\x1e.sluice.nodelink.v1.DelegationR\vdelegations\x129\n" +
+	"\n" +
+	"preempt_at\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\tpreemptAt\x122\n" +
+	"\x06worker\x18\x10 \x01(\v2\x1a.sluice.nodelink.v1.WorkerR\x06worker\"Z\n" +
+	"\n" +
+	"Delegation\x12)\n" +
+	"\x04info\x18\x01 \x01(\v2\x15.sluice.v1.DelegationR\x04info\x12!\n" +
+	"\ftoken_sha256\x18\x02 \x01(\fR\vtokenSha256\"\xd8\x01\n" +
+	"\x06Worker\x12\x12\n" +
+	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04idle\x18\x03 \x01(\bR\x04idle\x12\x14\n" +
+	"\x05takes\x18\x04 \x01(\tR\x05takes\x12,\n" +
+	"\acommand\x18\x05 \x01(\v2\x12.sluice.v1.CommandR\acommand\x12\x14\n" +
+	"\x05files\x18\x06 \x01(\fR\x05files\x128\n" +
+	"\n" +
+	"returns_as\x18\a \x01(\v2\x19.sluice.nodelink.v1.GrantR\treturnsAs\"T\n" +
+	"\aReshape\x121\n" +
+	"\x06grants\x18\x01 \x03(\v2\x19.sluice.nodelink.v1.GrantR\x06grants\x12\x16\n" +
+	"\x06merged\x18\x02 \x03(\tR\x06merged\"J\n" +
 	"\aRelease\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12)\n" +
 	"\x06ending\x18\x02 \x01(\v2\x11.sluice.v1.EndingR\x06ending\"a\n" +
@@ -1043,53 +1572,73 @@ func file_internal_nodelink_link_proto_rawDescGZIP() []byte {
 	return file_internal_nodelink_link_proto_rawDescData
 }
 
-var file_internal_nodelink_link_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_internal_nodelink_link_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_internal_nodelink_link_proto_goTypes = []any{
 	(*Bootstrap)(nil),             // 0: sluice.nodelink.v1.Bootstrap
 	(*Report)(nil),                // 1: sluice.nodelink.v1.Report
-	(*Hello)(nil),                 // 2: sluice.nodelink.v1.Hello
-	(*Block)(nil),                 // 3: sluice.nodelink.v1.Block
-	(*Ended)(nil),                 // 4: sluice.nodelink.v1.Ended
-	(*Orders)(nil),                // 5: sluice.nodelink.v1.Orders
-	(*Welcome)(nil),               // 6: sluice.nodelink.v1.Welcome
-	(*Order)(nil),                 // 7: sluice.nodelink.v1.Order
-	(*Grant)(nil),                 // 8: sluice.nodelink.v1.Grant
-	(*Release)(nil),               // 9: sluice.nodelink.v1.Release
-	(*Start)(nil),                 // 10: sluice.nodelink.v1.Start
-	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
-	(*api.Resources)(nil),         // 12: sluice.v1.Resources
-	(*api.Ending)(nil),            // 13: sluice.v1.Ending
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
-	(*api.Command)(nil),           // 15: sluice.v1.Command
+	(*Reshaped)(nil),              // 2: sluice.nodelink.v1.Reshaped
+	(*Pressure)(nil),              // 3: sluice.nodelink.v1.Pressure
+	(*Hello)(nil),                 // 4: sluice.nodelink.v1.Hello
+	(*Block)(nil),                 // 5: sluice.nodelink.v1.Block
+	(*Ended)(nil),                 // 6: sluice.nodelink.v1.Ended
+	(*Orders)(nil),                // 7: sluice.nodelink.v1.Orders
+	(*Welcome)(nil),               // 8: sluice.nodelink.v1.Welcome
+	(*Order)(nil),                 // 9: sluice.nodelink.v1.Order
+	(*Grant)(nil),                 // 10: sluice.nodelink.v1.Grant
+	(*Delegation)(nil),            // 11: sluice.nodelink.v1.Delegation
+	(*Worker)(nil),                // 12: sluice.nodelink.v1.Worker
+	(*Reshape)(nil),               // 13: sluice.nodelink.v1.Reshape
+	(*Release)(nil),               // 14: sluice.nodelink.v1.Release
+	(*Start)(nil),                 // 15: sluice.nodelink.v1.Start
+	nil,                           // 16: sluice.nodelink.v1.Pressure.UsedMibEntry
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
+	(*api.Load)(nil),              // 18: sluice.v1.Load
+	(*api.Resources)(nil),         // 19: sluice.v1.Resources
+	(*api.Ending)(nil),            // 20: sluice.v1.Ending
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*api.Delegation)(nil),        // 22: sluice.v1.Delegation
+	(*api.Command)(nil),           // 23: sluice.v1.Command
 }
 var file_internal_nodelink_link_proto_depIdxs = []int32{
-	11, // 0: sluice.nodelink.v1.Bootstrap.cutoff:type_name -> google.protobuf.Duration
-	2,  // 1: sluice.nodelink.v1.Report.hello:type_name -> sluice.nodelink.v1.Hello
-	3,  // 2: sluice.nodelink.v1.Report.arrived:type_name -> sluice.nodelink.v1.Block
-	4,  // 3: sluice.nodelink.v1.Report.ended:type_name -> sluice.nodelink.v1.Ended
-	8,  // 4: sluice.nodelink.v1.Hello.leases:type_name -> sluice.nodelink.v1.Grant
-	12, // 5: sluice.nodelink.v1.Block.size:type_name -> sluice.v1.Resources
-	11, // 6: sluice.nodelink.v1.Block.age:type_name -> google.protobuf.Duration
-	8,  // 7: sluice.nodelink.v1.Ended.grant:type_name -> sluice.nodelink.v1.Grant
-	13, // 8: sluice.nodelink.v1.Ended.ending:type_name -> sluice.v1.Ending
-	6,  // 9: sluice.nodelink.v1.Orders.welcome:type_name -> sluice.nodelink.v1.Welcome
-	7,  // 10: sluice.nodelink.v1.Orders.orders:type_name -> sluice.nodelink.v1.Order
-	14, // 11: sluice.nodelink.v1.Welcome.now:type_name -> google.protobuf.Timestamp
-	8,  // 12: sluice.nodelink.v1.Order.grant:type_name -> sluice.nodelink.v1.Grant
-	9,  // 13: sluice.nodelink.v1.Order.release:type_name -> sluice.nodelink.v1.Release
-	10, // 14: sluice.nodelink.v1.Order.start:type_name -> sluice.nodelink.v1.Start
-	12, // 15: sluice.nodelink.v1.Grant.size:type_name -> sluice.v1.Resources
-	14, // 16: sluice.nodelink.v1.Grant.granted_at:type_name -> google.protobuf.Timestamp
-	11, // 17: sluice.nodelink.v1.Grant.ttl:type_name -> google.protobuf.Duration
-	13, // 18: sluice.nodelink.v1.Release.ending:type_name -> sluice.v1.Ending
-	15, // 19: sluice.nodelink.v1.Start.command:type_name -> sluice.v1.Command
-	1,  // 20: sluice.nodelink.v1.Link.Join:input_type -> sluice.nodelink.v1.Report
-	5,  // 21: sluice.nodelink.v1.Link.Join:output_type -> sluice.nodelink.v1.Orders
-	21, // [21:22] is the sub-list for method output_type
-	20, // [20:21] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	17, // 0: sluice.nodelink.v1.Bootstrap.cutoff:type_name -> google.protobuf.Duration
+	4,  // 1: sluice.nodelink.v1.Report.hello:type_name -> sluice.nodelink.v1.Hello
+	5,  // 2: sluice.nodelink.v1.Report.arrived:type_name -> sluice.nodelink.v1.Block
+	6,  // 3: sluice.nodelink.v1.Report.ended:type_name -> sluice.nodelink.v1.Ended
+	2,  // 4: sluice.nodelink.v1.Report.reshaped:type_name -> sluice.nodelink.v1.Reshaped
+	18, // 5: sluice.nodelink.v1.Report.load:type_name -> sluice.v1.Load
+	3,  // 6: sluice.nodelink.v1.Report.pressure:type_name -> sluice.nodelink.v1.Pressure
+	16, // 7: sluice.nodelink.v1.Pressure.used_mib:type_name -> sluice.nodelink.v1.Pressure.UsedMibEntry
+	10, // 8: sluice.nodelink.v1.Hello.leases:type_name -> sluice.nodelink.v1.Grant
+	19, // 9: sluice.nodelink.v1.Block.size:type_name -> sluice.v1.Resources
+	17, // 10: sluice.nodelink.v1.Block.age:type_name -> google.protobuf.Duration
+	10, // 11: sluice.nodelink.v1.Ended.grant:type_name -> sluice.nodelink.v1.Grant
+	20, // 12: sluice.nodelink.v1.Ended.ending:type_name -> sluice.v1.Ending
+	8,  // 13: sluice.nodelink.v1.Orders.welcome:type_name -> sluice.nodelink.v1.Welcome
+	9,  // 14: sluice.nodelink.v1.Orders.orders:type_name -> sluice.nodelink.v1.Order
+	21, // 15: sluice.nodelink.v1.Welcome.now:type_name -> google.protobuf.Timestamp
+	10, // 16: sluice.nodelink.v1.Order.grant:type_name -> sluice.nodelink.v1.Grant
+	14, // 17: sluice.nodelink.v1.Order.release:type_name -> sluice.nodelink.v1.Release
+	15, // 18: sluice.nodelink.v1.Order.start:type_name -> sluice.nodelink.v1.Start
+	13, // 19: sluice.nodelink.v1.Order.reshape:type_name -> sluice.nodelink.v1.Reshape
+	19, // 20: sluice.nodelink.v1.Grant.size:type_name -> sluice.v1.Resources
+	21, // 21: sluice.nodelink.v1.Grant.granted_at:type_name -> google.protobuf.Timestamp
+	17, // 22: sluice.nodelink.v1.Grant.ttl:type_name -> google.protobuf.Duration
+	11, // 23: sluice.nodelink.v1.Grant.delegations:type_name -> sluice.nodelink.v1.Delegation
+	21, // 24: sluice.nodelink.v1.Grant.preempt_at:type_name -> google.protobuf.Timestamp
+	12, // 25: sluice.nodelink.v1.Grant.worker:type_name -> sluice.nodelink.v1.Worker
+	22, // 26: sluice.nodelink.v1.Delegation.info:type_name -> sluice.v1.Delegation
+	23, // 27: sluice.nodelink.v1.Worker.command:type_name -> sluice.v1.Command
+	10, // 28: sluice.nodelink.v1.Worker.returns_as:type_name -> sluice.nodelink.v1.Grant
+	10, // 29: sluice.nodelink.v1.Reshape.grants:type_name -> sluice.nodelink.v1.Grant
+	20, // 30: sluice.nodelink.v1.Release.ending:type_name -> sluice.v1.Ending
+	23, // 31: sluice.nodelink.v1.Start.command:type_name -> sluice.v1.Command
+	1,  // 32: sluice.nodelink.v1.Link.Join:input_type -> sluice.nodelink.v1.Report
+	7,  // 33: sluice.nodelink.v1.Link.Join:output_type -> sluice.nodelink.v1.Orders
+	33, // [33:34] is the sub-list for method output_type
+	32, // [32:33] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_internal_nodelink_link_proto_init() }
@@ -1097,12 +1646,13 @@ func file_internal_nodelink_link_proto_init() {
 	if File_internal_nodelink_link_proto != nil {
 		return
 	}
-	file_internal_nodelink_link_proto_msgTypes[7].OneofWrappers = []any{
+	file_internal_nodelink_link_proto_msgTypes[9].OneofWrappers = []any{
 		(*Order_Grant)(nil),
 		(*Order_Release)(nil),
 		(*Order_Start)(nil),
 		(*Order_Retire)(nil),
 		(*Order_Acknowledge)(nil),
+		(*Order_Reshape)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1110,7 +1660,7 @@ func file_internal_nodelink_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_nodelink_link_proto_rawDesc), len(file_internal_nodelink_link_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

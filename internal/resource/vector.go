@@ -7,8 +7,14 @@ const (
 	Mem  = "mem"
 )
 
-// GPUs is Mesos's name for the one count whose units can be told apart.
-const GPUs = "gpus"
+// Mesos's names for the counts whose units can be told apart.
+const (
+	GPUs  = "gpus"
+	Ports = "ports"
+)
+
+// PoolPrefix starts the name of the count with which an ask takes a pool's worker.
+const PoolPrefix = "pool:"
 
 // Vector is an amount of resources. It is a comparable value, and arithmetic
 // allocates only when both sides have named counts.

@@ -313,13 +313,16 @@ func (x *JobRecord) GetMessage() string {
 
 // A lease of a detached job, by lease id. It is stored before its command starts, and again with its ending.
 type AttemptRecord struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Attempt       *api.Attempt           `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	Node          string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
-	Host          string                 `protobuf:"bytes,3,opt,name=host,proto3" json:"host,omitempty"`
-	GrantedAt     *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=granted_at,json=grantedAt,proto3" json:"granted_at,omitempty"`
-	Ending        *api.Ending            `protobuf:"bytes,5,opt,name=ending,proto3" json:"ending,omitempty"`
-	Devices       []string               `protobuf:"bytes,6,rep,name=devices,proto3" json:"devices,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Attempt   *api.Attempt           `protobuf:"bytes,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Node      string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	Host      string                 `protobuf:"bytes,3,opt,name=host,proto3" json:"host,omitempty"`
+	GrantedAt *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=granted_at,json=grantedAt,proto3" json:"granted_at,omitempty"`
+	Ending    *api.Ending            `protobuf:"bytes,5,opt,name=ending,proto3" json:"ending,omitempty"`
+	Devices   []string               `protobuf:"bytes,6,rep,name=devices,proto3" json:"devices,omitempty"`
+	Ports     []uint32               `protobuf:"varint,7,rep,packed,name=ports,proto3" json:"ports,omitempty"`
+	// Unset in format 1, where it is the job's.
+	Size          *api.Resources `protobuf:"bytes,8,opt,name=size,proto3" json:"size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -396,11 +399,79 @@ func (x *AttemptRecord) GetDevices() []string {
 	return nil
 }
 
+func (x *AttemptRecord) GetPorts() []uint32 {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+func (x *AttemptRecord) GetSize() *api.Resources {
+	if x != nil {
+		return x.Size
+	}
+	return nil
+}
+
+// By pool id.
+type PoolRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Owner string                 `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
+	// Its queue is the full path.
+	Spec          *api.PoolSpec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PoolRecord) Reset() {
+	*x = PoolRecord{}
+	mi := &file_rm_store_records_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PoolRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PoolRecord) ProtoMessage() {}
+
+func (x *PoolRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_rm_store_records_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PoolRecord.ProtoReflect.Descriptor instead.
+func (*PoolRecord) Descriptor() ([]byte, []int) {
+	return file_rm_store_records_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *PoolRecord) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *PoolRecord) GetSpec() *api.PoolSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
 var File_rm_store_records_proto protoreflect.FileDescriptor
 
 const file_rm_store_records_proto_rawDesc = "" +
 	"\n" +
-	"\x16rm/store/records.proto\x12\x0fsluice.store.v1\x1a\x11api/manager.proto\x1a\x0fapi/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x82\x01\n" +
+	"\x16rm/store/records.proto\x12\x0fsluice.store.v1\x1a\x11api/manager.proto\x1a\x0eapi/pool.proto\x1a\x0fapi/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x82\x01\n" +
 	"\rClusterRecord\x12!\n" +
 	"\fframework_id\x18\x01 \x01(\tR\vframeworkId\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12%\n" +
@@ -424,7 +495,7 @@ const file_rm_store_records_proto_rawDesc = "" +
 	"started_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n" +
 	"\bended_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12*\n" +
 	"\x05state\x18\x06 \x01(\x0e2\x14.sluice.v1.App.StateR\x05state\x12\x18\n" +
-	"\amessage\x18\a \x01(\tR\amessage\"\xe5\x01\n" +
+	"\amessage\x18\a \x01(\tR\amessage\"\xa5\x02\n" +
 	"\rAttemptRecord\x12,\n" +
 	"\aattempt\x18\x01 \x01(\v2\x12.sluice.v1.AttemptR\aattempt\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x12\n" +
@@ -432,7 +503,13 @@ const file_rm_store_records_proto_rawDesc = "" +
 	"\n" +
 	"granted_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tgrantedAt\x12)\n" +
 	"\x06ending\x18\x05 \x01(\v2\x11.sluice.v1.EndingR\x06ending\x12\x18\n" +
-	"\adevices\x18\x06 \x03(\tR\adevicesB-Z+github.com/sluice-scheduler/sluice/rm/storeb\x06proto3"
+	"\adevices\x18\x06 \x03(\tR\adevices\x12\x14\n" +
+	"\x05ports\x18\a \x03(\rR\x05ports\x12(\n" +
+	"\x04size\x18\b \x01(\v2\x14.sluice.v1.ResourcesR\x04size\"K\n" +
+	"\n" +
+	"PoolRecord\x12\x14\n" +
+	"\x05owner\x18\x01 \x01(\tR\x05owner\x12'\n" +
+	"\x04spec\x18\x02 \x01(\v2\x13.sluice.v1.PoolSpecR\x04specB-Z+github.com/sluice-scheduler/sluice/rm/storeb\x06proto3"
 
 var (
 	file_rm_store_records_proto_rawDescOnce sync.Once
@@ -446,34 +523,39 @@ func file_rm_store_records_proto_rawDescGZIP() []byte {
 	return file_rm_store_records_proto_rawDescData
 }
 
-var file_rm_store_records_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_rm_store_records_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_rm_store_records_proto_goTypes = []any{
 	(*ClusterRecord)(nil),         // 0: sluice.store.v1.ClusterRecord
 	(*TokenRecord)(nil),           // 1: sluice.store.v1.TokenRecord
 	(*NodeRecord)(nil),            // 2: sluice.store.v1.NodeRecord
 	(*JobRecord)(nil),             // 3: sluice.store.v1.JobRecord
 	(*AttemptRecord)(nil),         // 4: sluice.store.v1.AttemptRecord
-	(*api.TokenInfo)(nil),         // 5: sluice.v1.TokenInfo
-	(*api.SubmitRequest)(nil),     // 6: sluice.v1.SubmitRequest
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
-	(api.App_State)(0),            // 8: sluice.v1.App.State
-	(*api.Attempt)(nil),           // 9: sluice.v1.Attempt
-	(*api.Ending)(nil),            // 10: sluice.v1.Ending
+	(*PoolRecord)(nil),            // 5: sluice.store.v1.PoolRecord
+	(*api.TokenInfo)(nil),         // 6: sluice.v1.TokenInfo
+	(*api.SubmitRequest)(nil),     // 7: sluice.v1.SubmitRequest
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(api.App_State)(0),            // 9: sluice.v1.App.State
+	(*api.Attempt)(nil),           // 10: sluice.v1.Attempt
+	(*api.Ending)(nil),            // 11: sluice.v1.Ending
+	(*api.Resources)(nil),         // 12: sluice.v1.Resources
+	(*api.PoolSpec)(nil),          // 13: sluice.v1.PoolSpec
 }
 var file_rm_store_records_proto_depIdxs = []int32{
-	5,  // 0: sluice.store.v1.TokenRecord.info:type_name -> sluice.v1.TokenInfo
-	6,  // 1: sluice.store.v1.JobRecord.request:type_name -> sluice.v1.SubmitRequest
-	7,  // 2: sluice.store.v1.JobRecord.started_at:type_name -> google.protobuf.Timestamp
-	7,  // 3: sluice.store.v1.JobRecord.ended_at:type_name -> google.protobuf.Timestamp
-	8,  // 4: sluice.store.v1.JobRecord.state:type_name -> sluice.v1.App.State
-	9,  // 5: sluice.store.v1.AttemptRecord.attempt:type_name -> sluice.v1.Attempt
-	7,  // 6: sluice.store.v1.AttemptRecord.granted_at:type_name -> google.protobuf.Timestamp
-	10, // 7: sluice.store.v1.AttemptRecord.ending:type_name -> sluice.v1.Ending
-	8,  // [8:8] is the sub-list for method output_type
-	8,  // [8:8] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	6,  // 0: sluice.store.v1.TokenRecord.info:type_name -> sluice.v1.TokenInfo
+	7,  // 1: sluice.store.v1.JobRecord.request:type_name -> sluice.v1.SubmitRequest
+	8,  // 2: sluice.store.v1.JobRecord.started_at:type_name -> google.protobuf.Timestamp
+	8,  // 3: sluice.store.v1.JobRecord.ended_at:type_name -> google.protobuf.Timestamp
+	9,  // 4: sluice.store.v1.JobRecord.state:type_name -> sluice.v1.App.State
+	10, // 5: sluice.store.v1.AttemptRecord.attempt:type_name -> sluice.v1.Attempt
+	8,  // 6: sluice.store.v1.AttemptRecord.granted_at:type_name -> google.protobuf.Timestamp
+	11, // 7: sluice.store.v1.AttemptRecord.ending:type_name -> sluice.v1.Ending
+	12, // 8: sluice.store.v1.AttemptRecord.size:type_name -> sluice.v1.Resources
+	13, // 9: sluice.store.v1.PoolRecord.spec:type_name -> sluice.v1.PoolSpec
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_rm_store_records_proto_init() }
@@ -487,7 +569,7 @@ func file_rm_store_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rm_store_records_proto_rawDesc), len(file_rm_store_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -6,10 +6,10 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
-
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/mailbox"
@@ -48,10 +48,12 @@ type App struct {
 	// mu guards the rest, with the state of every ask and lease. Holding it to post keeps ask ids rising.
 	mu       sync.Mutex
 	welcome  *api.Welcome
-	outage   error             // Why there is no stream; nil while there is one.
-	asks     map[uint64]*Ask   // Until the manager has finished with them.
-	leases   map[string]*Lease // Until the manager says that they have ended.
-	syncs    []pendingSync     // In order of number.
+	outage   error               // Why there is no stream; nil while there is one.
+	asks     map[uint64]*Ask     // Until the manager has finished with them.
+	leases   map[string]*Lease   // Until the manager says that they have ended.
+	syncs    []pendingSync       // In order of number.
+	splits   map[*split]struct{} // Those whose reply has yet to come.
+	hellos   uint64
 	lastAsk  uint64
 	lastSync uint64
 	closing  bool
@@ -92,6 +94,7 @@ func (c *Client) OpenAsync(spec AppSpec) *App {
 		outage:   errNoAnswerYet,
 		asks:     map[uint64]*Ask{},
 		leases:   map[string]*Lease{},
+		splits:   map[*split]struct{}{},
 	}
 	go func() {
 		defer stop(nil)
@@ -108,6 +111,13 @@ func (a *App) Welcome(ctx context.Context) (*api.Welcome, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.welcome, nil
+}
+
+// Leases returns the leases that the app holds, in no order. They include the pieces of splits that were made by id.
+func (a *App) Leases() []*Lease {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.DeleteFunc(slices.Collect(maps.Values(a.leases)), func(l *Lease) bool { return l.releasing })
 }
 
 // Sync returns once the manager has applied and answered everything requested before it.
@@ -195,14 +205,6 @@ func (a *App) post(s step) {
 }
 
 func (a *App) end(err error) {
-	ending := &api.Ending{Cause: api.Ending_ABANDONED, Message: err.Error(), At: timestamppb.Now()}
-	ended, killed := errors.AsType[*EndedError](err)
-	if killed {
-		ending = ended.Ending
-	} else if errors.Is(err, ErrClosed) {
-		ending.Cause = api.Ending_RELEASED
-	}
-
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.err, a.closing = err, true
@@ -210,11 +212,7 @@ func (a *App) end(err error) {
 		ask.finish(err)
 	}
 	for _, lease := range a.leases {
-		if lease.info.GetExpiresAt() == nil || killed {
-			lease.end(ending)
-		} else {
-			lease.end(nil)
-		}
+		lease.endWithApp()
 	}
 	close(a.done)
 }

@@ -1,44 +1,12 @@
 package client
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"time"
 
 	"github.com/sluice-scheduler/sluice/api"
-	"github.com/sluice-scheduler/sluice/internal/resource"
 )
-
-// The manager's limits.
-const (
-	MaxLeasesPerAsk   = 1_000_000
-	MaxUnfinishedAsks = 100_000
-)
-
-const maxNodeNameBytes = 1024
-
-// Request describes leases of one size.
-type Request struct {
-	Size Resources
-	// Count is one if zero.
-	Count int
-	// Priority orders the asks of one app: higher goes first.
-	Priority int32
-	// Node, if set, is the host name, agent id or node id of the only place that will do.
-	Node string
-	// TTL, if set, makes the leases outlive the app's connection and end this long after their grant or last renewal.
-	TTL time.Duration
-	// Wait, if set, withdraws the ask after this long. Unlike a context's deadline, it fails with the manager's reason.
-	Wait time.Duration
-	// Gang has all the leases granted together, or none.
-	Gang bool
-	// Master says that the leases are for application masters, which count against the queue's maxAMShare.
-	Master bool
-	// Placement says where the leases may go.
-	Placement Placement
-}
 
 // Ask is a request in progress. Its leases are received one by one with [Ask.Next], or together with [Ask.All].
 type Ask struct {
@@ -59,20 +27,10 @@ type Ask struct {
 
 // Ask sends a request and returns at once. Whatever goes wrong is reported when its leases are received.
 func (a *App) Ask(request Request) *Ask {
-	ask := &Ask{app: a, ready: make(chan struct{}, 1), wire: api.Ask{
-		Size:     request.Size.Proto(),
-		Count:    uint32(max(request.Count, 1)),
-		Priority: request.Priority,
-		Ttl:      durationOrUnset(request.TTL),
-		Node:     wireText(request.Node),
-		Gang:     request.Gang,
-		Master:   request.Master,
-	}}
-	if err := request.check(ask.wire.Size); err != nil {
-		ask.err = &AskError{Refused: true, Reason: err.Error()}
+	ask := &Ask{app: a, ready: make(chan struct{}, 1)}
+	if ask.err = request.encode(&ask.wire); ask.err != nil {
 		return ask
 	}
-	ask.wire.Placement = request.Placement.proto()
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -90,19 +48,6 @@ func (a *App) Ask(request Request) *Ask {
 		ask.deadline = time.AfterFunc(request.Wait, ask.expire)
 	}
 	return ask
-}
-
-// check keeps one bad request from costing the whole app its stream.
-func (r Request) check(size *api.Resources) error {
-	switch {
-	case r.Count < 0 || r.Count > MaxLeasesPerAsk:
-		return fmt.Errorf("an ask is for 1 to %d leases, not %d", MaxLeasesPerAsk, r.Count)
-	case r.TTL < 0 || r.Wait < 0:
-		return fmt.Errorf("a TTL or a wait cannot be %v", min(r.TTL, r.Wait))
-	case len(r.Node) > maxNodeNameBytes:
-		return fmt.Errorf("no node has a name of %d bytes", len(r.Node))
-	}
-	return cmp.Or(resource.Check(size), r.Placement.check())
 }
 
 // Acquire waits for all the leases of a request, or leaves none behind.
@@ -126,7 +71,12 @@ func (k *Ask) Next(ctx context.Context) (*Lease, error) {
 }
 
 // All waits for every remaining lease. On any failure, ctx's too, it withdraws the ask and releases them.
+// An ask for each node has no last lease, so it fails at once with [ErrEndless].
 func (k *Ask) All(ctx context.Context) ([]*Lease, error) {
+	if k.wire.EachNode {
+		k.Withdraw()
+		return nil, ErrEndless
+	}
 	var leases []*Lease
 	for {
 		lease, err := k.Next(ctx)
@@ -135,12 +85,16 @@ func (k *Ask) All(ctx context.Context) ([]*Lease, error) {
 		}
 		if err != nil {
 			k.Withdraw()
-			for _, lease := range leases {
-				lease.Release()
-			}
+			releaseAll(leases)
 			return nil, err
 		}
 		leases = append(leases, lease)
+	}
+}
+
+func releaseAll(leases []*Lease) {
+	for _, lease := range leases {
+		lease.Release()
 	}
 }
 
@@ -207,14 +161,15 @@ func (k *Ask) expire() {
 
 func (k *Ask) grant(lease *Lease) {
 	k.received++
-	k.nextIndex = max(k.nextIndex, lease.info.GetIndex()+1)
+	k.nextIndex = max(k.nextIndex, lease.Info().GetIndex()+1)
+	lease.ttl = k.wire.Ttl.AsDuration()
 	if k.err == nil {
 		k.granted = append(k.granted, lease)
 		k.wake()
 	} else {
 		lease.release()
 	}
-	if k.received == k.wire.Count {
+	if k.received == k.wire.Count && !k.wire.EachNode {
 		k.finish(io.EOF)
 	}
 }

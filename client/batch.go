@@ -68,6 +68,7 @@ func fill(request *api.SessionRequest, steps []step) []step {
 func (a *App) hello() *api.Hello {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.hellos++
 	hello := &api.Hello{App: a.spec}
 	if a.welcome == nil {
 		return hello
@@ -76,7 +77,7 @@ func (a *App) hello() *api.Hello {
 	a.outbox.Take(nil)
 	for id, lease := range a.leases {
 		// One that is being released is presented too, so that the manager answers whether or not it survived.
-		hello.Held = append(hello.Held, &api.HeldLease{Id: id, Node: lease.info.GetNode()})
+		hello.Held = append(hello.Held, &api.HeldLease{Id: id, Node: lease.Info().GetNode(), Version: lease.Info().GetVersion()})
 		if lease.releasing {
 			a.outbox.Put(step{kind: releaseStep, lease: id})
 		}

@@ -17,11 +17,17 @@ func (c *Client) Status(ctx context.Context) (*api.StatusResponse, error) {
 // GetLease describes a live or recently ended lease.
 func (c *Client) GetLease(ctx context.Context, id string) (*api.Lease, error) {
 	lease, err := persist(ctx, c, c.manager.GetLease, &api.GetLeaseRequest{Id: id})
-	if err != nil {
-		return nil, err
+	dropAccess(lease)
+	return lease, err
+}
+
+// dropAccess takes out the token, because descriptions get logged.
+func dropAccess(leases ...*api.Lease) {
+	for _, lease := range leases {
+		if lease != nil {
+			lease.Access = nil
+		}
 	}
-	lease.Access = nil // It holds a token, and descriptions get logged.
-	return lease, nil
 }
 
 // Release ends leases by id. If any is unknown or someone else's, none is released.
@@ -59,11 +65,8 @@ func (c *Client) Queues(ctx context.Context) (*api.ListQueuesResponse, error) {
 
 // Wait returns an app or a lease once it has ended. It waits through a restart of the manager.
 func (c *Client) Wait(ctx context.Context, id string) (*api.WaitResponse, error) {
-	// A wait that is cut short has had no answer, so first learn that there is a manager to wait for.
-	if !c.answered.Load() {
-		if _, err := c.Status(ctx); err != nil {
-			return nil, err
-		}
+	if err := c.greet(ctx); err != nil {
+		return nil, err
 	}
 	return persist(ctx, c, c.manager.Wait, &api.WaitRequest{Id: id})
 }

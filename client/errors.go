@@ -15,9 +15,11 @@ var (
 	ErrClosed = errors.New("the app is closed")
 	// ErrWithdrawn is returned by an ask that was withdrawn.
 	ErrWithdrawn = errors.New("the ask was withdrawn")
+	// ErrEndless is returned for a wait for all the leases of a [Request.EachNode].
+	ErrEndless = errors.New("an ask for each node never has all its leases: take them with Ask.Next, or use Client.Acquire for the agents there now")
 )
 
-// AskError says why an ask will get no more leases.
+// AskError says why an ask will get no more leases, or a lease did not grow in time.
 type AskError struct {
 	// Refused is false if [Request.Wait] ran out.
 	Refused bool
@@ -32,7 +34,7 @@ func (e *AskError) Error() string {
 	return "gave up waiting: " + e.Reason
 }
 
-// EndedError says that an app was killed, or that a command ended before it started.
+// EndedError says that an app was killed, that a lease has ended, or that a command ended before it started.
 type EndedError struct{ Ending *api.Ending }
 
 func (e *EndedError) Error() string { return e.Ending.GetMessage() }

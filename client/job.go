@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
-	"errors"
 	"fmt"
 	"math"
 
@@ -15,7 +14,7 @@ import (
 // MaxJobCopies is the most copies that a detached job may have.
 const MaxJobCopies = 100_000
 
-const maxJobFilesBytes = 1 << 20
+const maxStoredFilesBytes = 1 << 20
 
 // Job is a command that the manager runs by itself, one lease for each try of each copy.
 type Job struct {
@@ -34,6 +33,8 @@ type Job struct {
 	Gang bool
 	// Placement says where the copies may go.
 	Placement Placement
+	// Pool, if set, gives each copy to a worker of that pool. Size is then extra, and Command may have no Args.
+	Pool string
 }
 
 // Submit stores a job and returns its app, without waiting for it to run.
@@ -44,35 +45,50 @@ func (c *Client) Submit(ctx context.Context, job Job) (*api.App, error) {
 	if err := job.Placement.check(); err != nil {
 		return nil, err
 	}
-	var files cappedBuffer
-	if len(job.Command.Files) > 0 {
-		compressor := gzip.NewWriter(&files)
-		if err := archive.Pack(compressor, job.Command.Files...); err != nil {
-			return nil, err
-		}
-		if err := compressor.Close(); err != nil {
-			return nil, err
-		}
+	size, err := sizeWithWorker(job.Size, job.Pool)
+	if err != nil {
+		return nil, err
+	}
+	files, err := packFiles(job.Command.Files, "a detached job's")
+	if err != nil {
+		return nil, err
 	}
 	return c.manager.Submit(ctx, &api.SubmitRequest{
 		App:       job.App.proto(),
-		Size:      job.Size.Proto(),
+		Size:      size,
 		Command:   job.Command.proto(),
 		Copies:    uint32(job.Copies),
 		Parallel:  uint32(min(job.Parallel, MaxJobCopies)),
 		Retries:   uint32(min(job.Retries, math.MaxInt32)),
-		Files:     files.packed.Bytes(),
+		Files:     files,
 		Gang:      job.Gang,
 		Placement: job.Placement.proto(),
 	})
 }
 
+// packFiles makes the archive that the manager stores for a job or a pool.
+func packFiles(paths []string, whose string) ([]byte, error) {
+	if len(paths) == 0 {
+		return nil, nil
+	}
+	files := cappedBuffer{whose: whose}
+	compressor := gzip.NewWriter(&files)
+	if err := archive.Pack(compressor, paths...); err != nil {
+		return nil, err
+	}
+	err := compressor.Close()
+	return files.packed.Bytes(), err
+}
+
 // cappedBuffer stops the packing of a huge directory as soon as it is known not to fit.
-type cappedBuffer struct{ packed bytes.Buffer }
+type cappedBuffer struct {
+	packed bytes.Buffer
+	whose  string
+}
 
 func (b *cappedBuffer) Write(p []byte) (int, error) {
-	if b.packed.Len()+len(p) > maxJobFilesBytes {
-		return 0, errors.New("a detached job's files may take 1 MiB once compressed: keep larger ones on shared storage")
+	if b.packed.Len()+len(p) > maxStoredFilesBytes {
+		return 0, fmt.Errorf("%s files may take 1 MiB once compressed: keep larger ones on shared storage", b.whose)
 	}
 	return b.packed.Write(p)
 }

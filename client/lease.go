@@ -1,7 +1,11 @@
 package client
 
 import (
+	"errors"
+	"sync/atomic"
 	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/resource"
@@ -10,10 +14,12 @@ import (
 // Lease is resources on one node, granted to an [App].
 type Lease struct {
 	app   *App
-	info  *api.Lease
 	route route
+	// info is replaced whole, under the app's mutex, so that readers need no lock.
+	info atomic.Pointer[api.Lease]
 
 	// The app's mutex guards the rest.
+	ttl       time.Duration
 	releasing bool
 	over      bool
 	ending    *api.Ending
@@ -21,30 +27,37 @@ type Lease struct {
 	notice    *notice       // Likewise.
 }
 
-func newLease(app *App, info *api.Lease) *Lease {
-	lease := &Lease{app: app, info: info}
-	lease.route = route{client: app.client, lease: info.GetId(), access: info.GetAccess(), fetchedAt: time.Now()}
-	info.Access = nil // It holds a token, and descriptions get logged.
+// hold enters a lease in the app's books. It needs the app's mutex.
+func (a *App) hold(info *api.Lease) *Lease {
+	lease := &Lease{app: a}
+	lease.route = route{client: a.client, lease: info.GetId(), access: info.GetAccess(), fetchedAt: time.Now()}
+	dropAccess(info)
+	lease.info.Store(info)
+	a.leases[info.GetId()] = lease
 	return lease
 }
 
 // ID returns the name by which the manager and the CLI know the lease.
-func (l *Lease) ID() string { return l.info.GetId() }
+func (l *Lease) ID() string { return l.route.lease }
 
 // String returns the lease's id.
 func (l *Lease) String() string { return l.ID() }
 
 // Host returns the name of the machine that the lease is on.
-func (l *Lease) Host() string { return l.info.GetHost() }
+func (l *Lease) Host() string { return l.Info().GetHost() }
 
-// Size returns what the lease holds.
-func (l *Lease) Size() Resources { return resource.FromProto(l.info.GetSize()) }
+// Size returns what the lease holds now.
+func (l *Lease) Size() Resources { return resource.FromProto(l.Info().GetSize()) }
 
 // Devices returns the lease's GPUs, as CUDA_VISIBLE_DEVICES names them. Do not change it.
-func (l *Lease) Devices() []string { return l.info.GetDevices() }
+func (l *Lease) Devices() []string { return l.Info().GetDevices() }
 
-// Info describes the lease as it was granted. Do not change it.
-func (l *Lease) Info() *api.Lease { return l.info }
+// Ports returns the numbers of the lease's ports. Do not change it.
+func (l *Lease) Ports() []uint32 { return l.Info().GetPorts() }
+
+// Info describes the lease as of its grant, or its latest resize, merge, split or change of delegations.
+// What it returns stays as it is. Do not change it.
+func (l *Lease) Info() *api.Lease { return l.info.Load() }
 
 // Release gives the lease back, which kills whatever runs in it. It does not wait: [Lease.Done] tells when the
 // manager has agreed. Releasing a lease twice, or one that has ended, does nothing.
@@ -73,6 +86,16 @@ func (l *Lease) Ending() *api.Ending {
 	return l.ending
 }
 
+// The methods below need the app's mutex.
+
+// update takes a description unless a newer one has overtaken it: they come both on the stream and in replies.
+func (l *Lease) update(info *api.Lease) {
+	if info.GetVersion() > l.Info().GetVersion() {
+		dropAccess(info)
+		l.info.Store(info)
+	}
+}
+
 func (l *Lease) release() {
 	if !l.over && !l.releasing {
 		l.releasing = true
@@ -82,10 +105,27 @@ func (l *Lease) release() {
 }
 
 func (l *Lease) end(ending *api.Ending) {
+	if l.over {
+		return
+	}
 	delete(l.app.leases, l.ID())
 	l.over, l.ending = true, ending
 	l.markNoticeRead()
 	if l.done != nil {
 		close(l.done)
 	}
+}
+
+// endWithApp gives no ending to a lease that outlives its app.
+func (l *Lease) endWithApp() {
+	ending := &api.Ending{Cause: api.Ending_ABANDONED, Message: l.app.err.Error(), At: timestamppb.Now()}
+	switch ended, killed := errors.AsType[*EndedError](l.app.err); {
+	case killed:
+		ending = ended.Ending
+	case l.Info().GetExpiresAt() != nil:
+		ending = nil
+	case errors.Is(l.app.err, ErrClosed):
+		ending.Cause = api.Ending_RELEASED
+	}
+	l.end(ending)
 }

@@ -112,6 +112,9 @@ func (a *App) apply(response *api.SessionResponse) error {
 		}
 	}
 	a.admit(response.GetGranted())
+	for _, info := range response.GetChanged() {
+		a.learn(info)
+	}
 	for _, preemption := range response.GetPreemptions() {
 		if lease := a.leases[preemption.GetLease()]; lease != nil {
 			lease.hear(preemption)
@@ -148,8 +151,7 @@ func (a *App) admit(granted []*api.Lease) {
 		if a.leases[info.GetId()] != nil {
 			continue
 		}
-		lease := newLease(a, info)
-		a.leases[info.GetId()] = lease
+		lease := a.hold(info)
 		if ask := a.asks[info.GetAsk()]; ask != nil {
 			ask.grant(lease)
 		} else {

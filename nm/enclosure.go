@@ -31,6 +31,8 @@ type enclosure interface {
 	Resize(resource.Vector) error
 	// Memory returns the bytes in use, less page cache.
 	Memory() int64
+	// Empty reports whether no process or thread is inside.
+	Empty() bool
 	Destroy() error
 }
 
@@ -50,8 +52,9 @@ func (n *Node) chooseEnforcement() {
 
 func (w *workspace) newEnclosure() (enclosure, error) {
 	n := w.node
+	l, size := w.holder()
 	if n.groups == nil {
-		return unenforced{children.NewFamily("SLUICE_LEASE="+w.lease.id, "SLUICE_NODE="+n.config.Node)}, nil
+		return unenforced{children.NewFamily("SLUICE_LEASE="+l.id, "SLUICE_NODE="+n.config.Node), w}, nil
 	}
 	group, err := n.groups.take()
 	if err != nil {
@@ -64,15 +67,18 @@ func (w *workspace) newEnclosure() (enclosure, error) {
 			w.end(w.outOfMemory())
 		}
 	}()
-	return &enforced{Group: group.Group, limits: limitsFor(w.lease.size, group.Version())}, nil
+	return &enforced{Group: group.Group, w: w, limits: limitsFor(size, group.Version())}, nil
 }
 
 func (w *workspace) outOfMemory() *api.Ending {
+	_, size := w.holder()
 	return newEnding(api.Ending_OUT_OF_MEMORY, exitKilled, "the lease ran out of memory: its limit is %s",
-		resource.FormatMem(w.lease.size.MemMiB))
+		resource.FormatMem(size.MemMiB))
 }
 
 func limitsFor(size resource.Vector, version int) cgroup.Limits {
+	// A lease that lacks CPU or memory holds no process, but it may have a cgroup, and zero is no limit to set.
+	size = size.Max(resource.Vector{MilliCPU: 1, MemMiB: 1})
 	limits := cgroup.NoLimits
 	limits.WeightMilliCPU, limits.QuotaMilliCPU = size.MilliCPU, size.MilliCPU
 	limits.Pids = (size.MilliCPU + 999) / 1000 * pidsPerCPU
@@ -85,7 +91,17 @@ func limitsFor(size resource.Vector, version int) cgroup.Limits {
 	return limits
 }
 
-type unenforced struct{ *children.Family }
+type unenforced struct {
+	*children.Family
+	w *workspace
+}
+
+func (u unenforced) Start(cmd *exec.Cmd) error {
+	if err := u.w.admitCommand(); err != nil {
+		return err
+	}
+	return u.Family.Start(cmd)
+}
 
 func (unenforced) OutOfMemory() bool { return false }
 
@@ -95,6 +111,7 @@ func (unenforced) Memory() int64 { return 0 }
 
 type enforced struct {
 	*cgroup.Group
+	w      *workspace
 	limits cgroup.Limits
 	used   bool
 }
@@ -102,6 +119,9 @@ type enforced struct {
 func (e *enforced) Resize(size resource.Vector) error {
 	limits := limitsFor(size, e.Version())
 	if err := e.Set(limits); err != nil {
+		if errors.Is(err, cgroup.ErrInUse) {
+			err = fmt.Errorf("%s of memory is in use, not counting page cache", resource.FormatMem(mibOf(e.Memory())))
+		}
 		return errors.Join(err, e.Set(e.limits))
 	}
 	e.limits = limits
@@ -111,6 +131,9 @@ func (e *enforced) Resize(size resource.Vector) error {
 // Start lifts the CPU limits while the process is born, if they might bite. Until the child has called exec,
 // the forking thread waits for it and Go's garbage collector for that thread, so the whole node would be throttled.
 func (e *enforced) Start(cmd *exec.Cmd) error {
+	if err := e.w.admitCommand(); err != nil {
+		return err
+	}
 	birth := e.limits
 	if e.used || birth.QuotaMilliCPU < startMilliCPU {
 		birth.QuotaMilliCPU = cgroup.Unlimited
@@ -126,6 +149,9 @@ func (e *enforced) Start(cmd *exec.Cmd) error {
 	}
 	return err
 }
+
+// mibOf rounds up.
+func mibOf(bytes int64) int64 { return (bytes + 1<<20 - 1) >> 20 }
 
 // errUnlimited means that a lease's limits are not in force, so that it must end.
 var errUnlimited = errors.New("the lease's limits could not be set")

@@ -55,6 +55,10 @@ func (n *Node) stayLinked(ctx context.Context, client nodelink.LinkClient, cutof
 func (n *Node) join(ctx context.Context, client nodelink.LinkClient, onWelcome func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	// The first report is how the manager learns what became of the last stream's reshapes.
+	if err := n.await(ctx, func() bool { return len(n.reshaping) == 0 }); err != nil {
+		return err
+	}
 	stream, err := client.Join(ctx)
 	if err != nil {
 		return err
@@ -124,6 +128,8 @@ func (n *Node) obey(orders *nodelink.Orders) error {
 			n.release(order.Release)
 		case *nodelink.Order_Start:
 			n.startDetached(order.Start)
+		case *nodelink.Order_Reshape:
+			n.reshape(order.Reshape)
 		case *nodelink.Order_Retire:
 			n.retire(order.Retire)
 		case *nodelink.Order_Acknowledge:

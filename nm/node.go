@@ -84,6 +84,8 @@ type Node struct {
 	leases map[string]*lease
 	// dying has the ended leases whose processes are not yet gone.
 	dying map[*workspace]bool
+	// reshaping has the leases that a Reshape under way names.
+	reshaping map[*lease]bool
 	// leased never exceeds held. leaving sums the blocks that wait for dying leases, and dyingSize those leases.
 	held, leased, leaving, dyingSize resource.Vector
 	grants                           uint64
@@ -98,7 +100,7 @@ func Start(config Config, outer Outer, log *slog.Logger) (*Node, error) {
 	n := &Node{
 		config: config, outer: outer, log: log, stopped: make(chan struct{}),
 		blocks: map[string]block{}, leases: map[string]*lease{}, dying: map[*workspace]bool{},
-		manager:  newManagerState(),
+		reshaping: map[*lease]bool{}, manager: newManagerState(),
 		identity: &nodelink.Hello{Node: config.Node, Agent: config.Agent, Key: make([]byte, 32), Protocol: nodelink.Protocol},
 	}
 	_, _ = rand.Read(n.identity.Key) // It never fails.

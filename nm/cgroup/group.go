@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -27,6 +28,9 @@ type Group struct {
 	dirs map[string]string
 	// home is where this process's threads belong on v1.
 	home []string
+
+	// mark is the HighMiB that OutOfMemory goes by, or zero. It rises before the kernel's and falls after it.
+	mark atomic.Int64
 
 	// mu also keeps Destroy away while a thread of this process is inside the group.
 	mu        sync.Mutex
@@ -47,6 +51,26 @@ func (g *Group) Dirs() []string {
 	}
 	slices.Sort(dirs)
 	return slices.Compact(dirs)
+}
+
+// Empty reports whether no thread is in the group or beneath it.
+func (g *Group) Empty() bool {
+	for _, top := range g.Dirs() {
+		for _, dir := range subtree(top) {
+			if len(g.threads(dir)) > 0 {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// threads lists the threads in one of the group's directories.
+func (g *Group) threads(dir string) []int64 {
+	if g.version == 1 {
+		return numbers(dir, "tasks")
+	}
+	return numbers(dir, "cgroup.threads")
 }
 
 // Child creates a group with no limits beneath g. On v2, a group with children can hold no process itself.

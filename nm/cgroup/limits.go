@@ -35,7 +35,10 @@ var NoLimits = Limits{
 	WeightMilliCPU: 1000, QuotaMilliCPU: Unlimited, MemoryMiB: Unlimited, HighMiB: Unlimited, Pids: Unlimited,
 }
 
-// Set puts limits in force. It writes only those that changed.
+// ErrInUse means that a group holds more memory than a new limit allows. The old one stands, and nothing was killed.
+var ErrInUse = errors.New("more memory than that is in use")
+
+// Set puts limits in force. It writes only those that changed, and first those that may fail with [ErrInUse].
 func (g *Group) Set(limits Limits) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -45,10 +48,10 @@ func (g *Group) Set(limits Limits) error {
 		want  int64
 		apply func(int64) error
 	}{
-		{"CPU weight", &g.limits.WeightMilliCPU, limits.WeightMilliCPU, g.setWeight},
-		{"CPU quota", &g.limits.QuotaMilliCPU, limits.QuotaMilliCPU, g.setQuota},
 		{"memory limit", &g.limits.MemoryMiB, limits.MemoryMiB, g.setMemory},
 		{"high memory mark", &g.limits.HighMiB, limits.HighMiB, g.setHigh},
+		{"CPU weight", &g.limits.WeightMilliCPU, limits.WeightMilliCPU, g.setWeight},
+		{"CPU quota", &g.limits.QuotaMilliCPU, limits.QuotaMilliCPU, g.setQuota},
 		{"pids limit", &g.limits.Pids, limits.Pids, g.setPids},
 	} {
 		if setting.want == *setting.now {
@@ -112,12 +115,27 @@ func (g *Group) ancestorAllowsLess(milliCPU int64) bool {
 }
 
 func (g *Group) setMemory(mib int64) error {
-	bytes := g.format(mib, 1<<20)
 	if g.version == 2 {
-		return errors.Join(g.write(memory, "memory.max", bytes), g.setSwap(mib, g.limits.HighMiB))
+		return errors.Join(g.write(memory, "memory.max", g.format(mib, 1<<20)), g.setSwap(mib, g.limits.HighMiB))
 	}
+	was := g.limits.MemoryMiB
+	// Asked for the impossible, the kernel would first drop all the group's page cache, and swap.
+	if was != Unlimited && lowers(was, mib) && g.Memory() > mib<<20 {
+		return ErrInUse
+	}
+	err := g.setMemoryV1(was, mib)
+	if errors.Is(err, unix.EBUSY) {
+		return errors.Join(ErrInUse, g.setMemoryV1(mib, was))
+	}
+	return err
+}
+
+func lowers(was, now int64) bool { return now != Unlimited && (was == Unlimited || now < was) }
+
+func (g *Group) setMemoryV1(was, mib int64) error {
+	bytes := g.format(mib, 1<<20)
 	// The limit on memory plus swap may never be below the one on memory.
-	if was := g.limits.MemoryMiB; was != Unlimited && (mib == Unlimited || mib > was) {
+	if !lowers(was, mib) {
 		if err := optional(g.write(memory, "memory.memsw.limit_in_bytes", bytes)); err != nil {
 			return err
 		}
@@ -137,7 +155,27 @@ func (g *Group) setHigh(mib int64) error {
 	if g.version == 1 {
 		return nil
 	}
-	return errors.Join(g.write(memory, "memory.high", g.format(mib, 1<<20)), g.setSwap(g.limits.MemoryMiB, mib))
+	was := g.limits.HighMiB
+	exceeded := func() bool { return was != Unlimited && lowers(was, mib) && g.Memory() > mib<<20 }
+	if exceeded() {
+		return ErrInUse
+	}
+	if was == Unlimited || !lowers(was, mib) {
+		g.mark.Store(max(mib, 0))
+	}
+	if err := g.write(memory, "memory.high", g.format(mib, 1<<20)); err != nil {
+		g.mark.Store(max(was, 0))
+		return err
+	}
+	// The kernel takes any mark, and the group may have grown since it was measured.
+	if exceeded() {
+		return errors.Join(ErrInUse, g.write(memory, "memory.high", g.format(was, 1<<20)))
+	}
+	g.mark.Store(max(mib, 0))
+	if was != Unlimited && mib != Unlimited {
+		return nil
+	}
+	return g.setSwap(g.limits.MemoryMiB, mib)
 }
 
 func (g *Group) setSwap(memoryMiB, highMiB int64) error {

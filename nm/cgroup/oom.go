@@ -28,8 +28,11 @@ func (g *Group) OutOfMemory() bool {
 	if events["high"] == 0 {
 		return false
 	}
-	high := numbers(dir, "memory.high")
-	return len(high) > 0 && unreclaimable(counters(dir, "memory.stat")) > high[0]
+	// The mark may move while the memory is being counted.
+	before := g.mark.Load()
+	held := unreclaimable(counters(dir, "memory.stat"))
+	after := g.mark.Load()
+	return before > 0 && after > 0 && held > max(before, after)<<20
 }
 
 // unreclaimable sums the bytes of a v2 memory.stat that only killing can free, given that there is no swap.

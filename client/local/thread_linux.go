@@ -1,0 +1,5 @@
+package local
+
+import "syscall"
+
+func threadID() int { return syscall.Gettid() }

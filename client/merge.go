@@ -10,11 +10,7 @@ import (
 	"github.com/sluice-scheduler/sluice/api"
 )
 
-const (
-	// leasesPerMerge is within the manager's limit for one call.
-	leasesPerMerge = 1000
-	parallelMerges = 32
-)
+const parallelMerges = 32
 
 // Merge adds other leases of the same app and node to this one, all or none. This one keeps its processes, delegations
 // and TTL. Nothing may be running in the others, which end as MERGED.
@@ -71,7 +67,7 @@ func (k *Ask) AllMerged(ctx context.Context) ([]*Lease, error) {
 	merges.SetLimit(parallelMerges)
 	for _, first := range merged {
 		merges.Go(func() error {
-			for others := range slices.Chunk(onNode[first.Info().GetNode()][1:], leasesPerMerge-1) {
+			for others := range slices.Chunk(onNode[first.Info().GetNode()][1:], MaxLeasesPerCall-1) {
 				if err := first.Merge(ctx, others...); err != nil {
 					return err
 				}

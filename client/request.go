@@ -14,6 +14,7 @@ import (
 const (
 	MaxLeasesPerAsk   = 1_000_000
 	MaxUnfinishedAsks = 100_000
+	MaxLeasesPerCall  = 10_000
 )
 
 const maxNodeNameBytes = 1024

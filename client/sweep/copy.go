@@ -100,7 +100,15 @@ func (s *sweep) execute(lease *client.Lease, index int, stdin io.Reader) (*api.E
 
 // Exec runs a command in a lease that lives on after it, and passes on its output and the signals.
 func Exec(ctx context.Context, c *client.Client, lease string, command client.Command, options Options) (Report, error) {
-	if err := checkCommand(command); err != nil {
+	forWorker := false
+	if len(command.Args) == 0 {
+		info, err := c.GetLease(ctx, lease)
+		if err != nil {
+			return Report{}, err
+		}
+		forWorker = info.GetWorker() != nil
+	}
+	if err := checkCommand(command, forWorker); err != nil {
 		return Report{}, err
 	}
 	command, err := askAndAdaptToDev(ctx, c, command)

@@ -19,25 +19,38 @@ const (
 
 // explainer says why an app waits, and says it again when the cause changes.
 type explainer struct {
-	app *client.App
-	to  *console.Console
+	to *console.Console
 	// turn is held for the one ask that is being followed, as a sweep may have thousands. It guards the rest.
 	turn   chan struct{}
 	said   *api.AskWaiting
 	notYet time.Time
 }
 
-func newExplainer(app *client.App, to *console.Console) *explainer {
-	return &explainer{app: app, to: to, turn: make(chan struct{}, 1)}
+func newExplainer(to *console.Console) *explainer {
+	return &explainer{to: to, turn: make(chan struct{}, 1)}
 }
 
-// watch follows an ask from when it has waited a while.
-func (e *explainer) watch(ctx context.Context, ask *client.Ask) (stop func()) {
+// inquiry returns what something waits for, or nil, and the id to give to `sluice why`.
+type inquiry func(context.Context) (waiting *api.AskWaiting, id string)
+
+func aboutAsk(app *client.App, ask *client.Ask) inquiry {
+	return func(ctx context.Context) (*api.AskWaiting, string) {
+		waiting, _ := ask.Why(ctx)
+		welcome, err := app.Welcome(ctx)
+		if err != nil {
+			return nil, ""
+		}
+		return waiting, welcome.GetApp()
+	}
+}
+
+// watch follows a wait from when it has lasted a while.
+func (e *explainer) watch(ctx context.Context, inquire inquiry) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	timer := time.AfterFunc(explainDelay, func() {
 		select {
 		case e.turn <- struct{}{}:
-			e.follow(ctx, ask)
+			e.follow(ctx, inquire)
 			<-e.turn
 		case <-ctx.Done():
 		}
@@ -48,23 +61,22 @@ func (e *explainer) watch(ctx context.Context, ask *client.Ask) (stop func()) {
 	}
 }
 
-func (e *explainer) follow(ctx context.Context, ask *client.Ask) {
+func (e *explainer) follow(ctx context.Context, inquire inquiry) {
 	for pause(ctx, time.Until(e.notYet)) {
-		waiting, _ := ask.Why(ctx)
-		welcome, err := e.app.Welcome(ctx)
-		if waiting == nil || err != nil {
+		waiting, id := inquire(ctx)
+		if waiting == nil {
 			return
 		}
 		e.notYet = time.Now().Add(explainInterval)
 		// Each lease of a sweep passes through STARTING, so that is no news.
 		if cause := waiting.GetCause(); e.said == nil || cause != e.said.GetCause() && cause != api.AskWaiting_STARTING {
 			e.said = waiting
-			e.say(waiting, welcome.GetApp())
+			e.say(waiting, id)
 		}
 	}
 }
 
-func (e *explainer) say(waiting *api.AskWaiting, app string) {
+func (e *explainer) say(waiting *api.AskWaiting, id string) {
 	lines := []string{"waiting: " + waiting.GetReason()}
 	for _, rival := range waiting.GetAhead() {
 		lines = append(lines, "  ahead: "+DescribeRival(rival))
@@ -72,7 +84,7 @@ func (e *explainer) say(waiting *api.AskWaiting, app string) {
 	if help := waiting.GetHelp(); help != "" {
 		lines = append(lines, "  help: "+help)
 	}
-	e.to.Say(append(lines, "  see `sluice why "+app+"`")...)
+	e.to.Say(append(lines, "  see `sluice why "+id+"`")...)
 }
 
 // DescribeRival says in a line what a queue or an app that is ahead holds, against its fair share.

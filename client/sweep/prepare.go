@@ -25,10 +25,23 @@ func Submit(ctx context.Context, c *client.Client, job client.Job) (app *api.App
 	return c.Submit(ctx, job)
 }
 
+// CreatePool is [Submit] for a pool. A shared one gets nothing of the caller's environment, since it runs as others.
+func CreatePool(ctx context.Context, c *client.Client, spec client.PoolSpec) (pool *api.Pool, err error) {
+	if err := check(client.Job{Size: spec.Size, Command: spec.Command}); err != nil {
+		return nil, err
+	}
+	if !spec.Shared {
+		if spec.Command, err = askAndAdaptToDev(ctx, c, spec.Command); err != nil {
+			return nil, err
+		}
+	}
+	return c.CreatePool(ctx, spec)
+}
+
 // check finds, before any wait for a lease, what would only fail after it.
 func check(job client.Job) error {
 	switch {
-	case !resource.ProcessMinimum.Fits(job.Size):
+	case job.Pool == "" && !resource.ProcessMinimum.Fits(job.Size):
 		return fmt.Errorf("a command needs at least %v; this one would have %v", resource.ProcessMinimum, job.Size)
 	case job.Copies > client.MaxLeasesPerAsk:
 		return fmt.Errorf("a sweep has at most %d copies, not %d", client.MaxLeasesPerAsk, job.Copies)
@@ -37,11 +50,12 @@ func check(job client.Job) error {
 	case job.Gang && (job.Parallel > 0 || job.Retries > 0):
 		return errors.New("a gang's copies all run together and once, so --gang cannot go with --parallel or --retries")
 	}
-	return checkCommand(job.Command)
+	return checkCommand(job.Command, job.Pool != "")
 }
 
-func checkCommand(command client.Command) error {
-	if len(command.Args) == 0 || command.Args[0] == "" {
+// checkCommand takes any arguments, or none, for the job of a pool's worker.
+func checkCommand(command client.Command, forWorker bool) error {
+	if !forWorker && (len(command.Args) == 0 || command.Args[0] == "") {
 		return errors.New("there is no command to run")
 	}
 	for _, path := range command.Files {

@@ -77,7 +77,7 @@ func Run(ctx context.Context, c *client.Client, job client.Job, options Options)
 	}
 	defer leave(s.app)
 	defer s.relay.abort(nil)
-	s.explainer = newExplainer(s.app, s.Console)
+	s.explainer = newExplainer(s.Console)
 	if job.Command.Stdin != nil && job.Copies == 1 && job.Retries == 0 {
 		s.input = newInput(job.Command.Stdin)
 	}
@@ -115,12 +115,12 @@ func (s *sweep) askForMore() {
 		return
 	}
 	s.asked += count
-	request := client.Request{Size: s.job.Size, Count: count, Wait: s.Wait, Gang: s.job.Gang, Placement: s.job.Placement}
+	request := client.Request{Size: s.job.Size, Count: count, Wait: s.Wait, Gang: s.job.Gang, Placement: s.job.Placement, Pool: s.job.Pool}
 	go s.receive(s.app.Ask(request), count)
 }
 
 func (s *sweep) receive(ask *client.Ask, count int) {
-	defer s.explainer.watch(s.relay.starting, ask)()
+	defer s.explainer.watch(s.relay.starting, aboutAsk(s.app, ask))()
 	for count > 0 {
 		leases, err := s.nextToStart(ask)
 		if err != nil {

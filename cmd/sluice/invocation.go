@@ -64,6 +64,22 @@ func takes(least, most int) cobra.PositionalArgs {
 	}
 }
 
+// commandAfterName returns the command in "NAME [flags] [--] COMMAND". The name ended the first parse.
+func commandAfterName(cmd *cobra.Command, args []string) ([]string, error) {
+	if err := cmd.Flags().Parse(args[1:]); err != nil {
+		return nil, cmd.FlagErrorFunc()(cmd, err)
+	}
+	return cmd.Flags().Args(), nil
+}
+
+// ifGiven returns a flag's value, or nil if the user left the flag out.
+func ifGiven[T any](cmd *cobra.Command, flag string, value T) *T {
+	if !cmd.Flags().Changed(flag) {
+		return nil
+	}
+	return &value
+}
+
 // endingSignals returns the signals that would end this process, less a hangup that nohup said to ignore.
 // From then on a closed pipe is an error and no longer sudden death, so that leases are given back.
 func endingSignals() []os.Signal {

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"errors"
 	"os"
-	"os/signal"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,44 +14,8 @@ import (
 func leaseCommand() *cobra.Command {
 	cmd := group("lease", "Hold resources, with or without a process")
 	cmd.AddCommand(acquireCommand(), leaseListCommand(), releaseCommand(), renewCommand(), execCommand())
+	cmd.AddCommand(resizeCommand(), mergeCommand(), splitCommand(), delegateCommand(), revokeCommand())
 	return cmd
-}
-
-func acquireCommand() *cobra.Command {
-	spec := client.AppSpec{Name: "lease"}
-	request := client.Request{Count: 1, TTL: 10 * time.Minute}
-	cmd := clusterAction(&cobra.Command{
-		Use:   "acquire [flags]",
-		Short: "Get leases, all or none, and print their ids",
-		Args:  takes(0, 0),
-	}, func(in invocation, c *client.Client) error {
-		if request.Size.IsZero() {
-			return errors.New("a lease must hold something: give --cpu, --mem, --gpus or --resource")
-		}
-		ctx, stop := signal.NotifyContext(in.ctx, endingSignals()...)
-		defer stop()
-		return sweep.Acquire(ctx, c, spec, request, in.Console, in.printAcquired)
-	})
-
-	flags := cmd.Flags()
-	addSizeFlags(flags, &request.Size)
-	addCountFlags(flags, &request.Size)
-	addPlacementFlags(flags, &request.Placement)
-	flags.StringVar(&spec.Queue, "queue", "", "the queue to charge (default: your own)")
-	flags.VarP(countValue(&request.Count, 1), "count", "n", "how many leases to get")
-	flags.BoolVar(&request.Gang, "gang", false, "hold none of them until there is room for all")
-	flags.StringVar(&request.Node, "node", "", "only on this host, agent or node")
-	flags.Var(spanValue(&request.Wait), "wait", "give up after waiting this long (default: never)")
-	flags.Var(spanValue(&request.TTL), "ttl", "how long the leases last unless they are renewed")
-	return cmd
-}
-
-func (in invocation) printAcquired(leases []*client.Lease) error {
-	views, ids := make([]leaseView, len(leases)), make([][]string, len(leases))
-	for i, lease := range leases {
-		views[i], ids[i] = viewLease(lease.Info()), []string{lease.ID()}
-	}
-	return in.print(views, ids...)
 }
 
 func leaseListCommand() *cobra.Command {
@@ -109,11 +71,11 @@ func execCommand() *cobra.Command {
 		if in.format == jsonFormat {
 			return errOutputIsTheCommands
 		}
-		// The id ended the first parse. Flags may also follow it, up to the command.
-		if err := cmd.Flags().Parse(in.args[1:]); err != nil {
-			return cmd.FlagErrorFunc()(cmd, err)
+		var err error
+		if command.Args, err = commandAfterName(cmd, in.args); err != nil {
+			return err
 		}
-		command.Args, command.Stdin = cmd.Flags().Args(), console.Input(os.Stdin)
+		command.Stdin = console.Input(os.Stdin)
 		return in.exitAs(sweep.Exec(in.ctx, c, in.args[0], command, in.attached()))
 	})
 	cmd.Flags().SetInterspersed(false)

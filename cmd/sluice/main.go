@@ -45,7 +45,7 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
 	})
 	root.AddCommand(
-		runCommand(), leaseCommand(), logsCommand(), waitCommand(), killCommand(), moveCommand(),
+		runCommand(), leaseCommand(), poolCommand(), logsCommand(), waitCommand(), killCommand(), moveCommand(),
 		statusCommand(), nodesCommand(), appsCommand(), queuesCommand(), whyCommand(),
 		tokenCommand(), loginCommand(), versionCommand(),
 		devCommand(), serveCommand(), nodeCommand(),

@@ -11,6 +11,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/client/console"
 )
 
@@ -80,6 +81,18 @@ func printPages[Item any, View listed](in invocation, pages iter.Seq2[Item, erro
 	}
 	return printList(in, items, view)
 }
+
+// printIDs prints leases for a script: one id a line.
+func (in invocation) printIDs(leases []*api.Lease) error {
+	views, ids := make([]leaseView, len(leases)), make([][]string, len(leases))
+	for i, lease := range leases {
+		views[i], ids[i] = viewLease(lease), []string{lease.GetId()}
+	}
+	return in.print(views, ids...)
+}
+
+// printOne prints a list's row, or the one object.
+func (in invocation) printOne(view listed) error { return in.print(view, view.header(), view.row()) }
 
 // roughly writes a span in its largest whole unit, or the next smaller one while that says more.
 func roughly(span time.Duration) string {

@@ -15,7 +15,10 @@ import (
 
 var errOutputIsTheCommands = errors.New("-o json does not apply, because the output is the command's own")
 
+var defaultCommandSize = client.Resources{MilliCPU: 1000, MemMiB: 1024}
+
 type runFlags struct {
+	cmd    *cobra.Command
 	job    client.Job
 	wait   time.Duration
 	output string
@@ -23,7 +26,7 @@ type runFlags struct {
 }
 
 func runCommand() *cobra.Command {
-	f := &runFlags{job: client.Job{Size: client.Resources{MilliCPU: 1000, MemMiB: 1024}, Copies: 1}}
+	f := &runFlags{job: client.Job{Size: defaultCommandSize, Copies: 1}}
 	cmd := clusterAction(&cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG...]",
 		Short: "Run a command, or many copies of it",
@@ -31,20 +34,30 @@ func runCommand() *cobra.Command {
 Sluice's own failures exit with 125.
 
 With -n above 1, copies start as room appears. Each has SLUICE_INDEX and SLUICE_COUNT,
-and its lines start with its index.`,
+and its lines start with its index.
+
+With --pool, a ready worker of that pool runs the job. The arguments are the job's, and may be
+left out; --cpu and --mem are added to the worker's own size, and default to nothing.`,
 		Example: `  sluice run --cpu 0.5 --mem 128M -- sh -c 'echo hello'
   sluice run -n 100 --parallel 10 --file sweep.py --output results -- python3 sweep.py`,
-		Args:        takes(1, noLimit),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if f.job.Pool != "" {
+				return nil
+			}
+			return takes(1, noLimit)(cmd, args)
+		},
 		Annotations: map[string]string{passesStatus: ""},
 	}, f.run)
+	f.cmd = cmd
 
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	addSizeFlags(flags, &f.job.Size)
+	addSizeFlags(flags, &f.job.Size, "each lease")
 	addCountFlags(flags, &f.job.Size)
 	addPlacementFlags(flags, &f.job.Placement)
 	addCommandFlags(flags, &f.job.Command)
 	flags.StringVar(&f.job.App.Queue, "queue", "", "the queue to charge (default: your own)")
+	flags.StringVar(&f.job.Pool, "pool", "", "give the job to a worker of this pool")
 	flags.VarP(countValue(&f.job.Copies, 1), "count", "n", "how many copies to run")
 	flags.BoolVar(&f.job.Gang, "gang", false, "start no copy until there is room for all")
 	flags.Var(countValue(&f.job.Parallel, 1), "parallel", "the most copies at a time (default: all)")
@@ -56,7 +69,17 @@ and its lines start with its index.`,
 }
 
 func (f *runFlags) run(in invocation, c *client.Client) error {
-	f.job.App.Name, f.job.Command.Args = filepath.Base(in.args[0]), in.args
+	if f.job.Command.Args = in.args; f.job.Pool == "" {
+		f.job.App.Name = filepath.Base(in.args[0])
+	} else {
+		f.job.App.Name = f.job.Pool
+		if !f.cmd.Flags().Changed("cpu") {
+			f.job.Size.MilliCPU = 0
+		}
+		if !f.cmd.Flags().Changed("mem") {
+			f.job.Size.MemMiB = 0
+		}
+	}
 	if f.detach {
 		return f.submit(in, c)
 	}

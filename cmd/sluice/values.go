@@ -41,15 +41,16 @@ func (v parsedValue[T]) String() string {
 	return v.format(*v.value)
 }
 
-func addSizeFlags(flags *pflag.FlagSet, size *client.Resources) {
+func addSizeFlags(flags *pflag.FlagSet, size *client.Resources, what string) {
 	flags.Var(parsedValue[int64]{&size.MilliCPU, "cpus", resource.ParseCPU, resource.FormatCPU},
-		"cpu", "CPUs for each lease, like 2, 0.25 or 250m")
+		"cpu", "CPUs for "+what+", like 2, 0.25 or 250m")
 	flags.Var(parsedValue[int64]{&size.MemMiB, "size", resource.ParseMem, resource.FormatMem},
-		"mem", "memory for each lease, like 256M, 1.5G or plain MiB")
+		"mem", "memory for "+what+", like 256M, 1.5G or plain MiB")
 }
 
 func addCountFlags(flags *pflag.FlagSet, size *client.Resources) {
-	flags.Var(namedCountValue{size, "gpus"}, "gpus", "GPUs for each lease")
+	flags.Var(namedCountValue{size, resource.GPUs}, "gpus", "GPUs for each lease")
+	flags.Var(namedCountValue{size, resource.Ports}, "ports", "ports for each lease")
 	flags.Var(namedCountValue{size, ""}, "resource", "whole units of another Mesos scalar for each lease (repeatable)")
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -58,6 +59,16 @@ type nodeView struct {
 	Problem     string            `json:"problem"`
 	Pid         uint32            `json:"pid"`
 	Attributes  map[string]string `json:"attributes"`
+	// Workers counts the ready ones by pool.
+	Workers map[string]int64 `json:"workers"`
+	Load    *loadView        `json:"load"`
+	Usable  *resourcesView   `json:"usable"`
+}
+
+type loadView struct {
+	Host    resourcesView `json:"host"`
+	Leases  resourcesView `json:"leases"`
+	Outside resourcesView `json:"outside"`
 }
 
 func viewNode(n *api.NodeInfo) nodeView {
@@ -65,18 +76,40 @@ func viewNode(n *api.NodeInfo) nodeView {
 		ID: n.GetId(), Host: n.GetHost(), Agent: n.GetAgent(), State: viewEnum(n.GetState()),
 		Held: viewResources(n.GetHeld()), Leased: viewResources(n.GetLeased()), Blocks: n.GetBlocks(), Leases: n.GetLeases(),
 		Enforcement: n.GetEnforcement(), Problem: n.GetProblem(), Pid: n.GetPid(), Attributes: map[string]string{},
+		Workers: map[string]int64{},
 	}
 	maps.Copy(view.Attributes, n.GetAttributes())
+	for name, ready := range n.GetWorkers() {
+		view.Workers[strings.TrimPrefix(name, resource.PoolPrefix)] = ready
+	}
+	if load := n.GetLoad(); load != nil {
+		view.Load = &loadView{viewResources(load.GetHost()), viewResources(load.GetLeases()), viewResources(load.GetOutside())}
+	}
+	if usable := n.GetUsable(); usable != nil {
+		view.Usable = new(viewResources(usable))
+	}
 	return view
 }
 
 func (nodeView) header() []string {
-	return []string{"ID", "HOST", "STATE", "HELD", "LEASED", "BLOCKS", "LEASES", "ENFORCEMENT", "PROBLEM"}
+	return []string{"ID", "HOST", "STATE", "HELD", "LEASED", "BLOCKS", "LEASES", "WORKERS", "OUTSIDE", "USABLE", "ENFORCEMENT", "PROBLEM"}
 }
 
 func (n nodeView) row() []string {
+	var workers []string
+	for _, pool := range slices.Sorted(maps.Keys(n.Workers)) {
+		workers = append(workers, fmt.Sprintf("%s=%d", pool, n.Workers[pool]))
+	}
+	var outside, usable string
+	if n.Load != nil {
+		outside = n.Load.Outside.text
+	}
+	if n.Usable != nil {
+		usable = n.Usable.text
+	}
 	return []string{
-		n.ID, n.Host, n.State, n.Held.text, n.Leased.text, fmt.Sprint(n.Blocks), fmt.Sprint(n.Leases), n.Enforcement, n.Problem,
+		n.ID, n.Host, n.State, n.Held.text, n.Leased.text, fmt.Sprint(n.Blocks), fmt.Sprint(n.Leases),
+		strings.Join(workers, ","), outside, usable, n.Enforcement, n.Problem,
 	}
 }
 
@@ -131,72 +164,6 @@ func (a appView) row() []string {
 	return []string{
 		a.ID, a.Name, a.User, a.Queue, a.State, fmt.Sprint(a.Leases), a.Leased.text, done, age(a.StartedAt, a.EndedAt), reason,
 	}
-}
-
-type leaseView struct {
-	ID        string        `json:"id"`
-	App       string        `json:"app"`
-	User      string        `json:"user"`
-	Queue     string        `json:"queue"`
-	Size      resourcesView `json:"size"`
-	Node      string        `json:"node"`
-	Host      string        `json:"host"`
-	GrantedAt *time.Time    `json:"granted_at"`
-	ExpiresAt *time.Time    `json:"expires_at"`
-	Devices   []string      `json:"devices"`
-	PreemptAt *time.Time    `json:"preempt_at"`
-	Attempt   *attemptView  `json:"attempt"`
-	Ending    *endingView   `json:"ending"`
-}
-
-type attemptView struct {
-	Copy        uint32 `json:"copy"`
-	Try         uint32 `json:"try"`
-	Preemptions uint32 `json:"preemptions"`
-}
-
-type endingView struct {
-	Cause    string     `json:"cause"`
-	Message  string     `json:"message"`
-	ExitCode int32      `json:"exit_code"`
-	At       *time.Time `json:"at"`
-}
-
-func viewLease(l *api.Lease) leaseView {
-	view := leaseView{
-		ID: l.GetId(), App: l.GetApp(), User: l.GetUser(), Queue: l.GetQueue(), Size: viewResources(l.GetSize()),
-		Node: l.GetNode(), Host: l.GetHost(), GrantedAt: viewTime(l.GetGrantedAt()), ExpiresAt: viewTime(l.GetExpiresAt()),
-		Devices: append([]string{}, l.GetDevices()...), PreemptAt: viewTime(l.GetPreemptAt()),
-	}
-	if attempt := l.GetAttempt(); attempt != nil {
-		view.Attempt = &attemptView{attempt.GetCopy(), attempt.GetTry(), attempt.GetPreemptions()}
-	}
-	if e := l.GetEnding(); e != nil {
-		view.Ending = &endingView{viewEnum(e.GetCause()), e.GetMessage(), e.GetExitCode(), viewTime(e.GetAt())}
-	}
-	return view
-}
-
-func (leaseView) header() []string {
-	return []string{"ID", "USER", "QUEUE", "HOST", "SIZE", "DEVICES", "AGE", "EXPIRES", "STATE"}
-}
-
-func (l leaseView) row() []string {
-	lasted, expires := age(l.GrantedAt, nil), timeLeft(l.ExpiresAt)
-	if l.Ending != nil {
-		lasted, expires = age(l.GrantedAt, l.Ending.At), ""
-	}
-	return []string{l.ID, l.User, l.Queue, l.Host, l.Size.text, strings.Join(l.Devices, ","), lasted, expires, l.state()}
-}
-
-func (l leaseView) state() string {
-	switch {
-	case l.Ending != nil:
-		return l.Ending.Cause + ": " + l.Ending.Message
-	case l.PreemptAt != nil:
-		return "under notice: to be preempted in " + timeLeft(l.PreemptAt)
-	}
-	return "live"
 }
 
 type tokenView struct {

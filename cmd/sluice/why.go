@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -44,10 +45,7 @@ func viewWhy(why *api.WhyResponse) (view whyView) {
 
 func (w whyView) rows() (rows [][]string) {
 	if l := w.Lease; l != nil {
-		rows = append(rows, []string{"Lease", fmt.Sprintf("%s: %s on %s", l.ID, l.Size.text, l.Host)}, []string{"State", l.state()})
-		if len(l.Devices) > 0 {
-			rows = append(rows, []string{"Devices", strings.Join(l.Devices, ",")})
-		}
+		rows = l.whyRows()
 	}
 	if a := w.App; a != nil {
 		if len(rows) > 0 {
@@ -56,6 +54,20 @@ func (w whyView) rows() (rows [][]string) {
 		rows = append(rows, a.whyRows()...)
 	}
 	return rows
+}
+
+func (l leaseView) whyRows() [][]string {
+	rows := [][]string{
+		{"Lease", fmt.Sprintf("%s: %s on %s", l.ID, l.Size.text, l.Host)}, {"State", l.state()},
+		{"Devices", strings.Join(l.Devices, ",")}, {"Ports", l.portRanges()}, {"Socket", l.Socket},
+	}
+	if l.Worker != nil {
+		rows = append(rows, []string{"Worker", l.Worker.String()})
+	}
+	for _, d := range l.Delegations {
+		rows = append(rows, []string{"Delegated", fmt.Sprintf("to %s for another %s, as %s", d.User, timeLeft(d.ExpiresAt), d.ID)})
+	}
+	return slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" })
 }
 
 func (a appView) whyRows() [][]string {
@@ -85,6 +97,7 @@ type waitingView struct {
 	Ahead   []rivalView   `json:"ahead"`
 	Help    string        `json:"help"`
 	Since   *time.Time    `json:"since"`
+	Grows   string        `json:"grows"`
 }
 
 type rivalView struct {
@@ -98,7 +111,7 @@ type rivalView struct {
 func viewWaiting(w *api.AskWaiting) waitingView {
 	view := waitingView{
 		Ask: w.GetAsk(), Size: viewResources(w.GetSize()), Missing: w.GetMissing(), Cause: viewEnum(w.GetCause()),
-		Reason: w.GetReason(), Ahead: []rivalView{}, Help: w.GetHelp(), Since: viewTime(w.GetSince()),
+		Reason: w.GetReason(), Ahead: []rivalView{}, Help: w.GetHelp(), Since: viewTime(w.GetSince()), Grows: w.GetGrows(),
 	}
 	for _, r := range w.GetAhead() {
 		view.Ahead = append(view.Ahead, rivalView{
@@ -110,6 +123,9 @@ func viewWaiting(w *api.AskWaiting) waitingView {
 
 func (w waitingView) rows() [][]string {
 	wanted := fmt.Sprintf("for %d of %s", w.Missing, w.Size.text)
+	if w.Grows != "" {
+		wanted = fmt.Sprintf("for %s to grow by %s", w.Grows, w.Size.text)
+	}
 	if w.Since != nil {
 		wanted = age(w.Since, nil) + " " + wanted
 	}

@@ -37,7 +37,7 @@ type PoolSpec struct {
 	// A `max` of zero means `min`.
 	Min uint32 `protobuf:"varint,6,opt,name=min,proto3" json:"min,omitempty"`
 	Max uint32 `protobuf:"varint,7,opt,name=max,proto3" json:"max,omitempty"`
-	// Anyone who may submit to the queue may ask for a worker, and gets workers that run as that user.
+	// Anyone may ask for a worker, and gets workers that run as that user.
 	// Only administrators share pools, since their command then runs as others.
 	Shared bool `protobuf:"varint,8,opt,name=shared,proto3" json:"shared,omitempty"`
 	// A worker that reports a job done, and does not exit, goes back to the pool.

@@ -758,8 +758,10 @@ type Ending struct {
 	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	// As a shell reports it: 128 plus the signal for a killed command, 127 if not found, 126 if it could not start.
 	// Zero if no command's end is being reported.
-	ExitCode      int32                  `protobuf:"varint,3,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
-	At            *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=at,proto3" json:"at,omitempty"`
+	ExitCode int32                  `protobuf:"varint,3,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
+	At       *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=at,proto3" json:"at,omitempty"`
+	// With MERGED and TAKEN: the lease that has its resources now. Empty if the manager restarted meanwhile.
+	Successor     string `protobuf:"bytes,5,opt,name=successor,proto3" json:"successor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -820,6 +822,13 @@ func (x *Ending) GetAt() *timestamppb.Timestamp {
 		return x.At
 	}
 	return nil
+}
+
+func (x *Ending) GetSuccessor() string {
+	if x != nil {
+		return x.Successor
+	}
+	return ""
 }
 
 // A process to start in a lease, as the lease's owner.
@@ -1278,12 +1287,13 @@ const file_api_types_proto_rawDesc = "" +
 	"NodeAccess\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12-\n" +
 	"\x12certificate_sha256\x18\x02 \x01(\fR\x11certificateSha256\x12\x14\n" +
-	"\x05token\x18\x03 \x01(\tR\x05token\"\xd2\x02\n" +
+	"\x05token\x18\x03 \x01(\tR\x05token\"\xf0\x02\n" +
 	"\x06Ending\x12-\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x17.sluice.v1.Ending.CauseR\x05cause\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1b\n" +
 	"\texit_code\x18\x03 \x01(\x05R\bexitCode\x12*\n" +
-	"\x02at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xb5\x01\n" +
+	"\x02at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x1c\n" +
+	"\tsuccessor\x18\x05 \x01(\tR\tsuccessor\"\xb5\x01\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bRELEASED\x10\x01\x12\n" +

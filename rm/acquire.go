@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sluice-scheduler/sluice/api"
@@ -31,19 +32,21 @@ func (s service) Acquire(ctx context.Context, request *api.AcquireRequest) (*api
 	if err != nil {
 		return nil, err
 	}
+	if wish.GetEachNode() {
+		if _, err := s.checkFits(ctx, wish, who.user); err != nil {
+			return nil, err
+		}
+	}
 	session := newSession()
 	hello := &api.Hello{Asks: []*api.ResumedAsk{{Ask: wish}}}
 	if _, err := onLoop(s.Manager, func() (any, error) { return nil, s.attach(session, who, hello) }); err != nil {
 		return nil, err
 	}
-	if request.GetWait() != nil {
-		withdrawal := &api.SessionRequest{Withdraw: []uint64{acquireAsk}}
-		defer time.AfterFunc(request.GetWait().AsDuration(), func() {
-			// Twice posted, so that even a wait of zero sees one round of scheduling.
-			s.post(func() { s.post(func() { s.serveRequest(session, withdrawal) }) })
-		}).Stop()
+	defer s.afterWait(request.GetWait(), func() { s.serveRequest(session, &api.SessionRequest{Withdraw: []uint64{acquireAsk}}) })()
+	leases, err := s.collect(ctx, session, wish)
+	if err == nil && request.GetMerge() {
+		leases, err = s.mergeByNode(ctx, leases)
 	}
-	leases, err := s.collect(ctx, session, int(askCount(wish)))
 	s.post(func() {
 		if a := session.app; a != nil && err != nil {
 			ours := func(l *lease) bool { return l.live() && l.ask == acquireAsk }
@@ -54,8 +57,40 @@ func (s service) Acquire(ctx context.Context, request *api.AcquireRequest) (*api
 	return &api.AcquireResponse{Leases: leases}, err
 }
 
-func (s service) collect(ctx context.Context, session *session, count int) ([]*api.Lease, error) {
+// afterWait runs giveUp on the loop when a caller's wait, if it has one, runs out.
+func (m *Manager) afterWait(wait *durationpb.Duration, giveUp func()) (stop func()) {
+	if wait == nil {
+		return func() {}
+	}
+	// Twice posted, so that even a wait of zero sees one round of scheduling.
+	timer := time.AfterFunc(wait.AsDuration(), func() { m.post(func() { m.post(giveUp) }) })
+	return func() { timer.Stop() }
+}
+
+func (s service) mergeByNode(ctx context.Context, leases []*api.Lease) ([]*api.Lease, error) {
+	var merged []*api.Lease
+	onNode := map[string][]string{}
+	for _, l := range leases {
+		if onNode[l.GetNode()] = append(onNode[l.GetNode()], l.GetId()); len(onNode[l.GetNode()]) == 1 {
+			merged = append(merged, l)
+		}
+	}
+	var merges errgroup.Group
+	for i, first := range merged {
+		merges.Go(func() (err error) {
+			merged[i], err = s.Merge(ctx, &api.MergeRequest{Leases: onNode[first.GetNode()]})
+			return err
+		})
+	}
+	if err := merges.Wait(); err != nil {
+		return nil, err
+	}
+	return merged, nil
+}
+
+func (s service) collect(ctx context.Context, session *session, wish *api.Ask) ([]*api.Lease, error) {
 	var leases []*api.Lease
+	var received int64
 	for {
 		if err := s.await(ctx, session.outbox.Ready()); err != nil {
 			return nil, err
@@ -63,15 +98,22 @@ func (s service) collect(ctx context.Context, session *session, count int) ([]*a
 		for _, n := range session.outbox.Take(nil) {
 			switch {
 			case n.kind == grantedNotice:
-				if leases = append(leases, n.lease.proto(time.Now())); len(leases) == count {
+				leases = append(leases, n.lease.proto(time.Now()))
+				if received += int64(n.lease.shape.answers(wish)); received >= askCount(wish) && !wish.GetEachNode() {
 					return leases, nil
 				}
+			case n.kind == coveredNotice && len(leases) == 0:
+				return nil, refuse(connect.CodeFailedPrecondition, "no agent that the manager knows of could hold the lease")
+			case n.kind == coveredNotice:
+				return leases, nil
+			case n.kind == closedNotice && wish.GetEachNode() && !n.closed.GetRefused():
+				return nil, refuse(connect.CodeDeadlineExceeded, "the wait ran out: %s", n.closed.GetReason())
 			case n.kind == endedNotice && slices.ContainsFunc(leases, func(l *api.Lease) bool { return l.GetId() == n.id }):
 				return nil, refuse(connect.CodeAborted, "the lease %s ended before the rest were granted: %s", n.id, n.ending.GetMessage())
 			case n.kind == closedNotice && n.closed.GetRefused():
 				return nil, refuse(connect.CodeFailedPrecondition, "%s", n.closed.GetReason())
 			case n.kind == closedNotice:
-				return nil, refuse(connect.CodeDeadlineExceeded, "the wait ran out with %d of %d leases granted: %s", len(leases), count, n.closed.GetReason())
+				return nil, refuse(connect.CodeDeadlineExceeded, "the wait ran out with %d of %d leases granted: %s", received, askCount(wish), n.closed.GetReason())
 			case n.kind == appEndedNotice:
 				return nil, refuse(connect.CodeAborted, "%s", n.ending.GetMessage())
 			case n.kind == hangUpNotice:

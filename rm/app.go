@@ -36,10 +36,14 @@ func identify(caller *api.TokenInfo, spec *api.AppSpec) (applicant, error) {
 	if longest := max(len(spec.GetKey()), len(spec.GetName())); longest > maxNameBytes {
 		return applicant{}, refuse(connect.CodeInvalidArgument, "the app's key or name has %d bytes; the limit is %d", longest, maxNameBytes)
 	}
-	// With the user in the digest, nobody can name another's app.
-	digest := sha256.Sum256([]byte(caller.GetUser() + "\x00" + cmp.Or(spec.GetKey(), rand.Text())))
-	id := strings.ToLower(base32.StdEncoding.EncodeToString(digest[:])[:appIDLength])
+	id := appID(caller.GetUser(), cmp.Or(spec.GetKey(), rand.Text()))
 	return applicant{identity{id, caller.GetUser(), spec.GetName()}, userOf(caller), spec.GetQueue()}, nil
+}
+
+// appID has the user in its digest, so that nobody can name another's app.
+func appID(user, key string) string {
+	digest := sha256.Sum256([]byte(user + "\x00" + key))
+	return strings.ToLower(base32.StdEncoding.EncodeToString(digest[:])[:appIDLength])
 }
 
 // app is live while it has a stream, a grace, an ask or a lease.
@@ -51,7 +55,9 @@ type app struct {
 	moved bool
 	// share is set exactly while the app is live.
 	share *fair.App
-	job   *job
+	// The manager itself runs a job's app, and a crew's.
+	job  *job
+	crew *crew
 
 	session *session
 	// grace runs while the app has no stream and may have tethered leases.
@@ -68,6 +74,9 @@ type app struct {
 	leases roll[*lease]
 	live   int
 	leased resource.Vector
+	// growths has the leases that wait to grow. reshapes counts the changes that hold some of the app's room.
+	growths  map[*lease]*growth
+	reshapes int
 
 	startedAt, endedAt time.Time
 	// failure is the first thing that went wrong; killed is set for good.
@@ -98,14 +107,14 @@ func (m *Manager) openApp(who identity, queue string) *app {
 }
 
 func (a *app) noteEnding(l *lease) {
-	if a.failure == "" && failed(l.ending) {
+	if a.failure == "" && !l.idle() && failed(l.ending) {
 		a.failure = fmt.Sprintf("lease %s: %s", l.id, l.ending.GetMessage())
 	}
 }
 
 // finishIfIdle ends an app that nothing keeps alive.
 func (m *Manager) finishIfIdle(a *app) {
-	if !a.isLive() || a.live > 0 || len(a.asks) > 0 || a.session != nil || !a.grace.At().IsZero() {
+	if !a.isLive() || a.live > 0 || len(a.asks) > 0 || a.session != nil || a.crew != nil || a.reshapes > 0 || !a.grace.At().IsZero() {
 		return
 	}
 	m.closeApp(a, m.now)

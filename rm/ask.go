@@ -11,7 +11,7 @@ import (
 	"github.com/sluice-scheduler/sluice/rm/fair"
 )
 
-// ask is unfinished while it is in its app's asks.
+// ask is unfinished while it is in its app's asks. A growth, and an agent's part of an each-node ask, are asks too, but are not there.
 type ask struct {
 	fair.Ask
 	app       *app
@@ -22,6 +22,25 @@ type ask struct {
 	// placed counts the members of pending that are not settled, and backed those of a gang that wait only for the rest.
 	placed, backed int64
 	pending        []*placement
+
+	// each is set in an each-node ask, which is not in the scheduler itself, and part in each of its parts.
+	each *coverage
+	part *part
+	// growth is set if the ask is for more of a lease.
+	growth *growth
+	// crew is set if the leases are to hold workers.
+	crew *crew
+}
+
+// indexes returns the counter that numbers the ask's leases.
+func (k *ask) indexes() *uint32 {
+	switch {
+	case k.part != nil:
+		return &k.part.of.nextIndex
+	case k.Spare:
+		return &k.crew.pool.nextIndex
+	}
+	return &k.nextIndex
 }
 
 // missing counts the leases not yet granted.
@@ -38,35 +57,59 @@ func (m *Manager) enterAsk(a *app, wish *api.Ask, wanted int64, nextIndex uint32
 		return
 	}
 	k := &ask{app: a, id: wish.GetId(), ttl: wish.GetTtl().AsDuration(), since: m.now, nextIndex: nextIndex}
-	k.Ask = m.wishOf(wish)
-	k.App, k.Owner = a.share, k
-	if err := m.scheduler.CheckSize(a.queue, k.Size); err != nil {
-		m.tellRefusal(a, k.id, err.Error())
+	p, err := m.resolve(&k.Ask, wish, a.user)
+	if err == nil {
+		err = m.scheduler.CheckSize(a.queue, k.Size)
+	}
+	if err != nil {
+		m.tellRefusal(a, k.id, messageOf(err))
 		return
 	}
-	a.asks[k.id] = k
+	k.App, k.Owner, a.asks[k.id] = a.share, k, k
+	if p != nil {
+		m.askCrew(m.crewFor(p, a.user), k)
+	}
+	if wish.GetEachNode() {
+		m.coverAll(k)
+		return
+	}
 	m.scheduler.SetWanted(&k.Ask, wanted)
 	m.doubt(k)
 }
 
-// wishOf translates a checked ask for the scheduler.
-func (m *Manager) wishOf(wish *api.Ask) fair.Ask {
-	k := fair.Ask{Size: resource.FromProto(wish.GetSize()), Priority: wish.GetPriority(), Gang: wish.GetGang(), Master: wish.GetMaster()}
-	p := wish.GetPlacement()
-	if wish.GetNode() == "" && len(p.GetMust())+len(p.GetPrefer())+len(p.GetAvoid()) == 0 && !p.GetSpread() {
-		return k
+// resolve translates a user's checked ask for the scheduler, and returns the pool that it names, if any.
+func (m *Manager) resolve(k *fair.Ask, wish *api.Ask, user string) (p *pool, err error) {
+	name, size := cutPool(resource.FromProto(wish.GetSize()))
+	if name != "" {
+		if p, err = m.pools.usable(user, name); err != nil {
+			return nil, err
+		}
+		size = size.Add(p.size)
 	}
-	k.Placement = &fair.Placement{
+	k.Size, k.Priority, k.Gang, k.Master = size, wish.GetPriority(), wish.GetGang(), wish.GetMaster()
+	k.Placement = m.placementOf(wish.GetPlacement(), wish.GetNode())
+	return p, nil
+}
+
+func (m *Manager) placementOf(p *api.Placement, node string) *fair.Placement {
+	if node == "" && len(p.GetMust())+len(p.GetPrefer())+len(p.GetAvoid()) == 0 && !p.GetSpread() {
+		return nil
+	}
+	placement := &fair.Placement{
 		Must: mapAll(p.GetMust(), m.selectorOf), Prefer: mapAll(p.GetPrefer(), m.selectorOf), Avoid: mapAll(p.GetAvoid(), m.selectorOf),
 		Wait: defaultPlacementWait, Spread: p.GetSpread(),
 	}
 	if p.GetWait() != nil {
-		k.Placement.Wait = p.GetWait().AsDuration()
+		placement.Wait = p.GetWait().AsDuration()
 	}
-	if name := wish.GetNode(); name != "" {
-		k.Placement.Must = append(k.Placement.Must, m.selectorOf(&api.Selector{Key: hostKey, Values: []string{name}}))
+	if node != "" {
+		placement.Must = append(placement.Must, m.selectorOf(&api.Selector{Key: hostKey, Values: []string{node}}))
 	}
-	return k
+	return placement
+}
+
+func onlyOn(a *agent) *fair.Placement {
+	return &fair.Placement{Must: []fair.Selector{fair.Select(hostKey, a.ID)}}
 }
 
 // selectorOf lets a node's id stand for its agent.
@@ -104,7 +147,18 @@ func (m *Manager) dropAsk(k *ask) {
 	if k.Wanted() > 0 {
 		m.scheduler.SetWanted(&k.Ask, 0)
 	}
-	delete(k.app.asks, k.id)
+	if k.each != nil {
+		m.uncoverAll(k)
+	}
+	if k.part != nil {
+		m.dropPart(k)
+	}
+	if k.crew != nil {
+		delete(k.crew.takers, k)
+	}
+	if k.app.asks[k.id] == k {
+		delete(k.app.asks, k.id)
+	}
 	delete(m.fleet.doubted, k)
 }
 

@@ -27,7 +27,13 @@ func unlistedWarning(err error) string {
 
 // describeWait says why an ask is not yet granted.
 func (m *Manager) describeWait(k *ask) *api.AskWaiting {
+	if k.each != nil {
+		return m.describeCoverage(k)
+	}
 	w := &api.AskWaiting{Ask: k.id, Size: k.Size.Proto(), Missing: uint32(k.missing()), Since: timestamp(k.since)}
+	if k.growth != nil {
+		w.Grows = k.growth.lease.id
+	}
 	if k.Wanted() == 0 {
 		w.Cause, w.Reason, w.Help = api.AskWaiting_STARTING, m.explainPlaced(k), "nothing is needed: growing takes Mesos a moment, and a new node a few seconds"
 		return w

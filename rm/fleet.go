@@ -40,6 +40,7 @@ func (m *Manager) noteOffer(offer offers.Offer) {
 	a := m.agentFor(offer.Agent, offer.Host)
 	m.learn(a, a.size.Max(offers.Sum(offer.Parts)), offer.Attributes)
 	a.offeredAt = m.now
+	m.coverAgent(a)
 }
 
 func (m *Manager) agentsListed(list []AgentInfo, asked time.Time, err error) {
@@ -64,10 +65,12 @@ func (m *Manager) agentsListed(list []AgentInfo, asked time.Time, err error) {
 		a := m.agentFor(info.ID, info.Host)
 		m.learn(a, info.Size, info.Attributes)
 		listed[a] = true
+		m.coverAgent(a)
 	}
 	for _, a := range m.agents {
 		if !listed[a] && a.offeredAt.Before(asked) {
 			m.learn(a, resource.Vector{}, a.attributes)
+			m.coverAgent(a)
 			m.forgetAgent(a)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/elastic"
 	"github.com/sluice-scheduler/sluice/internal/deadline"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/rm/fair"
 )
@@ -22,18 +23,18 @@ type lease struct {
 	app       *app
 	ask       uint64
 	index     uint32
-	size      resource.Vector
 	node      *node
 	grantedAt time.Time
 	attempt   *attempt
-	devices   []string
-	ports     []uint32
 	master    bool
 
+	*shape
 	serial uint64
-	// charge is set while the lease is live.
+	// charge is set while the lease is live, and for as long as reshape is.
 	charge *fair.Lease
 	era    elastic.Era
+	// reshape is the change that its node has been sent, and has not answered.
+	reshape *reshape
 	// ttl is zero for a lease that lives by its app's connection.
 	ttl    time.Duration
 	expiry deadline.Entry[func()]
@@ -42,10 +43,44 @@ type lease struct {
 	ended chan struct{}
 }
 
+// shape is the part of a lease that can change. It is replaced, never changed, so leases share one and writers may keep it.
+type shape struct {
+	size        resource.Vector
+	devices     []string
+	ports       []uint32
+	version     uint32
+	delegations []*nodelink.Delegation
+	worker      *worker
+	// cut is set in a piece of a split.
+	cut *cut
+}
+
+func shapeOf(grant *nodelink.Grant) *shape {
+	s := &shape{
+		size: resource.FromProto(grant.GetSize()), devices: grant.GetDevices(), ports: grant.GetPorts(),
+		version: grant.GetVersion(), delegations: grant.GetDelegations(),
+	}
+	if grant.GetWorker() != nil {
+		s.worker = &worker{Worker: grant.GetWorker()}
+	}
+	return s
+}
+
+// newShape picks what a new lease holds on a node.
+func (m *Manager) newShape(n *node, size resource.Vector) *shape {
+	if size.HasCounts() {
+		return &shape{size: size, devices: n.pickDevices(size), ports: n.pickPorts(size)}
+	}
+	if m.lastShape == nil || m.lastShape.size != size {
+		m.lastShape = &shape{size: size}
+	}
+	return m.lastShape
+}
+
 func (l *lease) live() bool { return l.ending == nil }
 
 // tethered reports whether the lease is live and would end with its app's connection.
-func (l *lease) tethered() bool { return l.live() && l.ttl == 0 && l.attempt == nil }
+func (l *lease) tethered() bool { return l.live() && l.ttl == 0 && l.attempt == nil && !l.idle() }
 
 func leaseID(app string, ask uint64, index uint32) string {
 	var scratch [48]byte
@@ -63,13 +98,18 @@ func parseLeaseID(id string) (app string, ask uint64, index uint32, ok bool) {
 
 // grant turns a placement that its node backs into a lease. Node and owner hear of it at the same time.
 func (m *Manager) grant(k *ask, charge *fair.Lease, era elastic.Era) {
+	if k.missing() == 0 {
+		defer m.dropAsk(k)
+	}
+	if k.growth != nil {
+		m.grow(k.growth, charge, era)
+		return
+	}
 	n := agentOf(charge.Node).node
-	l := &lease{app: k.app, ask: k.id, size: k.Size, node: n, grantedAt: m.now, master: k.Master, charge: charge, era: era}
-	l.devices, l.ports = n.pickDevices(k.Size), n.pickPorts(k.Size)
-	// After a reconnection the next index may have been spent on a lease that the client never saw.
-	for l.id == "" || m.leases.byID[l.id] != nil {
-		l.id, l.index = leaseID(k.app.id, k.id, k.nextIndex), k.nextIndex
-		k.nextIndex++
+	l := &lease{app: k.app, ask: k.id, shape: m.newShape(n, k.Size), node: n, grantedAt: m.now, master: k.Master, charge: charge, era: era}
+	l.id, l.index = m.nextLeaseID(k.app, k.id, k.indexes())
+	if k.crew != nil {
+		m.staff(k.crew, l)
 	}
 	m.book(l)
 	m.setTTL(l, k.ttl)
@@ -78,23 +118,62 @@ func (m *Manager) grant(k *ask, charge *fair.Lease, era elastic.Era) {
 	} else {
 		m.tell(k.app, grantNotice(l))
 	}
-	m.order(n, grantOf(l))
-	if k.missing() == 0 {
-		m.dropAsk(k)
+	m.order(n, admissionOf(l))
+	if l.worker != nil && n.facts.protocol == 0 {
+		// Later, since the ask is in the middle of being served.
+		m.post(func() {
+			m.release(l, m.ending(api.Ending_START_FAILED, "the node %s on %s is of an older Sluice, which has no pools", n.id, n.host))
+		})
 	}
+}
+
+// nextLeaseID counts next on. After a reconnection an index may have been spent on a lease that the client never saw.
+func (m *Manager) nextLeaseID(a *app, ask uint64, next *uint32) (id string, index uint32) {
+	for id == "" || m.leases.byID[id] != nil {
+		id, index = leaseID(a.id, ask, *next), *next
+		*next++
+	}
+	return id, index
 }
 
 // book enters a lease that the scheduler and its agent have been charged with.
 func (m *Manager) book(l *lease) {
 	m.list(l)
 	l.charge.Owner = l
-	l.node.holdDevices(l.devices, true)
-	l.node.holdPorts(l.ports, true)
+	l.node.hold(l.shape, true)
 	l.node.leases.add(l.serial, l)
-	l.app.live++
-	l.app.leased = l.app.leased.Add(l.size)
-	m.liveLeases++
-	m.leased = m.leased.Add(l.size)
+	m.tally(l, +1)
+	if l.worker != nil {
+		m.workerBooked(l)
+	}
+}
+
+// tally adds a lease to the sums that users are shown, or with -1 takes it off.
+func (m *Manager) tally(l *lease, sign int) {
+	size := l.size
+	if sign < 0 {
+		size = resource.Vector{}.Sub(size)
+	}
+	l.app.live, l.app.leased = l.app.live+sign, l.app.leased.Add(size)
+	m.liveLeases, m.leased = m.liveLeases+sign, m.leased.Add(size)
+}
+
+func (n *node) hold(s *shape, busy bool) {
+	n.holdDevices(s.devices, busy)
+	n.holdPorts(s.ports, busy)
+}
+
+// uncharge frees a lease's room.
+func (m *Manager) uncharge(l *lease) {
+	l.node.agent.Release(l.size, l.era, m.now)
+	m.handOver(l)
+}
+
+// handOver is uncharge for a lease whose room on its node passes straight to another.
+func (m *Manager) handOver(l *lease) {
+	m.scheduler.Release(l.charge)
+	l.charge = nil
+	l.node.hold(l.shape, false)
 }
 
 func (m *Manager) list(l *lease) {
@@ -120,19 +199,19 @@ func (m *Manager) release(l *lease, ending *api.Ending) {
 
 // endLease takes a live lease off the books and tells its owner.
 func (m *Manager) endLease(l *lease, ending *api.Ending) {
-	a, host := l.app, l.node.agent
+	a := l.app
+	if l.worker != nil {
+		m.dropTake(l)
+	}
 	l.ending = ending
-	host.Release(l.size, l.era, m.now)
-	m.scheduler.Release(l.charge)
-	l.charge = nil
-	l.node.holdDevices(l.devices, false)
-	l.node.holdPorts(l.ports, false)
+	m.stopGrowth(l, func() error { return hasEnded(l) })
+	// The node may have reshaped it first, so its room is not free until the node says.
+	if l.reshape == nil && l.charge != nil {
+		m.uncharge(l)
+	}
 	l.node.leases.remove(l.serial)
 	m.timers.Set(&l.expiry, time.Time{})
-	a.live--
-	a.leased = a.leased.Sub(l.size)
-	m.liveLeases--
-	m.leased = m.leased.Sub(l.size)
+	m.tally(l, -1)
 	if l.ended != nil {
 		close(l.ended)
 	}
@@ -142,6 +221,12 @@ func (m *Manager) endLease(l *lease, ending *api.Ending) {
 		a.noteEnding(l)
 		m.tell(a, notice{kind: endedNotice, id: l.id, ending: ending})
 		m.rememberLease(l)
+	}
+	if l.worker != nil {
+		m.workerEnded(l)
+	}
+	if k := a.asks[l.ask]; k != nil && k.each != nil {
+		m.coverAgain(k, l)
 	}
 	m.finishIfIdle(a)
 }
@@ -153,7 +238,7 @@ func (m *Manager) ending(cause api.Ending_Cause, format string, args ...any) *ap
 // failed reports whether an ending means that the lease's work went wrong.
 func failed(ending *api.Ending) bool {
 	switch ending.GetCause() {
-	case api.Ending_RELEASED, api.Ending_EXPIRED, api.Ending_PREEMPTED:
+	case api.Ending_RELEASED, api.Ending_EXPIRED, api.Ending_PREEMPTED, api.Ending_MERGED, api.Ending_TAKEN:
 		return false
 	case api.Ending_EXITED:
 		return ending.GetExitCode() != 0

@@ -21,6 +21,7 @@ const (
 	maxLeasesPerAsk      = 1_000_000
 	maxLeasesPerCall     = 10_000
 	maxAsksPerApp        = 100_000
+	maxLeasesPerMerge    = 100_000
 	maxCopies            = 100_000
 	maxRetries           = 100
 	maxJobFilesBytes     = 1 << 20
@@ -33,6 +34,10 @@ const (
 	maxSelectorValues    = 10_000
 	maxPlacementWait     = time.Hour
 	defaultPlacementWait = 2 * time.Second
+	maxDelegations       = 16
+	defaultDelegationTTL = time.Hour
+	maxPoolsPerUser      = 100
+	maxWorkers           = 10_000
 	defaultPageSize      = 1000
 	maxPageSize          = 10_000
 )
@@ -41,13 +46,26 @@ func refuse(code connect.Code, format string, args ...any) error {
 	return connect.NewError(code, fmt.Errorf(format, args...))
 }
 
+// messageOf drops the code that a refusal's text starts with.
+func messageOf(err error) string {
+	if refusal, ok := errors.AsType[*connect.Error](err); ok {
+		return refusal.Message()
+	}
+	return err.Error()
+}
+
 func invalid(err error) error { return connect.NewError(connect.CodeInvalidArgument, err) }
 
 func checkAsk(wish *api.Ask) error {
 	if err := resource.Check(wish.GetSize()); err != nil {
 		return err
 	}
+	if err := checkPoolCount(wish.GetSize(), wish.GetGang()); err != nil {
+		return err
+	}
 	switch {
+	case wish.GetEachNode() && (wish.GetGang() || wish.GetCount() > 1):
+		return errors.New("an ask for a lease on each node has neither a count nor a gang")
 	case resource.FromProto(wish.GetSize()).IsZero():
 		return errors.New("the size is zero in every dimension: ask for some CPU, some memory or both")
 	case wish.GetCount() > maxLeasesPerAsk:

@@ -13,7 +13,7 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 )
 
-// Bounds on one message of orders. A start can carry megabytes, so it ends its message.
+// Bounds on one message of orders. A large order ends its message.
 const ordersPerMessage = 1000
 
 // helloTimeout is how long a stream may stay open without proving itself.
@@ -28,6 +28,7 @@ const (
 	startOrder
 	retireOrder
 	acknowledgeOrder
+	reshapeOrder
 	// hangUpOrder ends the stream.
 	hangUpOrder
 )
@@ -36,19 +37,52 @@ const (
 type order struct {
 	kind orderKind
 	// id is a lease's or a block's.
-	id string
-	// Only the fields of lease that never change may be read.
-	lease  *lease
-	ttl    time.Duration
-	queue  string
-	moved  bool
-	ending *api.Ending
-	start  *nodelink.Start
-	facts  *nodeFacts
+	id      string
+	record  record
+	ending  *api.Ending
+	start   *nodelink.Start
+	reshape *nodelink.Reshape
+	facts   *nodeFacts
 }
 
-func grantOf(l *lease) order {
-	return order{kind: grantOrder, lease: l, ttl: l.ttl, queue: l.app.queue, moved: l.app.moved}
+// record is a lease at one moment, as its node is to keep it.
+type record struct {
+	leaseView
+	ttl   time.Duration
+	moved bool
+	// admits adds what the node needs to start the lease's worker.
+	admits bool
+}
+
+func recordOf(l *lease) record {
+	return record{leaseView: l.view(false), ttl: l.ttl, moved: l.app.moved}
+}
+
+// grantOf brings a node's record up to date, and admissionOf is for a lease that may be new to it.
+func grantOf(l *lease) order { return order{kind: grantOrder, record: recordOf(l)} }
+
+func admissionOf(l *lease) order {
+	o := grantOf(l)
+	o.record.admits = true
+	return o
+}
+
+func (r record) proto() *nodelink.Grant {
+	l, s := r.lease, r.shape
+	grant := &nodelink.Grant{
+		Lease: l.id, Size: s.size.Proto(), User: l.app.user, AppName: l.app.name, Queue: r.queue, Moved: r.moved,
+		GrantedAt: timestamppb.New(l.grantedAt), Detached: l.attempt != nil, Devices: s.devices, Ports: s.ports, Master: l.master,
+		Version: s.version, Delegations: s.delegations, PreemptAt: timestamp(r.preemptAt), Worker: s.worker.order(r.admits),
+	}
+	if r.ttl > 0 {
+		grant.Ttl = durationpb.New(r.ttl)
+	}
+	return grant
+}
+
+// isLarge reports whether the order may carry a user's files, or thousands of leases.
+func (o *order) isLarge() bool {
+	return o.kind == startOrder || o.kind == reshapeOrder || o.record.admits && o.record.shape.worker != nil
 }
 
 // link is the manager's end of one stream from a node.
@@ -132,7 +166,7 @@ func (s linkService) writeOrders(ctx context.Context, l *link, stream *linkStrea
 				return refuse(connect.CodeUnavailable, "the manager has dropped this stream")
 			}
 			o.addTo(message)
-			if i == len(batch)-1 || o.kind == startOrder || len(message.GetOrders()) == ordersPerMessage {
+			if i == len(batch)-1 || o.isLarge() || len(message.GetOrders()) == ordersPerMessage {
 				if err := stream.Send(message); err != nil {
 					return err
 				}
@@ -149,15 +183,9 @@ func (o order) addTo(message *nodelink.Orders) {
 		message.Welcome = &nodelink.Welcome{TokenKey: o.facts.tokenKey, Now: timestamppb.Now()}
 		return
 	case grantOrder:
-		l := o.lease
-		grant := &nodelink.Grant{
-			Lease: l.id, Size: l.size.Proto(), User: l.app.user, AppName: l.app.name, Queue: o.queue, Moved: o.moved,
-			GrantedAt: timestamppb.New(l.grantedAt), Detached: l.attempt != nil, Devices: l.devices, Ports: l.ports, Master: l.master,
-		}
-		if o.ttl > 0 {
-			grant.Ttl = durationpb.New(o.ttl)
-		}
-		next.Order = &nodelink.Order_Grant{Grant: grant}
+		next.Order = &nodelink.Order_Grant{Grant: o.record.proto()}
+	case reshapeOrder:
+		next.Order = &nodelink.Order_Reshape{Reshape: o.reshape}
 	case releaseOrder:
 		next.Order = &nodelink.Order_Release{Release: &nodelink.Release{Lease: o.id, Ending: o.ending}}
 	case startOrder:

@@ -85,6 +85,13 @@ type Manager struct {
 	leases  table[*lease]
 	history history
 
+	pools pools
+	// everywhere has the each-node asks, and relist looks for new agents while there are any.
+	everywhere map[*ask]struct{}
+	relist     deadline.Entry[func()]
+	// lastShape saves a run of like leases one each.
+	lastShape *shape
+
 	liveApps, liveLeases int
 	leased               resource.Vector
 	// placed counts the leases that wait for their blocks.
@@ -111,8 +118,9 @@ func New(config Config, s *store.Store, tokens *auth.Tokens, key []byte) (*Manag
 		cluster: elastic.New(elastic.Config{
 			Linger: config.Linger, BlockAge: config.BlockAge, Prefix: strings.ToLower(rand.Text()[:6]),
 		}),
-		agents: map[string]*agent{},
-		fleet:  fleet{doubted: map[*ask]struct{}{}},
+		agents: map[string]*agent{}, everywhere: map[*ask]struct{}{},
+		pools: pools{byID: map[string]*pool{}, byName: map[poolName]*pool{}, untended: map[*crew]struct{}{}},
+		fleet: fleet{doubted: map[*ask]struct{}{}},
 	}
 	m.scheduler.Notice = config.PreemptionNotice
 	m.scheduler.SetTotalGuessed(true)
@@ -169,9 +177,12 @@ func (m *Manager) step(now time.Time, events []func()) {
 	m.scheduler.SetTotal(m.fleet.total)
 	m.obeyScheduler()
 	m.syncRooms()
-	m.schedule()
-	m.obeyScheduler()
-	m.apply(m.cluster.Step(now, m.scheduler.WantsRoom()))
+	for again := true; again; again = len(m.pools.untended) > 0 {
+		m.tendCrews()
+		m.schedule()
+		m.obeyScheduler()
+	}
+	m.apply(m.cluster.Step(now, m.scheduler.WantsRoom() || m.learnsAgentsByOffers()))
 	if m.syncRooms() && m.scheduler.WantsRoom() {
 		m.post(func() {}) // The step may have made room: a swap does.
 	}

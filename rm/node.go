@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -43,6 +44,8 @@ type node struct {
 	// devices has the GPUs that the node last said it can open, and busyDevices those of live leases.
 	devices     []string
 	busyDevices map[string]bool
+	// reshapes has those that the node has not answered, in order.
+	reshapes []*reshape
 	// claims has the leases that reconnecting apps say are here, until the node reports.
 	claims map[string]*app
 
@@ -57,7 +60,8 @@ type nodeFacts struct {
 	tokenKey             []byte
 	enforcement, problem string
 	agentAuthenticates   bool
-	pid                  uint32
+	pid, protocol        uint32
+	socket               string
 }
 
 func (n *node) anchor() Task { return Task{n.id + anchorSuffix, n.agent.ID} }
@@ -212,6 +216,9 @@ func (m *Manager) loseNode(n *node, why string) {
 	ending := m.ending(api.Ending_LOST, "node %s on %s is gone: %s", n.id, n.host, why)
 	for _, l := range n.leases.where(everything) {
 		m.endLease(l, ending)
+	}
+	for len(n.reshapes) > 0 {
+		m.abortReshape(n.reshapes[0], refuse(connect.CodeFailedPrecondition, "%s", ending.GetMessage()))
 	}
 	m.settleClaims(n, ending)
 	m.timers.Set(&n.expiry, time.Time{})

@@ -22,6 +22,10 @@ func unknown(id string) error {
 	return refuse(connect.CodeNotFound, "there is no app or lease %.100q, or it ended long ago", id)
 }
 
+func hasEnded(l *lease) error {
+	return refuse(connect.CodeFailedPrecondition, "the lease %s has ended: %s", l.id, l.ending.GetMessage())
+}
+
 // mayManage also lets in those whom the queue file makes administrators of the app's queue.
 func (m *Manager) mayManage(ctx context.Context, a *app) bool {
 	return mayTouch(ctx, a) || m.policy.MayAdminister(userOf(auth.Caller(ctx)), a.queue)
@@ -101,7 +105,7 @@ func (s service) Renew(ctx context.Context, request *api.RenewRequest) (*api.Ren
 		leases, err := s.ownedLeases(ctx, request.GetLeases()...)
 		for _, l := range leases {
 			if !l.live() {
-				return nil, refuse(connect.CodeFailedPrecondition, "the lease %s has ended: %s", l.id, l.ending.GetMessage())
+				return nil, hasEnded(l)
 			} else if l.ttl == 0 {
 				return nil, refuse(connect.CodeFailedPrecondition, "the lease %s has no ttl: it lives as long as its app", l.id)
 			}
@@ -123,6 +127,8 @@ func (s service) Kill(ctx context.Context, request *api.KillRequest) (*api.KillR
 		ending := s.ending(api.Ending_KILLED, "killed by %s", auth.Caller(ctx).GetUser())
 		if l != nil {
 			s.release(l, ending)
+		} else if a != nil && a.crew != nil {
+			return nil, a.crew.notYours()
 		} else if a != nil {
 			s.killApp(a, ending)
 		}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/sluice-scheduler/sluice/elastic"
+	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/rm/fair"
 )
 
@@ -12,6 +13,8 @@ type placement struct {
 	ask    *ask
 	charge *fair.Lease
 	era    elastic.Era
+	// room is what it adds to its agent: the ask's size, less that of any worker that it takes.
+	room resource.Vector
 	// backed is set in a gang's member once its blocks have arrived. settled is set once it is granted or taken back.
 	backed, settled bool
 }
@@ -23,17 +26,20 @@ func isSettled(p *placement) bool { return p.settled }
 // place grants a lease that the scheduler has charged, or holds it until its blocks, or its gang's, arrive.
 func (m *Manager) place(k *ask, charge *fair.Lease) {
 	a := agentOf(charge.Node)
-	var era elastic.Era
-	if charge.MayUseAged {
-		era = a.PlaceOnAged(k.Size)
-	} else {
-		era = a.Place(k.Size)
+	room, era := k.Size, elastic.Era(0)
+	if charge.From != nil {
+		room = room.Sub(k.Stock.Size)
 	}
-	if !k.Gang && a.Grant(k.Size) {
+	if charge.MayUseAged {
+		era = a.PlaceOnAged(room)
+	} else {
+		era = a.Place(room)
+	}
+	if !k.Gang && a.Grant(room) {
 		m.grant(k, charge, era)
 		return
 	}
-	p := &placement{ask: k, charge: charge, era: era}
+	p := &placement{ask: k, charge: charge, era: era, room: room}
 	if len(a.pending) == cap(a.pending) {
 		// A gang on held room is granted with no report from the node, and so with no settle to sweep up after it.
 		a.pending = slices.DeleteFunc(a.pending, isSettled)
@@ -49,7 +55,7 @@ func (m *Manager) place(k *ask, charge *fair.Lease) {
 // back grants a placement if its node has the blocks. A gang is granted whole, when its last member is backed.
 func (m *Manager) back(p *placement) {
 	k := p.ask
-	if p.settled || p.backed || !p.agent().Grant(k.Size) {
+	if p.settled || p.backed || !p.agent().Grant(p.room) {
 		return
 	}
 	ready := []*placement{p}
@@ -118,11 +124,15 @@ func (m *Manager) unplaceAll(k *ask) {
 func (m *Manager) unplace(p *placement) {
 	m.markSettled(p)
 	if p.backed {
-		p.agent().Release(p.ask.Size, p.era, m.now)
+		p.agent().Release(p.room, p.era, m.now)
 	} else {
-		p.agent().Unplace(p.ask.Size, p.era, m.now)
+		p.agent().Unplace(p.room, p.era, m.now)
 	}
 	m.scheduler.Release(p.charge)
+	if idle := p.charge.From; idle != nil {
+		m.scheduler.Resize(idle, p.ask.Stock.Size)
+		m.scheduler.Store(p.ask.Stock, idle, true)
+	}
 }
 
 // markSettled compacts the ask's list in a copy, since a caller may be walking it.

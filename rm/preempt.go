@@ -15,6 +15,7 @@ func (m *Manager) obeyScheduler() {
 		for _, charge := range effects.Notices {
 			if l := charge.Owner.(*lease); l.live() {
 				m.tell(l.app, preemptionNotice(l))
+				m.order(l.node, grantOf(l))
 			}
 		}
 		for _, charge := range effects.Evictions {
@@ -24,11 +25,14 @@ func (m *Manager) obeyScheduler() {
 				m.release(l, m.ending(api.Ending_PREEMPTED, "its room was taken after %v of notice: %s", m.config.PreemptionNotice, reason))
 			}
 		}
+		for _, charge := range effects.Yields {
+			m.release(charge.Owner.(*lease), m.ending(api.Ending_PREEMPTED, "the worker was idle, and its room was asked for"))
+		}
 		for _, gang := range effects.Disbanded {
 			m.disband(gang.Owner.(*ask))
 		}
-		// Only these two change the books, and so can lead to more.
-		if len(effects.Evictions)+len(effects.Disbanded) == 0 {
+		// Only these change the books, and so can lead to more.
+		if len(effects.Evictions)+len(effects.Yields)+len(effects.Disbanded) == 0 {
 			return
 		}
 	}

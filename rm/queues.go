@@ -88,6 +88,8 @@ func (s service) Move(ctx context.Context, request *api.MoveRequest) (*api.App, 
 			return nil, err
 		case l != nil:
 			return nil, refuse(connect.CodeInvalidArgument, "%s is a lease; it moves with its app, %s", l.id, a.id)
+		case a.crew != nil:
+			return nil, a.crew.notYours()
 		case !a.isLive():
 			return nil, refuse(connect.CodeFailedPrecondition, "the app %s has ended", a.id)
 		}

@@ -47,6 +47,7 @@ func (m *Manager) join(n *node, first *nodelink.Report) (*link, error) {
 	n.link, n.facts = newLink(), m.factsOf(hello)
 	m.order(n, order{kind: welcomeOrder, facts: n.facts})
 
+	m.catchUpReshapes(n, first)
 	reported := make(map[*lease]bool, len(hello.GetLeases()))
 	for _, grant := range hello.GetLeases() {
 		reported[m.leaseReported(n, grant)] = true
@@ -61,12 +62,15 @@ func (m *Manager) join(n *node, first *nodelink.Report) (*link, error) {
 			continue
 		}
 		// The node keeps every ending until it is acknowledged, so what it lacks never reached it.
-		m.order(n, grantOf(l))
+		m.order(n, admissionOf(l))
 		if l.attempt != nil && l.attempt.stored {
 			m.startAttempt(l)
 		}
 	}
 	m.settleClaims(n, missing)
+	for _, r := range n.reshapes {
+		m.sendReshape(r)
+	}
 
 	var blocks []elastic.Block
 	for _, b := range first.GetArrived() {
@@ -74,6 +78,7 @@ func (m *Manager) join(n *node, first *nodelink.Report) (*link, error) {
 	}
 	n.devices = first.GetDevices()
 	n.agent.Joined(blocks, hello.GetProblem() == "", hello.GetEnforcement() == "cgroup v1", m.now)
+	m.workersReady(n, first.GetReady())
 	m.loadReported(n, first)
 	m.settle(n.agent)
 	m.announce(n)
@@ -102,7 +107,7 @@ func (m *Manager) factsOf(hello *nodelink.Hello) *nodeFacts {
 	return &nodeFacts{
 		url: hello.GetUrl(), certificate: hello.GetCertificateSha256(), tokenKey: derive.Sum(nil),
 		enforcement: hello.GetEnforcement(), problem: hello.GetProblem(),
-		agentAuthenticates: hello.GetAgentAuthenticates(), pid: hello.GetPid(),
+		agentAuthenticates: hello.GetAgentAuthenticates(), pid: hello.GetPid(), protocol: hello.GetProtocol(), socket: hello.GetSocket(),
 	}
 }
 
@@ -113,8 +118,19 @@ func (m *Manager) report(n *node, from *link, r *nodelink.Report) {
 	for _, b := range r.GetArrived() {
 		n.agent.Arrived(blockOf(b), m.now)
 	}
+	for _, answer := range r.GetReshaped() {
+		m.reshapeAnswered(n, answer)
+	}
 	for _, ended := range r.GetEnded() {
-		m.endingReported(n, ended)
+		if m.endingReported(n, ended); ended.GetReturned() {
+			m.workerReturned(n, ended.GetGrant().GetWorker().GetReturnsAs())
+		}
+	}
+	m.workersReady(n, r.GetReady())
+	for _, id := range r.GetRenewed() {
+		if l := m.liveOn(n, id); l != nil {
+			m.setTTL(l, l.ttl)
+		}
 	}
 	if len(r.GetDevices()) > 0 {
 		n.devices = r.GetDevices()
@@ -146,6 +162,10 @@ func (m *Manager) leaseReported(n *node, grant *nodelink.Grant) *lease {
 		l = m.adopt(n, grant)
 	}
 	if l != nil && l.node == n && l.ending == nil {
+		// A job's lease comes from the store, which may have missed its last change.
+		if grant.GetVersion() > l.version || l.worker == nil && grant.GetWorker() != nil {
+			m.correct(l, shapeOf(grant))
+		}
 		return l
 	}
 	ending := m.ending(api.Ending_RELEASED, "its owner no longer holds it")
@@ -177,6 +197,14 @@ func (m *Manager) endingReported(n *node, ended *nodelink.Ended) {
 	} else {
 		acknowledge()
 	}
+}
+
+// liveOn returns a live lease of a node's, or nil.
+func (m *Manager) liveOn(n *node, id string) *lease {
+	if l := m.leases.byID[id]; l != nil && l.node == n && l.live() {
+		return l
+	}
+	return nil
 }
 
 func blockOf(b *nodelink.Block) elastic.Block {

@@ -12,12 +12,13 @@ import (
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
-// restore reads the nodes and jobs of earlier managers. Other leases come back with their nodes' reports.
+// restore reads the nodes, pools and jobs of earlier managers. Other leases come back with their nodes' reports.
 func (m *Manager) restore() error {
 	nodes, nodesErr := store.Load[store.NodeRecord](m.store, store.Nodes)
 	jobs, jobsErr := store.Load[store.JobRecord](m.store, store.Jobs)
 	attempts, attemptsErr := store.Load[store.AttemptRecord](m.store, store.Attempts)
-	if err := errors.Join(nodesErr, jobsErr, attemptsErr); err != nil {
+	pools, poolsErr := store.Load[store.PoolRecord](m.store, store.Pools)
+	if err := errors.Join(nodesErr, jobsErr, attemptsErr, poolsErr); err != nil {
 		return err
 	}
 	for _, id := range slices.Sorted(maps.Keys(nodes)) {
@@ -27,12 +28,17 @@ func (m *Manager) restore() error {
 		n.agent.Expect(id)
 		m.awaitReturn(n)
 	}
+	for _, id := range slices.Sorted(maps.Keys(pools)) {
+		if p := m.addPool(id, pools[id].GetOwner(), pools[id].GetSpec()); !p.spec.GetShared() {
+			m.crewFor(p, p.owner)
+		}
+	}
 	leasesOf := map[string][]*lease{}
 	for id, record := range attempts {
-		if appID, askID, index, _ := parseLeaseID(id); jobs[appID] == nil {
+		if owner, askID, index, _ := parseLeaseID(id); jobs[owner] == nil {
 			m.store.Delete(store.Attempts, id)
 		} else {
-			leasesOf[appID] = append(leasesOf[appID], m.storedLease(id, askID, index, record))
+			leasesOf[owner] = append(leasesOf[owner], m.storedLease(id, askID, index, record))
 		}
 	}
 	oldestFirst := slices.SortedFunc(maps.Keys(jobs), func(a, b string) int {
@@ -47,7 +53,8 @@ func (m *Manager) restore() error {
 func (m *Manager) storedLease(id string, ask uint64, index uint32, record *store.AttemptRecord) *lease {
 	l := &lease{
 		id: id, ask: ask, index: index, node: m.nodes.byID[record.GetNode()], grantedAt: record.GetGrantedAt().AsTime(),
-		attempt: &attempt{Attempt: record.GetAttempt(), stored: true}, ending: record.GetEnding(), devices: record.GetDevices(),
+		attempt: &attempt{Attempt: record.GetAttempt(), stored: true}, ending: record.GetEnding(),
+		shape: &shape{size: resource.FromProto(record.GetSize()), devices: record.GetDevices(), ports: record.GetPorts()},
 	}
 	if l.node == nil {
 		l.node = &node{id: record.GetNode(), host: record.GetHost()}
@@ -63,7 +70,9 @@ func (m *Manager) restoreJob(id string, record *store.JobRecord, leases []*lease
 	slices.SortFunc(leases, func(x, y *lease) int { return cmp.Compare(x.index, y.index) })
 	latest := map[uint32]*lease{}
 	for _, l := range leases {
-		l.app, l.size = a, resource.FromProto(j.request.GetSize())
+		if l.app = a; l.size.IsZero() {
+			l.size = resource.FromProto(j.request.GetSize())
+		}
 		latest[l.attempt.GetCopy()] = l
 		j.unstarted, j.nextIndex = max(j.unstarted, l.attempt.GetCopy()+1), l.index+1
 		if l.live() {

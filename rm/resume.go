@@ -41,9 +41,9 @@ func (m *Manager) attach(s *session, who applicant, hello *api.Hello) error {
 }
 
 func (m *Manager) resume(a *app, hello *api.Hello) {
-	held := make(map[string]bool, len(hello.GetHeld()))
+	held := make(map[string]*api.HeldLease, len(hello.GetHeld()))
 	for _, claim := range hello.GetHeld() {
-		held[claim.GetId()] = true
+		held[claim.GetId()] = claim
 		m.checkClaim(a, claim)
 	}
 	resumed := make(map[uint64]*api.ResumedAsk, len(hello.GetAsks()))
@@ -53,10 +53,14 @@ func (m *Manager) resume(a *app, hello *api.Hello) {
 	for _, l := range a.leases.where((*lease).live) {
 		r := resumed[l.ask]
 		switch {
-		case held[l.id]:
-		case r != nil && l.index >= r.GetNextIndex() && int64(r.GetReceived()) < askCount(r.GetAsk()) &&
-			l.size == resource.FromProto(r.GetAsk().GetSize()):
-			r.Received++
+		case held[l.id] != nil:
+			if held[l.id].GetVersion() < l.version {
+				m.tell(a, changeNotice(l))
+			}
+		case l.cut != nil && held[l.cut.from] != nil && held[l.cut.from].GetVersion() < l.cut.version:
+			m.tell(a, changeNotice(l))
+		case r != nil && l.index >= r.GetNextIndex() && stillWanted(r) > 0 && l.answers(r.GetAsk()) > 0:
+			r.Received += l.answers(r.GetAsk())
 			m.tell(a, grantNotice(l))
 		case l.tethered():
 			m.release(l, m.ending(api.Ending_RELEASED, "its owner no longer holds it"))
@@ -66,11 +70,29 @@ func (m *Manager) resume(a *app, hello *api.Hello) {
 		m.tell(a, preemptionNotice(l))
 	}
 	for _, r := range hello.GetAsks() {
-		id, wanted := r.GetAsk().GetId(), askCount(r.GetAsk())-int64(r.GetReceived())
+		id, wanted := r.GetAsk().GetId(), stillWanted(r)
 		if a.lastAsk = max(a.lastAsk, id); wanted > 0 && a.asks[id] == nil {
 			m.enterAsk(a, r.GetAsk(), wanted, r.GetNextIndex())
 		}
 	}
+}
+
+func stillWanted(r *api.ResumedAsk) int64 {
+	if r.GetAsk().GetEachNode() {
+		return 1
+	}
+	return askCount(r.GetAsk()) - int64(r.GetReceived())
+}
+
+// answers returns how many of an ask's leases this one stands for: none if the ask is another under the same id, and more after a merge.
+func (s *shape) answers(wish *api.Ask) uint32 {
+	switch size := resource.FromProto(wish.GetSize()); {
+	case s.size == size || s.worker != nil:
+		return 1
+	case s.version > 0:
+		return max(uint32(s.size.DominantShare(size)), 1)
+	}
+	return 0
 }
 
 // checkClaim tells a client if a lease that it presents has not survived, or waits for the node to say.
@@ -120,25 +142,30 @@ func (m *Manager) settleClaims(n *node, ending *api.Ending) {
 // adopt books a lease of an earlier manager's from its node's record. It returns nil if nobody wants it.
 func (m *Manager) adopt(n *node, grant *nodelink.Grant) *lease {
 	id, ttl := grant.GetLease(), grant.GetTtl().AsDuration()
-	appID, askID, index, wellFormed := parseLeaseID(id)
+	owner, _, _, wellFormed := parseLeaseID(id)
 	queue, err := fair.QueuePath(grant.GetQueue())
-	known := m.apps.byID[appID]
+	known := m.apps.byID[owner]
 	// A detached lease that is not on the books was never stored, so it never started.
 	if !wellFormed || err != nil || grant.GetDetached() {
 		return nil
 	}
+	if grant.GetWorker().GetIdle() {
+		l := m.idleLease(n, grant)
+		if l != nil {
+			m.charge(l)
+		}
+		return l
+	}
 	if known != nil && (known.killed != nil || known.job != nil || known.presented && ttl == 0 && known.claims[id] != n) {
 		return nil
 	}
-	a := m.openApp(identity{id: appID, user: grant.GetUser(), name: grant.GetAppName()}, queue)
+	a := m.openApp(identity{id: owner, user: grant.GetUser(), name: grant.GetAppName()}, queue)
 	if grant.GetMoved() && !a.moved {
 		_ = m.moveApp(a, queue, true) // Forced, it cannot fail.
 	}
+	claimed := a.claims[id] != nil
 	a.dropClaim(id)
-	l := &lease{
-		id: id, app: a, ask: askID, index: index, node: n, devices: grant.GetDevices(), ports: grant.GetPorts(), master: grant.GetMaster(),
-		size: resource.FromProto(grant.GetSize()), grantedAt: grant.GetGrantedAt().AsTime(),
-	}
+	l := recordedLease(a, n, grant)
 	a.startedAt = deadline.Earliest(a.startedAt, l.grantedAt)
 	m.charge(l)
 	// Both clocks start afresh: the manager's downtime uses up no client's time.
@@ -146,6 +173,18 @@ func (m *Manager) adopt(n *node, grant *nodelink.Grant) *lease {
 	if ttl == 0 && a.session == nil {
 		m.timers.Set(&a.grace, m.now.Add(m.config.ClientGrace))
 	}
+	if claimed && l.version > 0 {
+		m.tell(a, changeNotice(l))
+	}
+	if k := a.asks[l.ask]; k != nil && k.each != nil {
+		m.markCovered(k, n.agent)
+	}
+	return l
+}
+
+func recordedLease(a *app, n *node, grant *nodelink.Grant) *lease {
+	l := &lease{id: grant.GetLease(), app: a, node: n, master: grant.GetMaster(), shape: shapeOf(grant), grantedAt: grant.GetGrantedAt().AsTime()}
+	_, l.ask, l.index, _ = parseLeaseID(l.id)
 	return l
 }
 

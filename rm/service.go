@@ -13,18 +13,15 @@ import (
 )
 
 // service is the users' API. Its methods run off the loop.
-type service struct {
-	*Manager
-	api.UnimplementedManagerHandler
-}
+type service struct{ *Manager }
 
 // Handler serves users, behind their tokens, and nodes, which prove themselves in their first message.
 func (m *Manager) Handler() http.Handler {
 	mux := http.NewServeMux()
 	// Compression costs more than it saves on small messages, and Go's default client asks for it.
 	plain := connect.WithCompressMinBytes(maxResumeBytes)
-	path, calls := api.NewManagerHandler(service{Manager: m}, plain, connect.WithReadMaxBytes(maxMessageBytes), connect.WithCodec(strictJSON{"json"}), connect.WithCodec(strictJSON{"json; charset=utf-8"}))
-	_, sessions := api.NewManagerHandler(service{Manager: m}, plain, connect.WithReadMaxBytes(maxResumeBytes))
+	path, calls := api.NewManagerHandler(service{m}, plain, connect.WithReadMaxBytes(maxMessageBytes), connect.WithCodec(strictJSON{"json"}), connect.WithCodec(strictJSON{"json; charset=utf-8"}))
+	_, sessions := api.NewManagerHandler(service{m}, plain, connect.WithReadMaxBytes(maxResumeBytes))
 	mux.Handle(path, m.tokens.Guard(calls))
 	mux.Handle(api.ManagerSessionProcedure, m.tokens.Guard(sessions))
 	mux.Handle(nodelink.NewLinkHandler(linkService{m}, plain, connect.WithReadMaxBytes(maxResumeBytes)))

@@ -16,10 +16,13 @@ type noticeKind uint8
 const (
 	welcomeNotice noticeKind = iota
 	grantedNotice
+	changedNotice
 	endedNotice
 	closedNotice
 	waitingNotice
 	preemptNotice
+	// coveredNotice says that an each-node ask has a lease on every agent known. Only Acquire heeds it.
+	coveredNotice
 	// answeredNotice follows the answers to one or more requests.
 	answeredNotice
 	// These two end the stream.
@@ -44,6 +47,8 @@ type notice struct {
 }
 
 func grantNotice(l *lease) notice { return notice{kind: grantedNotice, lease: l.view(true)} }
+
+func changeNotice(l *lease) notice { return notice{kind: changedNotice, lease: l.view(true)} }
 
 // session is one stream of one app.
 type session struct {

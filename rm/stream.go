@@ -102,6 +102,8 @@ func respond(notices []notice, now time.Time) *api.SessionResponse {
 			response.Welcome = n.welcome
 		case n.kind == grantedNotice:
 			response.Granted = append(response.Granted, n.lease.proto(now))
+		case n.kind == changedNotice:
+			response.Changed = append(response.Changed, n.lease.proto(now))
 		case n.kind == endedNotice:
 			response.Ended = append(response.Ended, &api.LeaseEnded{Id: n.id, Ending: n.ending})
 		case n.kind == closedNotice:

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/rm/auth"
+	"github.com/sluice-scheduler/sluice/rm/fair"
 )
 
 func (s service) Submit(ctx context.Context, request *api.SubmitRequest) (*api.App, error) {
@@ -21,7 +22,8 @@ func (s service) Submit(ctx context.Context, request *api.SubmitRequest) (*api.A
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkFits(ctx, askOf(request)); err != nil {
+	size, err := s.checkFits(ctx, askOf(request), who.user)
+	if err != nil {
 		return nil, err
 	}
 	return durably(ctx, s.Manager, func() (*api.App, error) {
@@ -31,7 +33,7 @@ func (s service) Submit(ctx context.Context, request *api.SubmitRequest) (*api.A
 			if err != nil {
 				return nil, err
 			}
-			if err := s.scheduler.CheckSize(queue, resource.FromProto(request.GetSize())); err != nil {
+			if err := s.scheduler.CheckSize(queue, size); err != nil {
 				return nil, connect.NewError(connect.CodeFailedPrecondition, err)
 			}
 			a = s.openApp(who.identity, queue)
@@ -43,12 +45,21 @@ func (s service) Submit(ctx context.Context, request *api.SubmitRequest) (*api.A
 	})
 }
 
-// checkFits refuses an ask that the agents could not hold, going by a fresh list.
-func (s service) checkFits(ctx context.Context, wish *api.Ask) error {
-	neverFits := func() string { return s.neverFits(new(s.wishOf(wish)), askCount(wish)) }
+// checkFits returns the size of an ask's leases. It refuses one that the agents could not hold, going by a fresh list.
+func (s service) checkFits(ctx context.Context, wish *api.Ask, user string) (resource.Vector, error) {
+	check := func() (resource.Vector, error) {
+		var k fair.Ask
+		if _, err := s.resolve(&k, wish, user); err != nil {
+			return k.Size, err
+		}
+		if reason := s.neverFits(&k, askCount(wish)); reason != "" {
+			return k.Size, refuse(connect.CodeFailedPrecondition, "%s", reason)
+		}
+		return k.Size, nil
+	}
 	listed := make(chan struct{})
 	s.post(func() {
-		if neverFits() == "" && (s.fleet.listed || s.fleet.problem != nil) {
+		if _, err := check(); err == nil && !wish.GetEachNode() && (s.fleet.listed || s.fleet.problem != nil) {
 			close(listed)
 			return
 		}
@@ -56,29 +67,38 @@ func (s service) checkFits(ctx context.Context, wish *api.Ask) error {
 		s.outer.ListAgents()
 	})
 	if err := s.await(ctx, listed); err != nil {
+		return resource.Vector{}, err
+	}
+	return onLoop(s.Manager, check)
+}
+
+// checkProgram checks what the manager stores in order to start it later. A worker's job needs neither a size nor arguments.
+func checkProgram(resources *api.Resources, command *api.Command, files []byte) error {
+	if err := resource.Check(resources); err != nil {
 		return err
 	}
-	reason, err := onLoop(s.Manager, func() (string, error) { return neverFits(), nil })
-	if reason != "" {
-		return refuse(connect.CodeFailedPrecondition, "%s", reason)
+	switch pool, size := cutPool(resource.FromProto(resources)); {
+	case pool == "" && !resource.ProcessMinimum.Fits(size):
+		return fmt.Errorf("a process takes at least %v, and the size is %v", resource.ProcessMinimum, size)
+	case pool == "" && len(command.GetArgv()) == 0:
+		return errors.New("there is no command")
+	case proto.Size(command) > maxJobCommandBytes:
+		return fmt.Errorf("the command and its environment take %d bytes; the limit is %d", proto.Size(command), maxJobCommandBytes)
+	case len(files) > maxJobFilesBytes:
+		return fmt.Errorf("the files take %d bytes compressed; a detached job or a pool carries up to %d, so put larger ones on shared storage",
+			len(files), maxJobFilesBytes)
 	}
-	return err
+	return nil
 }
 
 func checkJob(request *api.SubmitRequest) error {
-	if err := resource.Check(request.GetSize()); err != nil {
+	if err := checkProgram(request.GetSize(), request.GetCommand(), request.GetFiles()); err != nil {
 		return err
 	}
-	switch size := resource.FromProto(request.GetSize()); {
-	case !resource.ProcessMinimum.Fits(size):
-		return fmt.Errorf("a process takes at least %v, and the size is %v", resource.ProcessMinimum, size)
-	case len(request.GetCommand().GetArgv()) == 0:
-		return errors.New("the job has no command")
-	case proto.Size(request.GetCommand()) > maxJobCommandBytes:
-		return fmt.Errorf("the command and its environment take %d bytes; the limit is %d", proto.Size(request.GetCommand()), maxJobCommandBytes)
-	case len(request.GetFiles()) > maxJobFilesBytes:
-		return fmt.Errorf("the files take %d bytes compressed; a detached job carries up to %d, so put larger ones on shared storage",
-			len(request.GetFiles()), maxJobFilesBytes)
+	if err := checkPoolCount(request.GetSize(), request.GetGang()); err != nil {
+		return err
+	}
+	switch {
 	case request.GetCopies() > maxCopies:
 		return fmt.Errorf("the job has %d copies; the limit is %d", request.GetCopies(), maxCopies)
 	case request.GetRetries() > maxRetries:

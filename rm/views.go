@@ -24,19 +24,23 @@ const (
 
 // leaseView is a lease at one moment, which can be turned into a message off the loop.
 type leaseView struct {
+	// Only the fields of lease that never change may be read.
 	lease     *lease
+	shape     *shape
 	expiresAt time.Time
 	ending    *api.Ending
 	queue     string
 	preemptAt time.Time
+	ready     bool
 	// node is set if the reader may call the lease's node.
 	node *nodeFacts
 }
 
 func (l *lease) view(withAccess bool) leaseView {
-	v := leaseView{lease: l, expiresAt: l.expiry.At(), ending: l.ending, queue: l.app.queue}
-	if l.live() {
+	v := leaseView{lease: l, shape: l.shape, expiresAt: l.expiry.At(), ending: l.ending, queue: l.app.queue}
+	if l.live() && l.charge != nil {
 		v.preemptAt, _ = l.charge.Notice()
+		v.ready = l.charge.Ready()
 	}
 	if withAccess {
 		v.node = l.node.facts
@@ -48,7 +52,7 @@ func (l *lease) view(withAccess bool) leaseView {
 func (l *lease) viewFor(ctx context.Context) leaseView {
 	v := l.view(false)
 	if e := v.ending; e != nil && !mayTouch(ctx, l.app) {
-		v.ending = &api.Ending{Cause: e.GetCause(), ExitCode: e.GetExitCode(), At: e.GetAt()}
+		v.ending = &api.Ending{Cause: e.GetCause(), ExitCode: e.GetExitCode(), At: e.GetAt(), Successor: e.GetSuccessor()}
 	}
 	return v
 }
@@ -63,16 +67,22 @@ func (m *Manager) appFor(ctx context.Context, a *app, asks int) *api.App {
 }
 
 func (v leaseView) proto(now time.Time) *api.Lease {
-	l := v.lease
+	l, s := v.lease, v.shape
 	message := &api.Lease{
-		Id: l.id, App: l.app.id, Ask: l.ask, Index: l.index, User: l.app.user, Queue: v.queue, Size: l.size.Proto(),
+		Id: l.id, App: l.app.id, Ask: l.ask, Index: l.index, User: l.app.user, Queue: v.queue, Size: s.size.Proto(),
 		Node: l.node.id, Host: l.node.host, GrantedAt: timestamppb.New(l.grantedAt), ExpiresAt: timestamp(v.expiresAt), Ending: v.ending,
-		Devices: l.devices, Ports: l.ports, PreemptAt: timestamp(v.preemptAt),
+		Devices: s.devices, Ports: s.ports, PreemptAt: timestamp(v.preemptAt), Version: s.version, Worker: s.worker.describe(v.ready),
+	}
+	for _, d := range s.delegations {
+		if d.GetInfo().GetExpiresAt().AsTime().After(now) {
+			message.Delegations = append(message.Delegations, d.GetInfo())
+		}
 	}
 	if l.attempt != nil {
 		message.Attempt = l.attempt.Attempt
 	}
 	if n := v.node; n != nil {
+		message.Socket = n.socket
 		message.Access = &api.NodeAccess{Url: n.url, CertificateSha256: n.certificate, Token: leasetoken.Sign(n.tokenKey, l.id, now)}
 	}
 	return message
@@ -103,6 +113,9 @@ func (m *Manager) describeApp(a *app, asks int) *api.App {
 	for _, id := range ids[:min(len(ids), asks)] {
 		message.Waiting = append(message.Waiting, m.describeWait(a.asks[id]))
 	}
+	for _, g := range a.waitingGrowths(asks - len(message.Waiting)) {
+		message.Waiting = append(message.Waiting, m.describeWait(g.ask))
+	}
 	if j := a.job; j != nil {
 		message.Job = &api.JobProgress{Copies: j.copies(), Succeeded: j.succeeded, Failed: j.failed}
 	}
@@ -121,7 +134,7 @@ func describeNode(n *node) *api.NodeInfo {
 	message := &api.NodeInfo{
 		Id: n.id, Host: n.host, Agent: n.agent.ID, State: nodeStates[n.agent.State()], Problem: n.agent.problem,
 		Held: held.Proto(), Leased: n.agent.Leased().Proto(), Blocks: uint32(blocks), Leases: uint32(n.leases.size()),
-		Attributes: n.agent.attributes,
+		Attributes: n.agent.attributes, Workers: n.readyWorkers(),
 	}
 	n.agent.describeLoad(message)
 	if n.facts != nil {

@@ -84,8 +84,8 @@ func (t *Tokens) Issue(ctx context.Context, request *api.IssueTokenRequest) (*ap
 		return nil, "", fmt.Errorf("%w: it has %d groups; the limit is %d", ErrInvalid, len(request.GetGroups()), maxGroups)
 	}
 	for _, name := range append([]string{request.GetUser()}, request.GetGroups()...) {
-		if len(name) > maxNameBytes || !accountName.MatchString(name) {
-			return nil, "", fmt.Errorf("%w: %.80q is not a user or group name (up to 64 letters, digits and _.@$-)", ErrInvalid, name)
+		if err := CheckName(name); err != nil {
+			return nil, "", fmt.Errorf("%w: %w", ErrInvalid, err)
 		}
 	}
 	id, secret := strings.ToLower(rand.Text()[:idLength]), rand.Text()
@@ -155,4 +155,12 @@ func (t *Tokens) add(record *store.TokenRecord) {
 		revoke(errRevoked)
 		stopTimer()
 	}}
+}
+
+// CheckName returns an error unless name could be a Unix user's or group's.
+func CheckName(name string) error {
+	if len(name) > maxNameBytes || !accountName.MatchString(name) {
+		return fmt.Errorf("%.80q is not a user or group name (up to 64 letters, digits and _.@$-)", name)
+	}
+	return nil
 }

@@ -14,7 +14,9 @@ type App struct {
 	// Name is for explanations.
 	Name  string
 	Queue *Queue
-	user  *user
+	// Uncounted, which is set before the first ask, exempts it from the limits on apps.
+	Uncounted bool
+	user      *user
 
 	// An app runs from when the limits on apps first let it ask until it is removed. Until then, heldBy may be set.
 	running bool
@@ -127,6 +129,9 @@ func (s *Scheduler) transfer(app *App, sign int) {
 
 // limits lists the limits that apply to an app, the narrowest queue's first and the user's last.
 func (a *App) limits() []*appLimit {
+	if a.Uncounted {
+		return nil
+	}
 	var limits []*appLimit
 	for q := a.Queue; q != nil; q = q.above {
 		limits = append(limits, &q.apps)

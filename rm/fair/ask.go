@@ -21,6 +21,10 @@ type Ask struct {
 	Master bool
 	// Placement is nil if any node will do.
 	Placement *Placement
+	// Stock, if set, has leases to take over. Size includes theirs. It rules out Gang.
+	Stock *Stock
+	// Spare fills a Stock. Nothing is preempted, set aside or given up for it.
+	Spare bool
 	// Owner is the caller's.
 	Owner any
 
@@ -29,8 +33,9 @@ type Ask struct {
 	// size is set exactly while wanted is above zero.
 	size  *size
 	inApp int
-	// since is when the ask began to wait, or was last served.
-	since time.Time
+	// askedAt is when the ask began to wait, and since is that or when it was last served.
+	askedAt, since time.Time
+	taker          *taker
 	// patience runs while the ask holds out for a better place.
 	patience deadline.Entry[*Ask]
 	// lots has where the ask is parked. It is then out of its app's line.
@@ -70,7 +75,14 @@ func (s *Scheduler) setWanted(ask *Ask, wanted int64) {
 	app.addWaiting(wanted - before)
 	switch ask.wanted = wanted; {
 	case before == 0 && wanted > 0:
-		ask.size, ask.since, ask.inApp = s.sizes.acquire(ask.Size), s.now, len(app.asks)
+		ask.askedAt, ask.since, ask.inApp = s.now, s.now, len(app.asks)
+		if ask.Stock == nil {
+			ask.size = s.sizes.acquire(ask.Size)
+		} else {
+			// A closed bit must not hide it, since it may need much less than its size.
+			ask.size = &size{vector: ask.Size, bit: sharedBit}
+			s.addTaker(ask)
+		}
 		app.asks = append(app.asks, ask)
 		ask.show(ask.size.bit)
 		if s.nextReview.IsZero() {
@@ -79,7 +91,11 @@ func (s *Scheduler) setWanted(ask *Ask, wanted int64) {
 	case before > 0 && wanted == 0:
 		s.leaveLots(ask)
 		ask.show(0)
-		s.sizes.release(ask.size)
+		if ask.Stock == nil {
+			s.sizes.release(ask.size)
+		} else {
+			s.dropTaker(ask)
+		}
 		s.patience.Set(&ask.patience, time.Time{})
 		last := len(app.asks) - 1
 		app.asks[ask.inApp] = app.asks[last]
@@ -129,8 +145,10 @@ func (s *Scheduler) fullQueue(ask *Ask) *Queue {
 	return nil
 }
 
-// waitsForRoom reports whether room is all that an ask lacks.
-func (s *Scheduler) waitsForRoom(ask *Ask) bool { return ask.App.running && s.barrier(ask) == nil }
+// waitsForRoom reports whether room is all that an ask lacks, and is worth making for it.
+func (s *Scheduler) waitsForRoom(ask *Ask) bool {
+	return ask.App.running && !ask.Spare && s.barrier(ask) == nil
+}
 
 // masterFits lets a queue have one master whatever its share, or a small share would run nothing.
 // A gang that is gathering was let in whole, and its first members must not shut out the rest.

@@ -43,6 +43,9 @@ func (s *Scheduler) gather() {
 	}
 	looked, started := 0, 0
 	s.inTurn(&s.root.member, func(ask *Ask) bool {
+		if !s.waitsForRoom(ask) {
+			return true
+		}
 		looked++
 		if s.needsGathering(ask, looked == 1) && (aside.IsZero() || aside.Add(ask.Size).DominantShare(s.total) <= asideShare) {
 			if started++; s.startGathering(ask) {
@@ -53,11 +56,11 @@ func (s *Scheduler) gather() {
 	})
 }
 
-// inTurn visits the asks that wait for room, in the order in which they would be served if all fitted.
+// inTurn visits the asks of running apps, in the order in which they would be served if all fitted.
 func (s *Scheduler) inTurn(m *member, visit func(*Ask) bool) bool {
 	if m.app != nil {
 		for _, ask := range slices.SortedFunc(slices.Values(m.app.asks), byPriority) {
-			if s.waitsForRoom(ask) && !visit(ask) {
+			if !visit(ask) {
 				return false
 			}
 		}

@@ -18,7 +18,11 @@ type Lease struct {
 	Gang bool
 	// MayUseAged is set if it was placed by preemption, and so may count on its node's aged room.
 	MayUseAged bool
+	ready      bool
+	// From is the ready lease that this one was placed on, and that now has no size. Release it, or resize and store it again.
+	From *Lease
 
+	stock  *Stock
 	serial uint64
 	// The app's leases are a list, the newest first. The node's are a slice.
 	newer, older *Lease
@@ -55,6 +59,9 @@ func (s *Scheduler) Release(l *Lease) {
 	if l.notice != nil {
 		node.spare(l)
 	}
+	if l.stock != nil {
+		s.unstore(l)
+	}
 	if l.older != nil {
 		l.older.newer = l.newer
 	}
@@ -73,7 +80,23 @@ func (s *Scheduler) Release(l *Lease) {
 	}
 
 	s.book(l, resource.Vector{}.Sub(l.Size))
-	s.nodes.noteGain(node)
+	s.wakeAfterLoss(l)
+}
+
+// Resize changes what a lease is charged. No limit applies: growth is asked for as a lease of its own, which this absorbs.
+func (s *Scheduler) Resize(l *Lease, size resource.Vector) {
+	change, shrinks := size.Sub(l.Size), !l.Size.Fits(size)
+	if l.Size = size; l.notice != nil {
+		l.Node.doomed = l.Node.doomed.Add(change)
+	}
+	if s.book(l, change); shrinks {
+		s.wakeAfterLoss(l)
+	}
+}
+
+func (s *Scheduler) wakeAfterLoss(l *Lease) {
+	app := l.App
+	s.nodes.noteGain(l.Node)
 	for q := app.Queue; q != nil; q = q.above {
 		if len(q.overMax.groups) > 0 {
 			s.wakeBelowMax(q)

@@ -105,6 +105,11 @@ func (s *Scheduler) wake() {
 		return
 	}
 	s.favours.stale = true
+	if len(s.wantedStocks) > 0 {
+		for st := range s.wantedStocks {
+			s.wakeTakers(st)
+		}
+	}
 	// Past a few nodes, asking the index is cheaper than trying each.
 	const fewNodes = 8
 	fits := func(size resource.Vector) bool {

@@ -46,6 +46,9 @@ func (s *Scheduler) NeverFits(ask *Ask, count int64) string {
 	return fmt.Sprintf("no agent%s can hold %v: the closest has room for %v", where, ask.Size, closest.size.Only(ask.Size))
 }
 
+// Suits reports whether a node could hold one of an ask's leases, were it empty.
+func (n *Node) Suits(ask *Ask) bool { return ask.Size.Fits(n.size) && ask.Placement.allows(n) }
+
 // timesIn returns how many leases of a size fit in room.
 func timesIn(size, room resource.Vector) int64 {
 	times := int64(math.MaxInt32)

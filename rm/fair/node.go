@@ -121,6 +121,11 @@ func (s *Scheduler) SetRoom(node *Node, room Room) {
 	}
 }
 
+// HasRoom reports whether what the node holds, aged room too, has size free.
+func (n *Node) HasRoom(size resource.Vector) bool {
+	return size.Fits(n.room.Held.Add(n.room.Aged).Beyond(n.used.Add(n.aside)))
+}
+
 // gettable is what Sluice has or could have of a node, as far as Mesos has shown.
 func (r Room) gettable() resource.Vector { return r.Held.Add(r.Aged).Add(r.Offered.Max(r.Declined)) }
 

@@ -50,6 +50,10 @@ type Scheduler struct {
 	lastServed   *Ask
 	lastServedAt time.Time
 
+	// idle has the leases of all stocks, and wantedStocks those stocks that asks wait on.
+	idle         map[*Lease]struct{}
+	wantedStocks map[*Stock]struct{}
+
 	favours    favours
 	starvation map[*member]starvation
 	effects    Effects
@@ -68,6 +72,8 @@ type Effects struct {
 	Notices []*Lease
 	// Evictions has leases whose notice has run out. Release them before calling Next.
 	Evictions []*Lease
+	// Yields has idle leases that real demand needs the room of. Release them before calling Next.
+	Yields []*Lease
 	// Disbanded has gangs that gave up gathering. Release their leases, and have them want those again.
 	Disbanded []*Ask
 	// Aside has nodes whose Aside has changed.
@@ -79,6 +85,7 @@ func New() *Scheduler {
 	s := &Scheduler{
 		Notice: DefaultNotice, policy: equalQueues{}, queues: map[string]*Queue{}, users: map[string]*user{},
 		nodes: newNodeIndex(), sizes: newSizeTable(), gangs: lot{forRoom: true},
+		idle: map[*Lease]struct{}{}, wantedStocks: map[*Stock]struct{}{},
 	}
 	s.root = s.newQueue(rootName, nil)
 	s.root.configured = true
@@ -134,6 +141,7 @@ func (s *Scheduler) review() {
 			s.unfavour(ask)
 		}
 	}
+	s.yield()
 	s.preempt()
 	s.gather()
 }
@@ -178,6 +186,11 @@ func (s *Scheduler) InGang() bool { return len(s.mustered) > 0 }
 
 // try places a lease, musters a gang, or else takes the ask out of the running.
 func (s *Scheduler) try(ask *Ask) *Lease {
+	if ask.Stock != nil {
+		if l, settled := s.tryStock(ask); settled {
+			return l
+		}
+	}
 	// For the rest, a full queue has already hidden the size's bit.
 	if ask.size.bit == sharedBit || ask.Gang || ask.Master {
 		if barrier := s.barrier(ask); barrier != nil {

@@ -15,7 +15,7 @@ import (
 )
 
 // FormatVersion is the version of the layout and of records.proto.
-const FormatVersion = 1
+const FormatVersion = 2
 
 // Table names a kind of record.
 type Table string
@@ -27,6 +27,7 @@ const (
 	Nodes    Table = "nodes"
 	Jobs     Table = "jobs"
 	Attempts Table = "attempts"
+	Pools    Table = "pools"
 )
 
 var (
@@ -72,7 +73,7 @@ func (s *Store) beginEpoch(tx *bolt.Tx) error {
 	if version, _ := binary.Uvarint(meta.Get(versionKey)); version > FormatVersion {
 		return fmt.Errorf("it has format %d, from a newer Sluice; this one reads up to %d", version, FormatVersion)
 	}
-	for _, table := range []Table{Cluster, Tokens, Nodes, Jobs, Attempts} {
+	for _, table := range []Table{Cluster, Tokens, Nodes, Jobs, Attempts, Pools} {
 		if _, err := tx.CreateBucketIfNotExists([]byte(table)); err != nil {
 			return err
 		}

@@ -1,0 +1,63 @@
+package rm
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"slices"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/rm/auth"
+)
+
+// A delegation is part of the node's record of its lease. So it outlives the manager, and is checked without it.
+
+func (s service) Delegate(ctx context.Context, request *api.DelegateRequest) (*api.DelegateResponse, error) {
+	ttl := defaultDelegationTTL
+	if request.GetTtl() != nil {
+		ttl = request.GetTtl().AsDuration()
+	}
+	if err := cmp.Or(checkTTL(ttl), auth.CheckName(request.GetUser())); err != nil {
+		return nil, invalid(err)
+	}
+	info := &api.Delegation{Id: strings.ToLower(rand.Text()[:10]), User: request.GetUser(), ExpiresAt: timestamppb.New(time.Now().Add(ttl))}
+	token := strings.Join([]string{"d", request.GetLease(), info.GetId(), rand.Text()}, "~")
+	digest := sha256.Sum256([]byte(token))
+	delegated, err := s.changeOne(ctx, []string{request.GetLease()}, func(leases []*lease, answer func(error)) error {
+		r := s.withoutDelegations(leases[0], answer, func(*api.Delegation) bool { return false })
+		if len(r.next.delegations) >= maxDelegations {
+			return refuse(connect.CodeResourceExhausted, "the lease has %d delegations, which is the limit: revoke some", maxDelegations)
+		}
+		r.next.delegations = append(r.next.delegations, &nodelink.Delegation{Info: info, TokenSha256: digest[:]})
+		s.beginReshape(r)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &api.DelegateResponse{Delegation: info, Token: token, Host: delegated.GetHost(), Socket: delegated.GetSocket()}, nil
+}
+
+func (s service) Revoke(ctx context.Context, request *api.RevokeRequest) (*api.Lease, error) {
+	named := func(d *api.Delegation) bool { return cmp.Or(request.GetDelegation(), d.GetId()) == d.GetId() }
+	return s.changeOne(ctx, []string{request.GetLease()}, func(leases []*lease, answer func(error)) error {
+		s.beginReshape(s.withoutDelegations(leases[0], answer, named))
+		return nil
+	})
+}
+
+// withoutDelegations plans to drop some of a lease's delegations, and those that have expired.
+func (m *Manager) withoutDelegations(l *lease, answer func(error), drop func(*api.Delegation) bool) *reshape {
+	r := &reshape{target: l, next: l.nextShape(), answer: answer}
+	r.next.delegations = slices.DeleteFunc(slices.Clone(l.delegations), func(d *nodelink.Delegation) bool {
+		return drop(d.GetInfo()) || !d.GetInfo().GetExpiresAt().AsTime().After(m.now)
+	})
+	return r
+}

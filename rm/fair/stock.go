@@ -1,0 +1,154 @@
+package fair
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/internal/deadline"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+// warmPatience is how long an ask waits for room beside a ready lease. Mesos answers well within it if it has any.
+const warmPatience = 250 * time.Millisecond
+
+// Stock is one app's idle leases of one size. Asks take over the ready ones, and all of them yield to real demand.
+type Stock struct {
+	App  *App
+	Size resource.Vector
+
+	// ready has the newest last.
+	ready  []*Lease
+	takers map[*Ask]struct{}
+}
+
+// taker is what an ask with a Stock has while it waits.
+type taker struct {
+	// patience runs while it holds out for room beside a ready lease, which it does once.
+	patience deadline.Entry[*Ask]
+	heldOut  bool
+}
+
+// Ready counts the leases that can be taken.
+func (st *Stock) Ready() int { return len(st.ready) }
+
+// Idle reports whether the lease is in a Stock.
+func (l *Lease) Idle() bool { return l.stock != nil }
+
+// Ready reports whether the lease can be taken.
+func (l *Lease) Ready() bool { return l.ready }
+
+// Store puts a lease in a stock, or marks one that is there as ready.
+func (s *Scheduler) Store(st *Stock, l *Lease, ready bool) {
+	l.stock, s.idle[l] = st, struct{}{}
+	if ready && !l.ready {
+		l.ready, st.ready = true, append(st.ready, l)
+		s.wakeTakers(st)
+	}
+}
+
+func (s *Scheduler) unstore(l *Lease) {
+	if st := l.stock; l.ready {
+		at := len(st.ready) - 1
+		for st.ready[at] != l {
+			at--
+		}
+		st.ready = slices.Delete(st.ready, at, at+1)
+	}
+	l.stock, l.ready = nil, false
+	delete(s.idle, l)
+}
+
+func (s *Scheduler) addTaker(ask *Ask) {
+	st := ask.Stock
+	if st.takers == nil {
+		st.takers = map[*Ask]struct{}{}
+	}
+	ask.taker = &taker{patience: deadline.Entry[*Ask]{Value: ask}}
+	st.takers[ask], s.wantedStocks[st] = struct{}{}, struct{}{}
+}
+
+func (s *Scheduler) dropTaker(ask *Ask) {
+	s.patience.Set(&ask.taker.patience, time.Time{})
+	if delete(ask.Stock.takers, ask); len(ask.Stock.takers) == 0 {
+		delete(s.wantedStocks, ask.Stock)
+	}
+	ask.taker = nil
+}
+
+// wakeTakers is needed since they are parked by their whole size, and may now get by with less.
+func (s *Scheduler) wakeTakers(st *Stock) {
+	if len(st.ready) > 0 {
+		for ask := range st.takers {
+			s.unpark(ask)
+		}
+	}
+}
+
+// tryStock has an ask take a ready lease, or parks it to wait for room beside one. Otherwise it needs room of its own.
+func (s *Scheduler) tryStock(ask *Ask) (l *Lease, settled bool) {
+	if !s.mayTakeFrom(ask) {
+		return nil, false
+	}
+	best, anyAllowed := bestReady(ask)
+	if best != nil {
+		s.unstore(best)
+		s.Resize(best, resource.Vector{})
+		l = s.place(ask, best.Node)
+		l.From = best
+		return l, true
+	}
+	t := ask.taker
+	if anyAllowed && !t.heldOut {
+		t.heldOut, s.effects.Shortage = true, true
+		s.patience.Set(&t.patience, s.now.Add(warmPatience))
+	}
+	if !anyAllowed || t.patience.At().IsZero() {
+		return nil, false
+	}
+	s.park(ask, &s.nodes.all.parked)
+	return nil, true
+}
+
+// mayTakeFrom applies the queues' limits. A queue that pays for the stock already gains only what the ask adds.
+func (s *Scheduler) mayTakeFrom(ask *Ask) bool {
+	for q := ask.App.Queue; q != nil; q = q.above {
+		gain := ask.Size
+		if ask.Stock.App.within(&q.member) {
+			gain = gain.Sub(ask.Stock.Size)
+		}
+		if len(q.max) > 0 && !gain.IsZero() && !s.allows(q, q.used, gain) {
+			return false
+		}
+	}
+	return !ask.Master || s.masterFits(ask)
+}
+
+// bestReady returns the ready lease that suits an ask best, of those with room beside them for what it adds.
+func bestReady(ask *Ask) (best *Lease, anyAllowed bool) {
+	extra, p := ask.Size.Sub(ask.Stock.Size), ask.Placement
+	least := 0
+	for _, l := range slices.Backward(ask.Stock.ready) {
+		node, drawbacks := l.Node, 0
+		// A node with no room at all is out of reach.
+		if !p.allows(node) || l.notice != nil || node.room.gettable().IsZero() {
+			continue
+		}
+		if !extra.Fits(node.free) {
+			drawbacks++
+		}
+		if p != nil {
+			_, visited := ask.App.round[node]
+			if p.Spread && visited || len(p.Prefer) > 0 && !slices.ContainsFunc(p.Prefer, node.matches) {
+				if drawbacks += 2; ask.holdsOut() {
+					continue
+				}
+			}
+		}
+		if anyAllowed = true; extra.Fits(node.reach) && (best == nil || drawbacks < least) {
+			if best, least = l, drawbacks; least == 0 {
+				break
+			}
+		}
+	}
+	return best, anyAllowed
+}

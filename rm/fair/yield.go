@@ -1,0 +1,132 @@
+package fair
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+// yieldAfter is how long an ask waits before idle leases go for it. By then Mesos has offered what it has.
+const yieldAfter = 500 * time.Millisecond
+
+// clearance is one review's giving up of idle leases.
+type clearance struct {
+	*Scheduler
+	// idle has those that are not ready first, and then the newest. One that has yielded has no size.
+	idle   []*Lease
+	nodes  []*Node
+	onNode map[*Node][]*Lease
+	// What asks earlier in the review will take, once the leases have gone.
+	promisedOn map[*Node]resource.Vector
+	promisedIn map[*Queue]resource.Vector
+	work       int
+}
+
+// yield gives up the idle leases that keep waiting asks from their room, or from their queues' maximums.
+func (s *Scheduler) yield() {
+	if len(s.idle) == 0 || s.root.waiting == 0 {
+		return
+	}
+	c := &clearance{
+		Scheduler: s, onNode: map[*Node][]*Lease{}, work: workPerReview,
+		promisedOn: map[*Node]resource.Vector{}, promisedIn: map[*Queue]resource.Vector{},
+	}
+	c.idle = slices.SortedFunc(maps.Keys(s.idle), func(a, b *Lease) int {
+		return cmp.Or(compareBool(a.ready, b.ready), cmp.Compare(b.serial, a.serial))
+	})
+	for _, l := range c.idle {
+		if c.onNode[l.Node] = append(c.onNode[l.Node], l); len(c.onNode[l.Node]) == 1 {
+			c.nodes = append(c.nodes, l.Node)
+		}
+	}
+	s.inTurn(&s.root.member, func(ask *Ask) bool {
+		if !ask.Spare && !ask.holdsOut() && s.now.Sub(ask.askedAt) >= yieldAfter && (!ask.Master || s.masterFits(ask)) {
+			for left := ask.wanted; left > 0 && c.work > 0 && c.clearFor(ask); {
+				left--
+			}
+		}
+		c.work--
+		return c.work > 0
+	})
+}
+
+// clearFor makes way for one lease, and reports whether idle leases could.
+func (c *clearance) clearFor(ask *Ask) bool {
+	var victims []*Lease
+	full := false
+	for q := ask.App.Queue; q != nil; q = q.above {
+		within := func(l *Lease) bool { return l.App.within(&q.member) }
+		used := q.used.Add(c.promisedIn[q]).Sub(sumOf(victims))
+		if c.allows(q, used, ask.Size) {
+			continue
+		}
+		more, enough := c.choose(c.idle, victims, within, func(freed resource.Vector) bool { return c.allows(q, used.Sub(freed), ask.Size) })
+		if !enough {
+			return false
+		}
+		victims, full = append(victims, more...), true
+	}
+	// An ask that a maximum held back has yet to try for room.
+	if !full {
+		node, more := c.roomFor(ask)
+		if node == nil {
+			return false
+		}
+		victims, c.promisedOn[node] = more, c.promisedOn[node].Add(ask.Size)
+	}
+	for q := ask.App.Queue; q != nil; q = q.above {
+		c.promisedIn[q] = c.promisedIn[q].Add(ask.Size)
+	}
+	for _, l := range victims {
+		c.unstore(l)
+		c.Resize(l, resource.Vector{})
+		c.effects.Yields, c.effects.Shortage = append(c.effects.Yields, l), true
+	}
+	return true
+}
+
+// roomFor finds the node where the fewest idle leases must go.
+func (c *clearance) roomFor(ask *Ask) (best *Node, fewest []*Lease) {
+	for _, node := range c.nodes {
+		if c.work--; !ask.Placement.allows(node) {
+			continue
+		}
+		taken := node.used.Add(c.promisedOn[node])
+		if len(node.holds) > 0 && node.holds[0].ask != ask {
+			taken = taken.Add(node.aside)
+		}
+		victims, enough := c.choose(c.onNode[node], nil, always, func(freed resource.Vector) bool {
+			return ask.Size.Fits(node.room.gettable().Add(freed).Beyond(taken))
+		})
+		if enough && (best == nil || len(victims) < len(fewest)) {
+			if best, fewest = node, victims; len(fewest) == 0 {
+				break
+			}
+		}
+	}
+	return best, fewest
+}
+
+// choose takes idle leases in order, but for those chosen already, until they free enough.
+func (c *clearance) choose(from, chosen []*Lease, helps func(*Lease) bool, enough func(resource.Vector) bool) (more []*Lease, ok bool) {
+	var freed resource.Vector
+	for _, l := range from {
+		if c.work--; enough(freed) {
+			break
+		}
+		if l.Idle() && helps(l) && !slices.Contains(chosen, l) {
+			more, freed = append(more, l), freed.Add(l.Size)
+		}
+	}
+	return more, enough(freed)
+}
+
+func sumOf(leases []*Lease) (sum resource.Vector) {
+	for _, l := range leases {
+		sum = sum.Add(l.Size)
+	}
+	return sum
+}

@@ -90,7 +90,7 @@ func startClusterOn(t *testing.T, m *mesos, flags ...string) *cluster {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
 	t.Cleanup(cancel)
 	c := &cluster{t: t, ctx: ctx, mesos: m, dir: t.TempDir()}
-	c.flags = slices.Concat([]string{"serve", "--dir", c.dir, "--listen", restartableAddress(), "--allow-root"}, m.flags(), flags)
+	c.flags = slices.Concat([]string{"serve", "--dir", c.dir, "--listen", restartableAddress(), "--allow-root", "--load-aware=false"}, m.flags(), flags)
 	c.start()
 	c.login = must(client.LoadConfig(filepath.Join(c.dir, "admin.json")))(t)
 	c.Client = c.connect(c.login)

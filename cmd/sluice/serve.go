@@ -24,6 +24,7 @@ func serveCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 	}
 	flags := cmd.Flags()
+	config.Manager.Load.Aware = true
 	shared := addServerFlags(flags, &config, slog.LevelInfo)
 	flags.StringVar(&config.Dir, "dir", "/var/lib/sluice", "`DIR` for the manager's state")
 	flags.DurationVar(&config.Mesos.FailoverTimeout, "failover-timeout", 7*24*time.Hour, "how long Mesos keeps the nodes while no manager runs")

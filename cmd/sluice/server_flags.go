@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sluice-scheduler/sluice/framework"
+	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/internal/serve"
 	"github.com/sluice-scheduler/sluice/rm/fair"
 )
@@ -17,6 +19,7 @@ import (
 type serverFlags struct {
 	config         *serve.Config
 	credentialFile string
+	memoryReserve  string
 	enforce        bool
 	logLevel       slog.Level
 }
@@ -42,6 +45,8 @@ func addServerFlags(flags *pflag.FlagSet, config *serve.Config, logLevel slog.Le
 	flags.DurationVar(&manager.ClientGrace, "client-grace", time.Minute, "how long a client has to reconnect")
 	flags.DurationVar(&manager.NodeCutoff, "node-cutoff", 15*time.Minute, "how long a node that cannot reach the manager keeps its work")
 	flags.BoolVar(&f.enforce, "enforce", true, "hold leases to their sizes with cgroups; turn off with --enforce=false")
+	flags.BoolVar(&manager.Load.Aware, "load-aware", manager.Load.Aware, "lease only what other work leaves of each host, and evict when its memory runs short")
+	flags.StringVar(&f.memoryReserve, "memory-reserve", "", "evict while a host has less than `SIZE` available (default: 2% of it, from 128M to 2G)")
 	flags.TextVar(&f.logLevel, "log-level", logLevel, "`LEVEL`: debug, info, warn or error")
 	return f
 }
@@ -56,6 +61,15 @@ func (f *serverFlags) finish() (err error) {
 		return errors.New("--block-age, --client-grace and --node-cutoff must each be at least 1s")
 	case len(mesos.Roles) == 0:
 		return errors.New("--role names no role")
+	case f.memoryReserve != "" && !manager.Load.Aware:
+		return errors.New("--memory-reserve has no effect without --load-aware")
+	case f.memoryReserve != "":
+		if manager.Load.MemoryReserveMiB, err = resource.ParseMem(f.memoryReserve); err != nil {
+			return fmt.Errorf("--memory-reserve: %w", err)
+		}
+		if manager.Load.MemoryReserveMiB == 0 {
+			return errors.New("--memory-reserve must be at least 1M")
+		}
 	}
 	mesos.User = "root"
 	manager.Unenforced = !f.enforce

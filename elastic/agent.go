@@ -78,6 +78,9 @@ type holding struct {
 	// grown is set when a placement in this step needs more than the capacity.
 	grown bool
 
+	// busyPorts has the ports of granted leases.
+	busyPorts map[uint32]bool
+
 	peaks []peak
 	// slack is set when a young block may have become spare.
 	slack bool
@@ -130,7 +133,7 @@ func (a *Agent) usable(bundle *offers.Bundle) resource.Vector {
 		if _, found := bundle.RoleWith(Overhead); !found {
 			return resource.Vector{}
 		}
-		left = left.Sub(Overhead)
+		left = LessNode(left)
 	}
 	return a.capped(left)
 }

@@ -2,6 +2,7 @@ package elastic
 
 import (
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -154,6 +155,47 @@ func TestGPUsGoBackOnlyWhenNoneIsLeased(t *testing.T) {
 	w.wantHeld(vector(0, 0))
 }
 
+func TestOnlyTheBlocksOfLeasedPortsStay(t *testing.T) {
+	w := newWorld(t, bigAgent.Add(onePort.Times(5)))
+	w.ask(onePort, 5)
+	w.run(time.Second)
+	if len(w.wanted) != 1 {
+		t.Fatalf("%d asks wait; want one, for the node's own port", len(w.wanted))
+	}
+	w.wanted = nil
+	// The blocks have 1, 1 and 2 ports. By count alone, the last would be the first to go.
+	for range 3 {
+		w.release(0)
+	}
+	w.run(2 * testConfig.BlockAge)
+	w.wantHeld(onePort.Times(2))
+	launched := w.launched
+	w.ask(onePort, 1)
+	if w.step(); !w.leases[1].granted || w.launched != launched {
+		t.Error("the free port in the block that stayed was not used")
+	}
+	w.release(0)
+	w.release(0)
+	w.run(testConfig.Linger)
+	w.wantHeld(vector(0, 0))
+}
+
+func TestLeasesWithoutPortsAllocateNothing(t *testing.T) {
+	size := vector(500, 128)
+	w := newWorld(t, bigAgent.Add(onePort.Times(100)))
+	w.ask(size, 1)
+	w.run(5 * tick)
+	w.release(0)
+	if count := testing.AllocsPerRun(100, func() {
+		era := w.agent.Place(size)
+		w.agent.Grant(size)
+		w.agent.Release(size, era, w.now)
+		w.cluster.Step(w.now, false)
+	}); count > 0 {
+		t.Errorf("%v allocations", count)
+	}
+}
+
 func TestRoomSetAsideIsGatheredKeptAndThenReturned(t *testing.T) {
 	w := newWorld(t, vector(3000, 1024).Add(Overhead))
 	w.ask(vector(4000, 512), 1)
@@ -188,11 +230,12 @@ func TestAgedRoomIsKeptForAClaimAndServesIt(t *testing.T) {
 func TestInvariantsHoldUnderChurn(t *testing.T) {
 	for seed := range uint64(20) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
-			random, w := rand.New(rand.NewPCG(seed, 0)), newWorld(t, bigAgent.Add(resource.Of("licences", 64)))
+			random, w := rand.New(rand.NewPCG(seed, 0)), newWorld(t, bigAgent.Add(resource.Of("licences", 64)).Add(onePort.Times(128)))
 			for range 150 {
 				switch random.IntN(3) {
 				case 0:
 					size := vector(random.Int64N(3)*10<<random.IntN(7), random.Int64N(3)*16<<random.IntN(8)).Add(resource.Of("licences", random.Int64N(5)/4))
+					size = size.Add(onePort.Times(random.Int64N(8) / 3 * int64(seed%2)))
 					if count := 1 + random.IntN(6); !size.IsZero() && w.load(false).Add(size.Times(int64(count))).Times(4).Fits(w.size) {
 						w.ask(size, count)
 					}
@@ -206,7 +249,9 @@ func TestInvariantsHoldUnderChurn(t *testing.T) {
 					continue
 				}
 				w.run(3 * testConfig.Linger)
-				if load := w.load(true); len(w.wanted) > 0 || load != w.load(false) || !w.held(nil).Times(4).Fits(load.Times(5)) {
+				leased := func(port uint32) bool { return w.agent.busyPorts[port] }
+				couldGo := w.held(func(id string) bool { return !slices.ContainsFunc(w.portsOf(id), leased) })
+				if load := w.load(true); len(w.wanted) > 0 || load != w.load(false) || !couldGo.Times(4).Fits(load.Times(5)) || couldGo.Get(resource.Ports) > 0 {
 					t.Fatalf("at rest %d wait, %v of %v is granted, and %v is held", len(w.wanted), load, w.load(false), w.held(nil))
 				}
 			}

@@ -20,6 +20,7 @@ var coarsestGrain = resource.Vector{MilliCPU: 1000, MemMiB: 1024}
 func (a *Agent) answer(bundle *offers.Bundle, now time.Time, effects *Effects) {
 	var accepts []Accept
 	var want resource.Vector
+	bundle.Turn = uint32(a.cluster.serial)
 	if (a.grown || !a.aside.IsZero()) && a.state <= Ready && !a.Resting() {
 		want = a.load.Add(a.aside).Beyond(a.capacity().Add(a.claimed.Min(a.old.Sub(a.pinned)))).Min(a.usable(bundle))
 	}
@@ -63,7 +64,7 @@ func (a *Agent) launchNode(bundle *offers.Bundle) Accept {
 		ID:       a.node,
 		Executor: bundle.TakeFrom(role, ExecutorSize).Parts,
 		Anchor:   bundle.TakeFrom(role, AnchorSize).Parts,
-		Port:     bundle.Port(role, uint32(a.cluster.serial)),
+		Port:     bundle.TakePort(role),
 	}}
 }
 

@@ -11,6 +11,8 @@ import (
 type block struct {
 	id   string
 	size resource.Vector
+	// ports is set once the block has arrived.
+	ports []uint32
 	// since is when the block was launched, and then when it arrived.
 	since time.Time
 	old   bool
@@ -62,7 +64,7 @@ func (a *Agent) Arrived(b Block, now time.Time) {
 	if a.dropLaunching(b.ID) && !a.Resting() {
 		a.rest = 0
 	}
-	a.blocks = append(a.blocks, &block{id: b.ID, size: b.Size, since: now.Add(-b.Age)})
+	a.blocks = append(a.blocks, &block{id: b.ID, size: b.Size, ports: b.Ports, since: now.Add(-b.Age)})
 	a.young = a.young.Add(b.Size)
 	a.slack = true
 	a.change()

@@ -63,10 +63,10 @@ func (a *Agent) advance(now time.Time) {
 	a.change()
 }
 
-// oldestYoung returns the next block to age. One with GPUs never does: it could not go, and its room would be lost.
+// oldestYoung returns the next block to age. One with GPUs or ports never does: no other block could stand in for it.
 func (a *Agent) oldestYoung() *block {
 	for _, b := range a.blocks {
-		if !b.old && b.size.Get(resource.GPUs) == 0 {
+		if !b.old && b.size.Get(resource.GPUs) == 0 && len(b.ports) == 0 {
 			return b
 		}
 	}
@@ -108,7 +108,7 @@ func (a *Agent) retire(old bool, effects *Effects, spare func() resource.Vector)
 	var candidates []*block
 	room := spare()
 	for _, b := range a.blocks {
-		if b.old == old && b.size.Fits(room) {
+		if b.old == old && b.size.Fits(room) && !a.hasBusyPort(b) {
 			candidates = append(candidates, b)
 		}
 	}

@@ -28,7 +28,7 @@ func (a *Agent) oversized() (*block, resource.Vector) {
 	}
 	held, need := a.young.Add(a.old), a.need()
 	for name, amount := range held.All {
-		if needed := need.Get(name); amount > needed+needed/4 {
+		if needed := need.Get(name); amount > needed+needed/4 && name != resource.Ports {
 			largest := slices.MaxFunc(a.blocks, func(x, y *block) int { return cmp.Compare(x.size.Get(name), y.size.Get(name)) })
 			return largest, need.Beyond(held.Sub(largest.size))
 		}

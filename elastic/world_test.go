@@ -1,6 +1,7 @@
 package elastic
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"testing"
@@ -22,6 +23,7 @@ type lease struct {
 	size    resource.Vector
 	era     Era
 	granted bool
+	ports   []uint32
 }
 
 // world is one agent under a Cluster, with a Mesos that takes a tick to do anything.
@@ -37,9 +39,11 @@ type world struct {
 	leases []*lease
 
 	// tasks has every block that Mesos counts; arrived has the time at which each reached the node.
-	tasks           map[string]resource.Vector
-	arrived         map[string]time.Time
-	inFlight        []string
+	tasks    map[string]resource.Vector
+	arrived  map[string]time.Time
+	inFlight []string
+	// ports has the task that holds each port. The agent's are numbered from one.
+	ports           map[uint32]string
 	started, joined bool
 	suppressed      bool
 	nextOffer       time.Time
@@ -51,7 +55,7 @@ type world struct {
 func newWorld(t *testing.T, size resource.Vector) *world {
 	w := &world{
 		t: t, cluster: New(testConfig), now: time.Unix(1e9, 0), size: size, suppressed: true,
-		tasks: map[string]resource.Vector{}, arrived: map[string]time.Time{},
+		tasks: map[string]resource.Vector{}, arrived: map[string]time.Time{}, ports: map[uint32]string{},
 	}
 	w.agent = w.cluster.AddAgent("agent", nil)
 	w.cluster.Subscribed()
@@ -86,6 +90,7 @@ func (w *world) ask(size resource.Vector, count int) {
 func (w *world) release(i int) {
 	if l := w.leases[i]; l.granted {
 		w.agent.Release(l.size, l.era, w.now)
+		w.agent.HoldPorts(l.ports, false)
 	} else {
 		w.agent.Unplace(l.size, l.era, w.now)
 	}
@@ -112,7 +117,10 @@ func (w *world) step() {
 		return fits
 	})
 	for _, l := range w.leases {
-		l.granted = l.granted || w.agent.Grant(l.size)
+		if !l.granted && w.agent.Grant(l.size) {
+			l.granted, l.ports = true, w.agent.PickPorts(int(l.size.Get(resource.Ports)))
+			w.agent.HoldPorts(l.ports, true)
+		}
 	}
 	w.apply(w.cluster.Step(w.now, len(w.wanted) > 0), offer)
 
@@ -123,10 +131,45 @@ func (w *world) step() {
 	if !w.held(nil).Add(Overhead).Fits(w.size) {
 		w.t.Fatalf("%v is held of %v", w.held(nil), w.size)
 	}
+	w.checkPorts()
 	for id, since := range w.arrived {
-		if w.now.Sub(since) >= testConfig.BlockAge && w.load(false).Add(w.tasks[id]).Fits(there) && w.tasks[id].Get(resource.GPUs) == 0 {
+		if w.now.Sub(since) >= testConfig.BlockAge && w.load(false).Add(w.tasks[id]).Fits(there) && w.tasks[id].Get(resource.GPUs)+w.tasks[id].Get(resource.Ports) == 0 {
 			w.t.Fatalf("not neighbourly: the old block %v is kept, with %v of %v in use", w.tasks[id], w.load(false), there)
 		}
+	}
+}
+
+func (w *world) checkPorts() {
+	leased := map[uint32]bool{}
+	for _, l := range w.leases {
+		if l.granted && int64(len(l.ports)) != l.size.Get(resource.Ports) {
+			w.t.Fatalf("a lease of %v has the ports %v", l.size, l.ports)
+		}
+		for _, port := range l.ports {
+			if leased[port] || !w.hasArrived(w.ports[port]) {
+				w.t.Fatalf("the port %d is leased twice (%v), or its task %q is not a block on the node", port, leased[port], w.ports[port])
+			}
+			leased[port] = true
+		}
+	}
+}
+
+func (w *world) portsOf(task string) (ports []uint32) {
+	for port, holder := range w.ports {
+		if holder == task {
+			ports = append(ports, port)
+		}
+	}
+	slices.Sort(ports)
+	return ports
+}
+
+func (w *world) takePorts(task string, ports ...uint32) {
+	for _, port := range ports {
+		if w.ports[port] != "" {
+			w.t.Fatalf("%s takes the port %d from %s", task, port, w.ports[port])
+		}
+		w.ports[port] = task
 	}
 }
 
@@ -137,7 +180,7 @@ func (w *world) deliver() {
 	}
 	for _, id := range w.inFlight {
 		w.arrived[id] = w.now
-		w.agent.Arrived(Block{ID: id, Size: w.tasks[id]}, w.now)
+		w.agent.Arrived(Block{ID: id, Size: w.tasks[id], Ports: w.portsOf(id)}, w.now)
 	}
 	w.inFlight = nil
 }
@@ -145,14 +188,19 @@ func (w *world) deliver() {
 func (w *world) offer() (id string) {
 	free := w.size.Sub(w.held(nil))
 	if w.started {
-		free = free.Sub(Overhead)
+		free = LessNode(free)
 	}
 	if w.suppressed || w.now.Before(w.nextOffer) || free.IsZero() {
 		return ""
 	}
 	w.offered++
 	w.nextOffer = w.now.Add(time.Second)
-	offer := offers.Offer{ID: strconv.Itoa(w.offered), Agent: "agent", Role: "r", Ports: []offers.PortRange{{First: 1, Last: 9}}}
+	offer := offers.Offer{ID: strconv.Itoa(w.offered), Agent: "agent", Role: "r"}
+	for port := uint32(1); port <= uint32(max(w.size.Get(resource.Ports), 1)); port++ {
+		if w.ports[port] == "" {
+			offer.Ports = append(offer.Ports, offers.PortRange{First: port, Last: port})
+		}
+	}
 	for name, amount := range free.All {
 		offer.Parts = append(offer.Parts, offers.Part{Name: name, Amount: amount})
 	}
@@ -164,8 +212,14 @@ func (w *world) apply(effects Effects, offer string) {
 	answered := effects.Declines
 	for _, accept := range effects.Accepts {
 		answered = append(answered, accept.Offers...)
-		w.started = w.started || accept.Node != nil
+		if accept.Node != nil {
+			w.started = true
+			w.takePorts("anchor", accept.Node.Port.First)
+		}
 		for _, block := range accept.Blocks {
+			for _, part := range block.Parts {
+				w.takePorts(block.ID, part.Ports...)
+			}
 			w.tasks[block.ID], w.inFlight = offers.Sum(block.Parts), append(w.inFlight, block.ID)
 			w.launched++
 		}
@@ -176,6 +230,7 @@ func (w *world) apply(effects Effects, offer string) {
 	for _, retire := range effects.Retires {
 		delete(w.tasks, retire.Block)
 		delete(w.arrived, retire.Block)
+		maps.DeleteFunc(w.ports, func(_ uint32, task string) bool { return task == retire.Block })
 		w.cluster.LookAgain()
 	}
 	if effects.Revive {

@@ -64,7 +64,7 @@ func acceptOf(launch *rm.Launch) (*scheduler.Call, error) {
 	}
 	if a := launch.Anchor; a != nil {
 		anchor := task(anchorName, a.ID, a.Parts)
-		anchor.Resources = append(anchor.Resources, portResource(launch.Role, a.Port))
+		anchor.Resources = append(anchor.Resources, portResource(launch.Role, a.Port.Origin, a.Port.First))
 		if anchor.Data = a.Data; a.Enforcing {
 			anchor.Limits = anchorLimits
 		}

@@ -11,8 +11,6 @@ import (
 	"github.com/sluice-scheduler/sluice/offers"
 )
 
-const portsName = "ports"
-
 func offersOf(list []mesos.Offer) []offers.Offer {
 	converted := make([]offers.Offer, len(list))
 	for i := range list {
@@ -23,7 +21,6 @@ func offersOf(list []mesos.Offer) []offers.Offer {
 			r := &from.Resources[j]
 			if amount := amountOf(r); amount > 0 {
 				offer.Parts = append(offer.Parts, offers.Part{Name: r.Name, Amount: amount, Origin: originOf(r)})
-			} else if r.Name == portsName && isPlain(r) {
 				offer.Ports = append(offer.Ports, portsOf(r)...)
 			}
 		}
@@ -52,10 +49,17 @@ func isPlain(r *mesos.Resource) bool {
 	return r.Disk == nil && r.Revocable == nil && r.Shared == nil && r.ProviderID == nil
 }
 
-// amountOf returns a scalar in Sluice's units, rounded down, or zero if Sluice cannot use it.
+// amountOf returns a scalar in Sluice's units, rounded down, or a count of ports, or zero if Sluice cannot use it.
 func amountOf(r *mesos.Resource) int64 {
 	if !isPlain(r) || r.Name != resource.CPUs && r.Name != resource.Mem && !resource.IsCountName(r.Name) {
 		return 0
+	}
+	if r.Name == resource.Ports {
+		var count int64
+		for _, span := range portsOf(r) {
+			count += int64(span.Last - span.First + 1)
+		}
+		return count
 	}
 	// Mesos itself counts in thousandths, rounded to nearest.
 	thousandths := int64(math.Round(min(r.GetScalar().GetValue(), resource.MaxAmount) * 1000))
@@ -96,6 +100,10 @@ func resourceFrom(origin offers.Origin, role, name string) mesos.Resource {
 func resourcesOf(role string, parts []offers.Part) []mesos.Resource {
 	resources := make([]mesos.Resource, len(parts))
 	for i, part := range parts {
+		if part.Name == resource.Ports {
+			resources[i] = portResource(role, part.Origin, part.Ports...)
+			continue
+		}
 		value := float64(part.Amount)
 		if part.Name == resource.CPUs {
 			value /= 1000
@@ -106,10 +114,13 @@ func resourcesOf(role string, parts []offers.Part) []mesos.Resource {
 	return resources
 }
 
-func portResource(role string, port offers.PortRange) mesos.Resource {
-	r := resourceFrom(port.Origin, role, portsName)
-	r.Type = mesos.RANGES.Enum()
-	r.Ranges = &mesos.Value_Ranges{Range: []mesos.Value_Range{{Begin: uint64(port.First), End: uint64(port.Last)}}}
+func portResource(role string, origin offers.Origin, ports ...uint32) mesos.Resource {
+	numbers := make([]uint64, len(ports))
+	for i, port := range ports {
+		numbers[i] = uint64(port)
+	}
+	r := resourceFrom(origin, role, resource.Ports)
+	r.Type, r.Ranges = mesos.RANGES.Enum(), &mesos.Value_Ranges{Range: mesos.NewRanges(numbers...)}
 	return r
 }
 

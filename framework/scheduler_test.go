@@ -90,7 +90,7 @@ func TestCallsFollowTheRedirectPastADeadMaster(t *testing.T) {
 	if got := next[rm.Subscription](t, news); got.Master != mesos.Addr() || got.Open {
 		t.Errorf("subscribed as %+v", got)
 	}
-	want := resource.Vector{MilliCPU: 3000, MemMiB: 512}
+	want := resource.Vector{MilliCPU: 3000, MemMiB: 512}.Add(resource.Of(resource.Ports, 10))
 	if got := next[[]rm.AgentInfo](t, news); len(got) != 1 || got[0].Size != want {
 		t.Errorf("the agents are %v; want one of %v", got, want)
 	}

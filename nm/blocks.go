@@ -16,15 +16,16 @@ import (
 
 type block struct {
 	size    resource.Vector
+	ports   []uint32
 	arrived time.Time
 }
 
 func (b block) proto(id string) *nodelink.Block {
-	return &nodelink.Block{Id: id, Size: b.size.Proto(), Age: durationpb.New(time.Since(b.arrived))}
+	return &nodelink.Block{Id: id, Size: b.size.Proto(), Age: durationpb.New(time.Since(b.arrived)), Ports: b.ports}
 }
 
-// AddBlock adds to the node's capacity. A stopping node ignores it.
-func (n *Node) AddBlock(id string, size resource.Vector) {
+// AddBlock adds to the node's capacity, with the numbers behind the size's ports. A stopping node ignores it.
+func (n *Node) AddBlock(id string, size resource.Vector, ports ...uint32) {
 	n.update(func() {
 		if _, known := n.blocks[id]; known || n.stopping.Err() != nil {
 			return
@@ -32,7 +33,7 @@ func (n *Node) AddBlock(id string, size resource.Vector) {
 		if size.Get(gpus) > 0 {
 			n.hasHeldGPUs.Store(true)
 		}
-		b := block{size: size, arrived: time.Now()}
+		b := block{size: size, ports: ports, arrived: time.Now()}
 		n.blocks[id], n.held = b, n.held.Add(size)
 		sent := n.report(func(r *nodelink.Report) { r.Arrived = append(r.Arrived, b.proto(id)) })
 		go func() {
@@ -42,7 +43,7 @@ func (n *Node) AddBlock(id string, size resource.Vector) {
 	})
 }
 
-// KillBlock takes a block away, and with it the newest leases that the other blocks do not cover.
+// KillBlock takes a block away, and with it the leases that have its ports, or the newest that the others do not cover.
 // It ignores a block that is already on its way out.
 func (n *Node) KillBlock(id string) {
 	n.update(func() {
@@ -77,6 +78,7 @@ func (n *Node) removeBlock(id, how string) (vacated func()) {
 	}
 	delete(n.blocks, id)
 	n.held, n.leaving = n.held.Sub(b.size), n.leaving.Add(b.size)
+	n.evictFromPorts(b.ports, how)
 	if !n.leased.Fits(n.held) {
 		n.evict(newEnding(api.Ending_LOST, 0, "%s a block of %v on %s, which left %v for leases of %v",
 			how, b.size, n.config.Host, n.held, n.leased))
@@ -87,6 +89,22 @@ func (n *Node) removeBlock(id, how string) (vacated func()) {
 			<-w.dead.Done()
 		}
 		n.update(func() { n.leaving = n.leaving.Sub(b.size) })
+	}
+}
+
+// evictFromPorts ends the leases that have any of some ports, since no other number would do for them.
+func (n *Node) evictFromPorts(gone []uint32, how string) {
+	if len(gone) == 0 {
+		return
+	}
+	gone = slices.Sorted(slices.Values(gone))
+	for _, l := range n.oldestFirst() {
+		for _, port := range l.grant.GetPorts() {
+			if _, found := slices.BinarySearch(gone, port); found {
+				n.endAndReport(l, newEnding(api.Ending_LOST, 0, "%s the block with its port %d on %s", how, port, n.config.Host))
+				break
+			}
+		}
 	}
 }
 

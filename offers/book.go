@@ -14,7 +14,8 @@ type Offer struct {
 	// Attributes has the agent's text and scalar attributes.
 	Attributes map[string]string
 	Parts      []Part
-	Ports      []PortRange
+	// Ports has the numbers behind the parts named "ports". Any one of them will do for a node.
+	Ports []PortRange
 }
 
 // Origin is where resources came from. A launch must name it again.
@@ -29,6 +30,8 @@ type Part struct {
 	Name   string
 	Amount int64
 	Origin Origin
+	// Ports has the numbers of ports that were taken.
+	Ports []uint32
 }
 
 // PortRange includes both ends.

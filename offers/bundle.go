@@ -8,7 +8,9 @@ import (
 
 // Bundle is all the open offers for one agent. A nil Bundle has nothing.
 type Bundle struct {
-	Agent  string
+	Agent string
+	// Turn chooses among equal ports. Callers vary it, so that one which something else squats on is not tried for ever.
+	Turn   uint32
 	offers []Offer
 }
 
@@ -84,32 +86,22 @@ func (b *Bundle) TakeFrom(role string, size resource.Vector) Claim {
 	return b.take(size, func(r string) bool { return r == role })[0]
 }
 
-// Port returns one port of a role that has some, a reserved one if it can.
-// Callers vary choice so that a port which something else squats on is not tried for ever.
-func (b *Bundle) Port(role string, choice uint32) PortRange {
-	var best *PortRange
-	for _, offer := range b.offers {
-		for i, ports := range offer.Ports {
-			if offer.Role == role && (best == nil || ports.Origin.Reserved && !best.Origin.Reserved) {
-				best = &offer.Ports[i]
-			}
-		}
-	}
-	port := best.First + choice%(best.Last-best.First+1)
-	return PortRange{First: port, Last: port, Origin: best.Origin}
-}
-
 func (b *Bundle) take(size resource.Vector, allowed func(role string) bool) []Claim {
 	var claims []Claim
 	for _, reserved := range [...]bool{true, false} {
-		for _, offer := range b.offers {
+		for at := range b.offers {
+			offer := &b.offers[at]
 			for i := range offer.Parts {
 				part := &offer.Parts[i]
 				amount := min(part.Amount, size.Get(part.Name))
 				if amount > 0 && part.Origin.Reserved == reserved && allowed(offer.Role) {
 					part.Amount -= amount
 					size = size.Sub(resource.Of(part.Name, amount))
-					claims = addToClaims(claims, offer.Role, Part{part.Name, amount, part.Origin})
+					taken := Part{Name: part.Name, Amount: amount, Origin: part.Origin}
+					if part.Name == resource.Ports {
+						taken.Ports = offer.takePorts(part.Origin, amount, b.Turn)
+					}
+					claims = addToClaims(claims, offer.Role, taken)
 				}
 			}
 		}
@@ -125,6 +117,7 @@ func addToClaims(claims []Claim, role string, part Part) []Claim {
 	claim := &claims[at]
 	if same := slices.IndexFunc(claim.Parts, func(p Part) bool { return p.Name == part.Name && p.Origin == part.Origin }); same >= 0 {
 		claim.Parts[same].Amount += part.Amount
+		claim.Parts[same].Ports = append(claim.Parts[same].Ports, part.Ports...)
 	} else {
 		claim.Parts = append(claim.Parts, part)
 	}

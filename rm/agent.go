@@ -23,6 +23,8 @@ type agent struct {
 	// pending is in order of placement, and may hold settled ones.
 	pending []*placement
 	load    hostLoad
+	// portless is set while the node is from a release that cannot hold ports.
+	portless bool
 	// problem is why the last launch here failed.
 	problem   string
 	problemAt time.Time
@@ -48,7 +50,8 @@ func agentOf(slot *fair.Node) *agent { return slot.Owner.(*agent) }
 // learn records an agent's size and attributes.
 func (m *Manager) learn(a *agent, size resource.Vector, attributes map[string]string) {
 	if size != a.size || !maps.Equal(attributes, a.attributes) {
-		m.fleet.total = m.fleet.total.Sub(a.size).Add(size)
+		// Ports are not what queues compete for, so they count in no share.
+		m.fleet.total = m.fleet.total.Sub(withoutPorts(a.size)).Add(withoutPorts(size))
 		a.size, a.attributes = size, attributes
 		m.relabel(a)
 	}
@@ -61,7 +64,7 @@ func (m *Manager) relabel(a *agent) {
 	}
 	var room resource.Vector
 	if elastic.Overhead.Fits(a.size) {
-		room = a.size.Sub(elastic.Overhead)
+		room = elastic.LessNode(a.size)
 		room.MilliCPU = min(room.MilliCPU, elastic.MaxMilliCPU)
 	}
 	m.scheduler.Describe(a.slot, room, labels)
@@ -69,9 +72,18 @@ func (m *Manager) relabel(a *agent) {
 
 // syncRooms tells the scheduler of every change in room, and reports whether there was any.
 func (m *Manager) syncRooms() (changed bool) {
-	for a := range m.cluster.Changed {
+	var known, portsWanted bool
+	for held := range m.cluster.Changed {
+		a := held.Owner.(*agent)
 		room := a.Room()
-		m.scheduler.SetRoom(a.Owner.(*agent).slot, fair.Room{
+		if room.Offered.HasCounts() && !known {
+			known, portsWanted = true, m.scheduler.Wants(resource.Ports)
+		}
+		// Nearly every offer has ports, and sums with named counts would cost each placement some allocations.
+		if !portsWanted || a.portless {
+			room.Offered = withoutPorts(room.Offered)
+		}
+		m.scheduler.SetRoom(a.slot, fair.Room{
 			Held: room.Held, Offered: room.Offered, Aged: room.Aged, Declined: room.Declined, Cold: a.State() == elastic.Absent,
 		})
 		changed = true

@@ -17,13 +17,14 @@ type hostLoad struct{ measured *api.Load }
 
 // loadReported takes what any report, a stream's first too, says of its host. The caller then settles the agent's placements.
 func (m *Manager) loadReported(n *node, r *nodelink.Report) {
+	m.portsReported(n, r)
 	if r.GetLoad() != nil {
 		n.agent.load.measured = r.GetLoad()
 	}
 }
 
 // forgetLoad follows the end of an agent's node.
-func (m *Manager) forgetLoad(a *agent) { a.load = hostLoad{} }
+func (m *Manager) forgetLoad(a *agent) { a.load, a.portless = hostLoad{}, false }
 
 func (a *agent) describeLoad(info *api.NodeInfo) { info.Load = a.load.measured }
 

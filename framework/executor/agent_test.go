@@ -170,7 +170,7 @@ type fakeNode struct {
 	stopped chan error
 }
 
-func (n *fakeNode) AddBlock(id string, size resource.Vector) {
+func (n *fakeNode) AddBlock(id string, size resource.Vector, _ ...uint32) {
 	n.outer.BlockHeld(id)
 	n.added <- size
 }

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"net"
 	"time"
 
@@ -36,7 +35,7 @@ func (d dismissal) Error() string { return string(d) }
 
 // node is what the executor needs of nm.Node.
 type node interface {
-	AddBlock(id string, size resource.Vector)
+	AddBlock(id string, size resource.Vector, ports ...uint32)
 	KillBlock(id string)
 	Stop(reason error)
 	Wait() error
@@ -56,7 +55,7 @@ type executor struct {
 	anchorDue  <-chan time.Time
 	node       node
 	// early has the blocks that came before the anchor.
-	early map[string]resource.Vector
+	early map[string][]mesos.Resource
 	// ended receives why the node has stopped, or why there will be none.
 	ended chan error
 }
@@ -72,7 +71,7 @@ func newExecutor(env Environment, log *slog.Logger, startNode func(nm.Config, nm
 	return &executor{
 		env: env, log: log, agent: newAgent(env), tasks: newTasks(env.ExecutorID), startNode: startNode,
 		anchorID: env.ExecutorID + ".anchor", anchorPatience: anchorPatience,
-		early: map[string]resource.Vector{}, ended: make(chan error, 1),
+		early: map[string][]mesos.Resource{}, ended: make(chan error, 1),
 	}
 }
 
@@ -129,9 +128,9 @@ func (e *executor) launch(ctx context.Context, task mesos.TaskInfo) {
 	case len(task.GetData()) > 0:
 		e.tasks.set(id, mesos.TASK_FAILED, "only the task "+e.anchorID+" may carry data")
 	case e.node == nil:
-		e.early[id] = sizeOf(task.GetResources())
+		e.early[id] = task.GetResources()
 	default:
-		e.node.AddBlock(id, sizeOf(task.GetResources()))
+		e.addBlock(id, task.GetResources())
 	}
 }
 
@@ -159,11 +158,16 @@ func (e *executor) start(ctx context.Context, data []byte) error {
 	e.node = started
 	go func() { e.ended <- started.Wait() }()
 	e.tasks.set(e.anchorID, mesos.TASK_RUNNING, "")
-	for id, size := range e.early {
-		started.AddBlock(id, size)
+	for id, resources := range e.early {
+		e.addBlock(id, resources)
 	}
 	clear(e.early)
 	return nil
+}
+
+func (e *executor) addBlock(id string, resources []mesos.Resource) {
+	ports := portsOf(resources)
+	e.node.AddBlock(id, sizeOf(resources).Add(resource.Of(resource.Ports, int64(len(ports)))), ports...)
 }
 
 func (e *executor) kill(id string) {
@@ -217,20 +221,4 @@ func (e *executor) finish(ctx context.Context, reason error, events <-chan *v1.E
 		e.log.Warn("the agent has not acknowledged the last updates")
 	}
 	return reason
-}
-
-// sizeOf sums a task's scalars. Mesos counts them all in thousandths, and Sluice only CPUs.
-func sizeOf(resources []mesos.Resource) resource.Vector {
-	thousandths := map[string]int64{}
-	for i := range resources {
-		thousandths[resources[i].GetName()] += int64(math.Round(resources[i].GetScalar().GetValue() * 1000))
-	}
-	var size resource.Vector
-	for name, amount := range thousandths {
-		if name != resource.CPUs {
-			amount /= 1000
-		}
-		size = size.Add(resource.Of(name, amount))
-	}
-	return size
 }

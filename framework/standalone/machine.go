@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-const defaultPortCount = 8
+const defaultPortCount = 32
 
 // withMachineDefaults adds cpus, mem and ports where an agent's description leaves them out.
 func withMachineDefaults(resources []mesos.Resource, ports *portFinder) ([]mesos.Resource, error) {

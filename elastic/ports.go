@@ -1,0 +1,62 @@
+package elastic
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+var onePort = resource.Of(resource.Ports, 1)
+
+// LessNode returns what is left of an agent's resources once its node has its Overhead and its port.
+func LessNode(all resource.Vector) resource.Vector { return all.Beyond(Overhead).Beyond(onePort) }
+
+// PickPorts chooses free ports for a lease that Grant has accepted.
+// It fills the blocks that must stay anyway, and then the oldest, so that the others can go back.
+func (a *Agent) PickPorts(count int) []uint32 {
+	picked := make([]uint32, 0, count)
+	for _, staying := range [...]bool{true, false} {
+		for _, b := range a.blocks {
+			if a.hasBusyPort(b) != staying {
+				continue
+			}
+			for _, port := range b.ports {
+				if len(picked) < count && !a.busyPorts[port] {
+					picked = append(picked, port)
+				}
+			}
+		}
+	}
+	slices.Sort(picked)
+	return picked
+}
+
+// HoldPorts marks ports as leased or free. It may come before Joined. A block stays while any of its ports is leased.
+func (a *Agent) HoldPorts(ports []uint32, busy bool) {
+	for _, port := range ports {
+		switch {
+		case !busy:
+			delete(a.busyPorts, port)
+		case a.busyPorts == nil:
+			a.busyPorts = map[uint32]bool{port: true}
+		default:
+			a.busyPorts[port] = true
+		}
+	}
+}
+
+// LostPorts returns the leased ports that are in none of the node's blocks.
+func (a *Agent) LostPorts() map[uint32]bool {
+	lost := maps.Clone(a.busyPorts)
+	for _, b := range a.blocks {
+		for _, port := range b.ports {
+			delete(lost, port)
+		}
+	}
+	return lost
+}
+
+func (a *Agent) hasBusyPort(b *block) bool {
+	return slices.ContainsFunc(b.ports, func(port uint32) bool { return a.busyPorts[port] })
+}

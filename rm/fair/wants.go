@@ -1,0 +1,11 @@
+package fair
+
+// Wants reports whether any waiting ask needs some of a named count.
+func (s *Scheduler) Wants(count string) bool {
+	for size := range s.sizes.byVector {
+		if size.Get(count) > 0 {
+			return true
+		}
+	}
+	return false
+}

@@ -177,10 +177,9 @@ func (m *Manager) step(now time.Time, events []func()) {
 	m.scheduler.SetTotal(m.fleet.total)
 	m.obeyScheduler()
 	m.syncRooms()
-	for again := true; again; again = len(m.pools.untended) > 0 {
+	// Refills come second, so that room which has just come free goes to real demand.
+	for m.schedule(); len(m.pools.untended) > 0; m.schedule() {
 		m.tendCrews()
-		m.schedule()
-		m.obeyScheduler()
 	}
 	m.apply(m.cluster.Step(now, m.scheduler.WantsRoom() || m.learnsAgentsByOffers()))
 	if m.syncRooms() && m.scheduler.WantsRoom() {
@@ -194,6 +193,7 @@ func (m *Manager) step(now time.Time, events []func()) {
 }
 
 func (m *Manager) schedule() {
+	defer m.obeyScheduler()
 	for placed := 0; placed < placementsPerBatch || m.scheduler.InGang(); placed++ {
 		wish, charge := m.scheduler.Next()
 		if wish == nil {

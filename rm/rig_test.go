@@ -41,6 +41,8 @@ type rig struct {
 	blocks map[string]*nodelink.Block
 	grants map[string]*nodelink.Grant
 	starts []string
+	// reshapes has those that the node has been sent, and has yet to answer.
+	reshapes []*nodelink.Reshape
 }
 
 func (r *rig) Executor(node, _ string, _ []offers.Part) []byte { return []byte(node) }
@@ -105,13 +107,69 @@ func (r *rig) run(events ...func()) {
 	}
 	for _, o := range orders.GetOrders() {
 		if grant := o.GetGrant(); grant != nil {
-			r.grants[grant.GetLease()] = grant
+			r.admitOnNode(grant)
+		}
+		if reshape := o.GetReshape(); reshape != nil {
+			r.reshapes = append(r.reshapes, reshape)
 		}
 		if start := o.GetStart(); start != nil {
 			r.starts = append(r.starts, start.GetLease())
 		}
 		delete(r.grants, o.GetRelease().GetLease())
 		delete(r.blocks, o.GetRetire())
+	}
+}
+
+func (r *rig) admitOnNode(grant *nodelink.Grant) {
+	if known := r.grants[grant.GetLease()]; known != nil {
+		known.Queue, known.Moved, known.Ttl, known.PreemptAt = grant.GetQueue(), grant.GetMoved(), grant.GetTtl(), grant.GetPreemptAt()
+		return
+	}
+	delete(r.grants, grant.GetWorker().GetTakes())
+	r.grants[grant.GetLease()] = grant
+}
+
+// send has the node make a report.
+func (r *rig) send(report *nodelink.Report) {
+	r.run(func() { r.report(r.nodes.byID[r.hello.GetNode()], r.stream, report) })
+}
+
+// cutLink loses whatever is on its way between manager and node.
+func (r *rig) cutLink() {
+	stream := r.stream
+	r.stream, r.reshapes = nil, nil
+	r.run(func() { r.left(r.nodes.byID[r.hello.GetNode()], stream) })
+}
+
+// audit checks the books against each other.
+func (r *rig) audit() {
+	r.t.Helper()
+	var leased, charged resource.Vector
+	for _, l := range r.leases.where(everything) {
+		if l.live() {
+			leased = leased.Add(l.size)
+		}
+		if l.live() || l.reshape != nil {
+			charged = charged.Add(l.size)
+		}
+	}
+	var granted, placed resource.Vector
+	for _, n := range r.nodes.byID {
+		granted = granted.Add(n.agent.Leased())
+		for _, change := range n.reshapes {
+			if change.growth != nil {
+				charged = charged.Add(change.growth.Size)
+			}
+		}
+		for _, p := range n.agent.pending {
+			if !p.settled {
+				placed = placed.Add(p.room)
+			}
+		}
+	}
+	if billed := r.scheduler.Queues()[0].Used; leased != r.leased || charged != granted || billed != charged.Add(placed) {
+		r.t.Fatalf("leases of %v are summed as %v; %v is charged and %v placed, but the agents have granted %v and the queues are billed %v",
+			leased, r.leased, charged, placed, granted, billed)
 	}
 }
 
@@ -144,12 +202,14 @@ func helloFor(launch Launch) *nodelink.Hello {
 	_ = proto.Unmarshal(launch.Anchor.Data, &bootstrap) // A bad one fails the join.
 	return &nodelink.Hello{
 		Node: string(launch.Executor), Agent: launch.Agent, Secret: bootstrap.GetSecret(), Key: bytes.Repeat([]byte{1}, nodeKeyBytes),
+		Protocol: nodelink.Protocol,
 	}
 }
 
 // grow makes an offer, and has the node receive what is launched.
-func (r *rig) grow() {
-	launch := r.offer()
+func (r *rig) grow() { r.receive(r.offer()) }
+
+func (r *rig) receive(launch Launch) {
 	for _, b := range launch.Blocks {
 		r.blocks[b.ID] = &nodelink.Block{Id: b.ID, Size: offers.Sum(b.Parts).Proto()}
 	}

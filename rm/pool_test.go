@@ -1,0 +1,212 @@
+package rm
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+// withPool returns a rig on which alice's pool "py" has its minimum of ready workers, of one CPU each.
+func withPool(t *testing.T, spec *api.PoolSpec) (*rig, *crew) {
+	r := newRig(t)
+	spec.Name, spec.Queue, spec.Size, spec.Command = "py", "pools", oneCPU.Proto(), &api.Command{Argv: [][]byte{[]byte("worker")}}
+	r.run(func() {
+		_, err := r.createPool(alice, spec)
+		r.check(err)
+	})
+	r.grow()
+	r.readyAll()
+	return r, r.crew()
+}
+
+func (r *rig) crew() *crew { return r.pools.byName[poolName{"alice", "py"}].crews["alice"] }
+
+func (r *rig) idleOnNode() (ids []string) {
+	for id, grant := range r.grants {
+		if grant.GetWorker().GetIdle() {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+func (r *rig) readyAll() { r.send(&nodelink.Report{Ready: r.idleOnNode()}) }
+
+func workerAsk(id uint64, extraMilliCPU int64) *api.SessionRequest {
+	return &api.SessionRequest{Asks: []*api.Ask{{Id: id, Size: &api.Resources{MilliCpu: extraMilliCPU, Counts: map[string]int64{"pool:py": 1}}}}}
+}
+
+func (r *rig) wantBill(queue string, milliCPU int64) {
+	r.t.Helper()
+	r.audit()
+	var billed resource.Vector
+	for _, q := range r.scheduler.Queues() {
+		if q.Path == queue {
+			billed = q.Used
+		}
+	}
+	if billed.MilliCPU != milliCPU {
+		r.t.Fatalf("%s is billed %v; want %d thousandths of a CPU", queue, billed, milliCPU)
+	}
+}
+
+func (r *rig) wantWorker(s *session, state api.LeaseWorker_State) *api.Lease {
+	r.t.Helper()
+	granted := heard(s).GetGranted()
+	if len(granted) != 1 || granted[0].GetWorker().GetState() != state {
+		r.t.Fatalf("granted %v; want one that is %v", granted, state)
+	}
+	return granted[0]
+}
+
+func TestATakeMovesTheBillWithNoWordToMesosEvenOnAgedRoom(t *testing.T) {
+	r, c := withPool(t, &api.PoolSpec{Min: 2, Max: 2})
+	r.wait(2 * time.Hour)
+	s := r.connect(nil)
+	r.request(s, workerAsk(1, 0))
+	r.wantWorker(s, api.LeaseWorker_WARM)
+	r.wantBill("root.alice", 1000)
+	r.wantBill("root.pools", 1000)
+	if r.grow(); len(r.idleOnNode()) != 2 || c.hits != 1 {
+		t.Errorf("the pool is %v after its refill", c.describe())
+	}
+}
+
+func TestATakeWaitsForItsExtraRoomAndNotForAWholeWorkers(t *testing.T) {
+	r, _ := withPool(t, &api.PoolSpec{Min: 3, Max: 3})
+	s := r.connect(nil)
+	r.request(s, workerAsk(1, 1000))
+	r.grow()
+	if l := r.wantWorker(s, api.LeaseWorker_WARM); l.GetSize().GetMilliCpu() != 2000 {
+		t.Errorf("granted %v", l)
+	}
+	r.wantBill("root.pools", 2000)
+}
+
+func TestAWorkerThatDiesWhileItsTakerWaitsIsReplacedByAnother(t *testing.T) {
+	r, _ := withPool(t, &api.PoolSpec{Min: 2, Max: 2})
+	s := r.connect(nil)
+	r.request(s, workerAsk(1, 500))
+	launch := r.offer()
+	chosen := r.nodes.where(everything)[0].agent.pending[0].charge.From.Owner.(*lease)
+	r.send(&nodelink.Report{Ended: []*nodelink.Ended{r.exit(chosen.id, 1)}})
+	r.receive(launch)
+	r.wantWorker(s, api.LeaseWorker_WARM)
+	r.wantBill("root.alice", 1500)
+	r.wantBill("root.pools", 0)
+}
+
+func TestAnEmptyPoolStartsColdAndKeepsMoreUntilTheyGoUnneeded(t *testing.T) {
+	r, c := withPool(t, &api.PoolSpec{Min: 1, Max: 2})
+	s := r.connect(nil)
+	r.request(s, workerAsk(1, 0))
+	r.wantWorker(s, api.LeaseWorker_WARM)
+	r.request(s, workerAsk(2, 0))
+	r.grow()
+	if l := r.wantWorker(s, api.LeaseWorker_COLD); len(r.grants[l.GetId()].GetWorker().GetCommand().GetArgv()) == 0 {
+		t.Fatal("the node was not told what to start")
+	}
+	r.grow()
+	if r.readyAll(); c.stock.Ready() != 2 {
+		t.Fatalf("after a miss the pool is %v", c.describe())
+	}
+	r.wait(crewReviewInterval)
+	r.wait(crewReviewInterval)
+	r.wantBill("root.pools", 1000)
+}
+
+func TestCrashingWorkersAreTriedSinglyAndEverLessOften(t *testing.T) {
+	r, c := withPool(t, &api.PoolSpec{Min: 3, Max: 3})
+	starts := 0
+	for range 40 {
+		for _, id := range r.idleOnNode() {
+			ended := r.exit(id, 1)
+			ended.Ending.Message = "ImportError"
+			r.send(&nodelink.Report{Ended: []*nodelink.Ended{ended}})
+		}
+		if r.wait(time.Second); r.scheduler.WantsRoom() {
+			r.grow()
+		}
+		starts += len(r.idleOnNode())
+	}
+	// After 1, 2, 4, 8 and 16 seconds.
+	if starts != 5 || !strings.Contains(c.describe().GetProblem(), "ImportError") {
+		t.Errorf("%d starts in 40 s, and the pool is %v", starts, c.describe())
+	}
+}
+
+func TestIdleWorkersYieldOnlyWhatRealDemandNeeds(t *testing.T) {
+	r, _ := withPool(t, &api.PoolSpec{Min: 4, Max: 4})
+	s := r.connect(nil)
+	r.request(s, &api.SessionRequest{Asks: []*api.Ask{askFor(1, 2)}})
+	r.wait(time.Second)
+	r.wantBill("root.alice", 2000)
+	r.wait(time.Minute)
+	r.wantBill("root.pools", 2000)
+}
+
+func TestAReusedWorkerReturnsUnlessItsRoomHasGone(t *testing.T) {
+	r, c := withPool(t, &api.PoolSpec{Min: 1, Max: 1, Reuse: true})
+	s := r.connect(nil)
+	finish := func(l *api.Lease) *nodelink.Report {
+		ended := r.exit(l.GetId(), 0)
+		again := ended.GetGrant().GetWorker().GetReturnsAs()
+		ended.Returned, r.grants[again.GetLease()] = true, again
+		return &nodelink.Report{Ended: []*nodelink.Ended{ended}}
+	}
+	for ask := range uint64(3) {
+		r.request(s, workerAsk(ask+1, 0))
+		r.send(finish(r.wantWorker(s, api.LeaseWorker_WARM)))
+		r.wantBill("root.pools", 1000)
+	}
+	r.request(s, workerAsk(4, 0))
+	l := r.wantWorker(s, api.LeaseWorker_WARM)
+	late := finish(l)
+	r.request(s, &api.SessionRequest{Release: []string{l.GetId()}, Asks: []*api.Ask{askFor(5, 1)}})
+	r.send(late)
+	r.wantNodeBacked()
+	if r.wantBill("root.alice", 1000); c.misses > 0 {
+		t.Errorf("the pool is %v", c.describe())
+	}
+}
+
+func TestPoolsAndTheirWorkersOutliveTheManagerButNotTheirDeletion(t *testing.T) {
+	r, _ := withPool(t, &api.PoolSpec{Min: 2, Max: 2})
+	before := r.idleOnNode()
+	r.restart()
+	r.rejoin()
+	r.readyAll()
+	if r.wait(time.Second); r.crew().stock.Ready() != 2 || r.grants[before[0]] == nil || r.scheduler.Waiting() > 0 {
+		t.Fatalf("after the restart the pool is %v", r.crew().describe())
+	}
+	r.stream = nil
+	r.run(func() { r.deletePool(r.crew().pool, "deleted") })
+	r.restart()
+	if r.rejoin(); len(r.grants)+len(r.pools.byID)+r.liveApps > 0 {
+		t.Errorf("the node has %v", r.grants)
+	}
+}
+
+func TestAnAskForEachNodeCoversLaterAgentsAndLostLeases(t *testing.T) {
+	r, s, leases := withLeases(t, &api.Ask{Id: 1, Size: oneCPU.Proto(), EachNode: true})
+	tiny := AgentInfo{ID: "tiny", Host: "tiny", Size: resource.Vector{MilliCPU: 500, MemMiB: 500}}
+	r.Events().Agents([]AgentInfo{testAgent, tiny, {ID: "late", Host: "late", Size: testAgent.Size}}, r.clock, nil)
+	r.run()
+	if w := r.describeWait(s.app.asks[1]); len(leases) != 1 || w.GetMissing() != 1 || !strings.Contains(w.GetReason(), "on late") {
+		t.Fatalf("granted %v, and waiting for %v", leases, w)
+	}
+	lost := r.exit(leases[0].GetId(), 0)
+	lost.Ending.Cause = api.Ending_LOST
+	r.send(&nodelink.Report{Ended: []*nodelink.Ended{lost}})
+	again := heard(s).GetGranted()
+	r.restart()
+	s = r.connect(&api.Hello{Held: claims(again...), Asks: []*api.ResumedAsk{{Ask: &api.Ask{Id: 1, Size: oneCPU.Proto(), EachNode: true}, Received: 2, NextIndex: 2}}})
+	r.rejoin()
+	if r.wantLeased(1000); len(again) != 1 || r.scheduler.Waiting() > 0 {
+		t.Errorf("granted %v after the loss, and %d wait after the restart", again, r.scheduler.Waiting())
+	}
+}

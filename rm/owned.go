@@ -125,14 +125,17 @@ func (s service) Kill(ctx context.Context, request *api.KillRequest) (*api.KillR
 	return durably(ctx, s.Manager, func() (*api.KillResponse, error) {
 		a, l, err := s.lookUp(ctx, request.GetId(), s.mayManage)
 		ending := s.ending(api.Ending_KILLED, "killed by %s", auth.Caller(ctx).GetUser())
-		if l != nil {
+		switch {
+		case err != nil:
+			return nil, err
+		case l != nil:
 			s.release(l, ending)
-		} else if a != nil && a.crew != nil {
+		case a.crew != nil:
 			return nil, a.crew.notYours()
-		} else if a != nil {
+		default:
 			s.killApp(a, ending)
 		}
-		return &api.KillResponse{}, err
+		return &api.KillResponse{}, nil
 	})
 }
 

@@ -204,7 +204,7 @@ func TestAnAskForEachNodeCoversLaterAgentsAndLostLeases(t *testing.T) {
 	r.send(&nodelink.Report{Ended: []*nodelink.Ended{lost}})
 	again := heard(s).GetGranted()
 	r.restart()
-	s = r.connect(&api.Hello{Held: claims(again...), Asks: []*api.ResumedAsk{{Ask: &api.Ask{Id: 1, Size: oneCPU.Proto(), EachNode: true}, Received: 2, NextIndex: 2}}})
+	r.connect(&api.Hello{Held: claims(again...), Asks: []*api.ResumedAsk{{Ask: &api.Ask{Id: 1, Size: oneCPU.Proto(), EachNode: true}, Received: 2, NextIndex: 2}}})
 	r.rejoin()
 	if r.wantLeased(1000); len(again) != 1 || r.scheduler.Waiting() > 0 {
 		t.Errorf("granted %v after the loss, and %d wait after the restart", again, r.scheduler.Waiting())

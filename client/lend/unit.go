@@ -1,0 +1,174 @@
+package lend
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/client"
+)
+
+const (
+	// A node that dies fails Config.Prepare before the manager tells of it, so waiters are not failed at the first error.
+	preparePause    = 250 * time.Millisecond
+	preparePatience = time.Second
+)
+
+// Unit is one lease of a loan.
+type Unit struct {
+	// Size is CPU or memory, never both.
+	Size client.Resources
+	// Lease is still the lender's. Attach to it, but do not release or reshape it.
+	Lease *client.Lease
+	// Value is what [Config.Prepare] returned for the lease.
+	Value io.Closer
+}
+
+type unitState uint8
+
+const (
+	preparing unitState = iota
+	idle
+	lent
+	// gone units are off the shelves' books. One whose lease ended during a loan stays in that loan.
+	gone
+)
+
+type unit struct {
+	Unit
+	lease lease
+	kind  kind
+	// letGo has the unit's goroutine close its value and release its lease.
+	letGo context.CancelFunc
+
+	state  unitState
+	loan   *record
+	notice *notice
+}
+
+// tend looks after a unit from its grant to its release.
+func (s *stock) tend(ctx context.Context, u *unit) {
+	var value io.Closer
+	if s.Prepare != nil {
+		prepared, err := s.Prepare(ctx, u.Lease)
+		if err == nil {
+			value = prepared
+		}
+		s.update(func() { s.prepared(u, value, err) })
+	}
+	s.watch(ctx, u)
+	<-ctx.Done()
+	if value != nil {
+		_ = value.Close() // The lease goes in any case.
+	}
+	u.lease.Release()
+	s.update(func() { delete(s.units, u) })
+}
+
+// watch passes on what the manager says of a unit, until the unit is given up or ends.
+func (s *stock) watch(ctx context.Context, u *unit) {
+	for {
+		notice, poll := u.lease.Notice(), (<-chan time.Time)(nil)
+		if s.checkNotice(u) {
+			notice, poll = nil, time.After(noticePoll) // No channel tells of a withdrawal.
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-u.lease.Done():
+			s.update(func() { s.lose(u) })
+			return
+		case <-notice:
+		case <-poll:
+		}
+	}
+}
+
+// The methods below need the mutex.
+
+func (s *stock) admit(k kind, l lease) {
+	ctx, letGo := context.WithCancel(context.Background())
+	u := &unit{Unit: Unit{Size: s.unitSize(k)}, lease: l, kind: k, letGo: letGo}
+	u.Lease, _ = l.(*client.Lease)
+	s.units[u] = struct{}{}
+	if s.Prepare == nil {
+		s.shelve(u)
+	} else {
+		s.shelves[k].preparing++
+	}
+	go s.tend(ctx, u)
+}
+
+func (s *stock) prepared(u *unit, value io.Closer, err error) {
+	if u.state == gone {
+		return
+	}
+	h := &s.shelves[u.kind]
+	if err == nil {
+		h.preparing--
+		u.Value, h.failingSince = value, time.Time{}
+		s.shelve(u)
+		return
+	}
+	s.drop(u)
+	if h.pausedUntil = s.now.Add(preparePause); h.failingSince.IsZero() {
+		h.failingSince = s.now
+	} else if s.now.Sub(h.failingSince) >= preparePatience {
+		s.refuse(u.kind, 1, fmt.Errorf("preparing a unit of %v on %s: %w", u.Size, s.node, err))
+	}
+}
+
+func (s *stock) shelve(u *unit) {
+	h := &s.shelves[u.kind]
+	u.state, h.idle = idle, append(h.idle, u)
+}
+
+// drop takes a unit off the books, and lets it go unless a loan still has it.
+func (s *stock) drop(u *unit) {
+	switch h := &s.shelves[u.kind]; u.state {
+	case preparing:
+		h.preparing--
+	case idle:
+		i := slices.Index(h.idle, u)
+		h.idle = slices.Delete(h.idle, i, i+1)
+	case lent:
+		h.lent--
+	case gone:
+	}
+	if u.state = gone; u.loan == nil {
+		u.letGo()
+	}
+}
+
+// dropFree gives back up to count units that are not lent: those that are not ready, then the longest idle.
+func (s *stock) dropFree(k kind, count int64) {
+	h := &s.shelves[k]
+	if count > 0 && h.preparing > 0 {
+		for u := range s.units {
+			if count > 0 && u.kind == k && u.state == preparing {
+				s.drop(u)
+				count--
+			}
+		}
+	}
+	for ; count > 0 && len(h.idle) > 0; count-- {
+		s.drop(h.idle[0])
+	}
+}
+
+func (s *stock) lose(u *unit) {
+	if u.state == gone {
+		return
+	}
+	ending := u.lease.Ending()
+	if u.loan != nil {
+		u.loan.fail(&client.EndedError{Ending: ending})
+	}
+	if ending.GetCause() == api.Ending_PREEMPTED {
+		s.yield(u.kind)
+	}
+	s.drop(u)
+}

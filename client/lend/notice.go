@@ -72,9 +72,10 @@ func standingNotice(r *record) error {
 func (s *stock) heedNotices() {
 	for _, u := range s.noticed {
 		if u.notice != nil && u.state != gone {
-			if s.yield(u.kind); u.state != lent {
+			if u.state != lent {
 				s.drop(u)
 			}
+			s.yield(u.kind)
 		}
 	}
 	s.noticed = slices.DeleteFunc(s.noticed, func(u *unit) bool { return u.notice == nil || u.state == gone })
@@ -114,8 +115,8 @@ func (s *stock) yield(k kind) {
 func (s *stock) shedQueue() {
 	s.lender.updateStocks(func(at place) bool { return at.queue == s.queue }, func(other *stock) {
 		for k := range kinds {
-			other.beFrugal(k, other.Idle)
 			other.dropFree(k, other.shelves[k].held()-other.needed(k))
+			other.beFrugal(k, other.Idle)
 		}
 	})
 }

@@ -158,10 +158,12 @@ func (s *stock) refuse(k kind, count int64, err error) {
 	}
 }
 
-// beFrugal forgets recent use, and for a while asks only for what waiters need.
+// beFrugal forgets use beyond what is held, and for a while asks only for what waiters need.
 func (s *stock) beFrugal(k kind, duration time.Duration) {
 	h := &s.shelves[k]
-	clear(h.wanted[:])
+	for i := range h.wanted {
+		h.wanted[i] = min(h.wanted[i], h.held())
+	}
 	if until := s.now.Add(duration); until.After(h.frugalUntil) {
 		h.frugalUntil = until
 	}

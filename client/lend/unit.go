@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/sluice-scheduler/sluice/api"
@@ -52,15 +53,19 @@ type unit struct {
 // tend looks after a unit from its grant to its release.
 func (s *stock) tend(ctx context.Context, u *unit) {
 	var value io.Closer
+	var preparation sync.WaitGroup
 	if s.Prepare != nil {
-		prepared, err := s.Prepare(ctx, u.Lease)
-		if err == nil {
-			value = prepared
-		}
-		s.update(func() { s.prepared(u, value, err) })
+		preparation.Go(func() {
+			prepared, err := s.Prepare(ctx, u.Lease)
+			if err == nil {
+				value = prepared
+			}
+			s.update(func() { s.prepared(u, value, err) })
+		})
 	}
 	s.watch(ctx, u)
 	<-ctx.Done()
+	preparation.Wait()
 	if value != nil {
 		_ = value.Close() // The lease goes in any case.
 	}
@@ -167,8 +172,7 @@ func (s *stock) lose(u *unit) {
 	if u.loan != nil {
 		u.loan.fail(&client.EndedError{Ending: ending})
 	}
-	if ending.GetCause() == api.Ending_PREEMPTED {
+	if s.drop(u); ending.GetCause() == api.Ending_PREEMPTED {
 		s.yield(u.kind)
 	}
-	s.drop(u)
 }

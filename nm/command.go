@@ -4,77 +4,85 @@ package nm
 
 import (
 	"context"
-	"os"
-	"sync"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/nm/children"
+	"github.com/sluice-scheduler/sluice/nm/outputlog"
 )
 
-// command is a process that the node started in a lease.
+// command is a process that the node started in a lease, or a job that it gave to a worker.
 type command struct {
 	children.Child
 	workspace *workspace
 	endsLease bool
 	streams   streams
+	log       *outputlog.Log
 
 	// output carries pieces to the client at the client's pace, until gone.
 	output chan *api.Output
 	gone   <-chan struct{}
 	// over ends when the client is due nothing but what is already in the pipes. That goes to rest instead,
 	// so that a stuck client holds up nothing.
-	over context.Context
+	over     context.Context
+	markOver context.CancelFunc
 	// finished is closed once rest and ending are complete.
 	finished chan struct{}
 	rest     [2][]*api.Output
 	ending   *api.Ending
 }
 
+func newCommand(w *workspace) *command {
+	c := &command{workspace: w, output: make(chan *api.Output), finished: make(chan struct{})}
+	c.over, c.markOver = context.WithCancel(context.Background())
+	return c
+}
+
 // supervise sees a started command to its end, in the background. It needs the workspace's lock.
-func (c *command) supervise(enclosure enclosure) {
-	w := c.workspace
+func (c *command) supervise() {
+	w, enclosure := c.workspace, c.workspace.enclosure
 	w.node.mu.Lock()
-	w.running[c.Pid] = true
+	w.running[c.Pid], c.log = true, w.lease.files.log
 	w.node.mu.Unlock()
 
-	var markOver context.CancelFunc
-	c.over, markOver = context.WithCancel(context.Background())
-	c.output, c.finished = make(chan *api.Output), make(chan struct{})
+	delivered := c.streams.pumpOutput(c.over, c.pass)
 	w.pumps.Go(func() {
-		var delivered, logged sync.WaitGroup
-		for i, from := range []*os.File{c.streams.stdout.ours, c.streams.stderr.ours} {
-			delivered.Add(1)
-			logged.Go(func() {
-				pump(c.over, from, func(data []byte) { c.deliver(i, c.record(i, data)) })
-				delivered.Done()
-				pump(w.dead, from, func(data []byte) { c.record(i, data) })
-			})
-		}
-		c.ending = c.conclude(<-c.Exit, enclosure)
-		if w.ended.Err() != nil {
-			<-w.dead.Done()
-		}
-		markOver()
-		delivered.Wait()
-		close(c.finished)
-		logged.Wait()
+		c.finish(c.conclude(exitEnding("the command", <-c.Exit), enclosure), delivered)
+		c.streams.pumpOutput(w.dead, func(stream int, data []byte) { w.record(c.log, stream, data) })()
 		closeAll(c.streams.stdout.ours, c.streams.stderr.ours)
 		w.node.update(func() { w.commands-- })
 	})
 }
 
+// finish lets the client have the ending, after the output that is due.
+func (c *command) finish(ending *api.Ending, delivered func()) {
+	if w := c.workspace; w.ended.Err() != nil {
+		<-w.dead.Done()
+	}
+	c.markOver()
+	delivered()
+	c.ending = ending
+	close(c.finished)
+}
+
+// pass logs a piece of output and gives it to the client.
+func (c *command) pass(stream int, data []byte) {
+	c.deliver(stream, c.workspace.record(c.log, stream, data))
+}
+
 // record logs a piece of standard output (0) or error (1).
-func (c *command) record(stream int, data []byte) *api.Output {
+func (w *workspace) record(log *outputlog.Log, stream int, data []byte) *api.Output {
 	piece := &api.Output{Stdout: data}
 	if stream == 1 {
 		piece = &api.Output{Stderr: data}
 	}
-	w := c.workspace
-	if err := w.files.log.Append(piece); err != nil {
-		w.logFailed.Do(func() { w.node.log.Warn("a lease's log is losing output", "lease", w.lease.id, "error", err) })
+	if err := log.Append(piece); err != nil {
+		w.logFailed.Do(func() {
+			l, _ := w.holder()
+			w.node.log.Warn("a lease's log is losing output", "lease", l.id, "error", err)
+		})
 	}
 	return piece
 }
@@ -92,18 +100,21 @@ func (c *command) deliver(stream int, piece *api.Output) {
 	c.rest[stream] = append(c.rest[stream], piece)
 }
 
-// conclude says how the command ended, and ends the lease if that follows.
-func (c *command) conclude(status unix.WaitStatus, enclosure enclosure) *api.Ending {
+func exitEnding(who string, status unix.WaitStatus) *api.Ending {
+	if status.Signaled() {
+		return newEnding(api.Ending_EXITED, exitSignalled+int(status.Signal()), "%s was killed by signal %d (%v)",
+			who, int(status.Signal()), status.Signal())
+	}
+	return newEnding(api.Ending_EXITED, status.ExitStatus(), "%s exited with status %d", who, status.ExitStatus())
+}
+
+// conclude says how the command ended, given its own account, and ends the lease if that follows.
+func (c *command) conclude(own *api.Ending, enclosure enclosure) *api.Ending {
 	w := c.workspace
 	w.node.mu.Lock()
 	delete(w.running, c.Pid)
 	w.node.mu.Unlock()
 
-	own := newEnding(api.Ending_EXITED, status.ExitStatus(), "the command exited with status %d", status.ExitStatus())
-	if status.Signaled() {
-		own = newEnding(api.Ending_EXITED, exitSignalled+int(status.Signal()), "the command was killed by signal %d (%v)",
-			int(status.Signal()), status.Signal())
-	}
 	switch {
 	case enclosure.OutOfMemory():
 		// The exit can arrive before the watch's word.

@@ -44,7 +44,8 @@ func TestCommandStartsClean(t *testing.T) {
 	dir := r.config.Sandbox + "/leases/my.app.7.2"
 	want := []string{
 		"A=b=\xff", "HOME=/elsewhere", "LOGNAME=" + r.user, "PATH=" + defaultPath, "SLUICE_APP=my.app", "SLUICE_CPUS=0.5",
-		"SLUICE_DIR=" + dir, "SLUICE_GPUS=", "SLUICE_LEASE=my.app.7.2", "SLUICE_MEM=64", "SLUICE_NODE=n1", "USER=" + r.user,
+		"SLUICE_DIR=" + dir, "SLUICE_GPUS=", "SLUICE_LEASE=my.app.7.2", "SLUICE_MEM=64", "SLUICE_NODE=n1",
+		"SLUICE_PORTS=", "SLUICE_SOCKET=" + r.first.GetHello().GetSocket(), "USER=" + r.user,
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("the environment is\n%q, want\n%q", got, want)

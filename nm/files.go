@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -21,48 +22,74 @@ import (
 	"github.com/sluice-scheduler/sluice/nm/outputlog"
 )
 
-// files is what a lease has on disk. Inside the private directory, the node acts only as the owner.
+// files is what a lease has on disk.
 type files struct {
+	log *outputlog.Log
+	dir *directory
+}
+
+// directory is a private directory. Inside it, the node acts only as the owner.
+type directory struct {
 	sandbox *sandbox
 	name    string
-	log     *outputlog.Log
+	// packing is read-locked while results are read, and locked while they are moved.
+	packing sync.RWMutex
 	// owner is set while the private directory exists.
 	owner atomic.Pointer[account.Account]
 }
 
 func newFiles(s *sandbox, lease string) *files {
 	name := url.PathEscape(lease)
-	return &files{sandbox: s, name: name, log: outputlog.New(s.logs, name)}
+	return &files{log: outputlog.New(s.logs, name), dir: &directory{sandbox: s, name: name}}
 }
 
-func (f *files) dir() string { return filepath.Join(f.sandbox.leases, f.name) }
+// close completes the log, and removes the private directory if it is empty.
+func (f *files) close() error {
+	if d := f.dir; d.owner.Load() != nil && unix.Rmdir(d.path()) == nil {
+		d.owner.Store(nil)
+	}
+	return f.log.Close()
+}
 
-// manifest lists what clients sent. It can be large and is seldom read, so it is not kept in memory.
-func (f *files) manifest() string { return filepath.Join(f.sandbox.logs, f.name+".sent") }
+func (f *files) remove() error { return errors.Join(f.log.Remove(), f.dir.remove()) }
+
+func (d *directory) path() string { return filepath.Join(d.sandbox.leases, d.name) }
+
+// manifest lists what clients sent, and what a worker had before its job.
+// It can be large and is seldom read, so it is not kept in memory.
+func (d *directory) manifest() string { return filepath.Join(d.sandbox.logs, d.name+".sent") }
 
 // create makes the private directory, unless it has been made.
-func (f *files) create(owner *account.Account) error {
-	if f.owner.Load() != nil {
+func (d *directory) create(owner *account.Account) error {
+	if d.owner.Load() != nil {
 		return nil
 	}
-	if err := os.Mkdir(f.dir(), 0o700); err != nil {
+	if err := os.Mkdir(d.path(), 0o700); err != nil {
 		return fmt.Errorf("creating the lease's directory: %w", err)
 	}
 	if !owner.IsSelf() {
-		if err := os.Lchown(f.dir(), owner.UID, owner.GID); err != nil {
-			return errors.Join(err, os.Remove(f.dir()))
+		if err := os.Lchown(d.path(), owner.UID, owner.GID); err != nil {
+			return errors.Join(err, os.Remove(d.path()))
 		}
 	}
-	f.owner.Store(owner)
+	d.owner.Store(owner)
 	return nil
 }
 
-func (f *files) unpack(ctx context.Context, owner *account.Account, tarball io.Reader) error {
+func (d *directory) unpack(ctx context.Context, owner *account.Account, tarball io.Reader) error {
 	var sent archive.Manifest
-	if err := owner.Transfer(ctx, func() error { return sent.Unpack(tarball, f.dir()) }); err != nil {
+	if err := owner.Transfer(ctx, func() error { return sent.Unpack(tarball, d.path()) }); err != nil {
 		return err
 	}
-	manifest, err := os.OpenFile(f.manifest(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	return d.exclude(sent)
+}
+
+// exclude keeps files out of the results, unless they change.
+func (d *directory) exclude(sent archive.Manifest) error {
+	if len(sent) == 0 {
+		return nil
+	}
+	manifest, err := os.OpenFile(d.manifest(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
@@ -70,30 +97,22 @@ func (f *files) unpack(ctx context.Context, owner *account.Account, tarball io.R
 	return errors.Join(err, manifest.Close())
 }
 
-func (f *files) packResults(ctx context.Context, out io.Writer) error {
-	owner := f.owner.Load()
+func (d *directory) packResults(ctx context.Context, out io.Writer) error {
+	owner := d.owner.Load()
 	if owner == nil {
 		return tar.NewWriter(out).Close()
 	}
-	sent, err := os.ReadFile(f.manifest())
+	sent, err := os.ReadFile(d.manifest())
 	if err := ignoreMissing(err); err != nil {
 		return err
 	}
-	return owner.Transfer(ctx, func() error { return archive.PackChanges(out, f.dir(), sent) })
+	return owner.Transfer(ctx, func() error { return archive.PackChanges(out, d.path(), sent) })
 }
 
-// close completes the log, and removes the private directory if it is empty.
-func (f *files) close() error {
-	if f.owner.Load() != nil && unix.Rmdir(f.dir()) == nil {
-		f.owner.Store(nil)
-	}
-	return f.log.Close()
-}
-
-func (f *files) remove() error {
-	err := errors.Join(f.log.Remove(), ignoreMissing(os.Remove(f.manifest())))
-	if owner := f.owner.Swap(nil); owner != nil {
-		err = errors.Join(err, owner.Do(func() error { return empty(f.dir()) }), unix.Rmdir(f.dir()))
+func (d *directory) remove() error {
+	err := ignoreMissing(os.Remove(d.manifest()))
+	if owner := d.owner.Swap(nil); owner != nil {
+		err = errors.Join(err, owner.Do(func() error { return empty(d.path()) }), unix.Rmdir(d.path()))
 	}
 	return err
 }

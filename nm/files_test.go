@@ -121,10 +121,10 @@ func TestFilesAreRemovedAsTheirOwner(t *testing.T) {
 	owner, err := account.Lookup("nobody")
 	check(t, err)
 	f := newFiles(&s, "a/b")
-	check(t, f.create(owner))
-	check(t, f.unpack(t.Context(), owner, bytes.NewReader(tarOf(t, map[string]string{"locked/file": ""}))))
-	check(t, errors.Join(os.Chmod(f.dir()+"/locked", 0), f.log.Append(&api.Output{Stdout: []byte("x")}), f.close()))
-	if err := f.packResults(t.Context(), io.Discard); !errors.Is(err, os.ErrPermission) {
+	check(t, f.dir.create(owner))
+	check(t, f.dir.unpack(t.Context(), owner, bytes.NewReader(tarOf(t, map[string]string{"locked/file": ""}))))
+	check(t, errors.Join(os.Chmod(f.dir.path()+"/locked", 0), f.log.Append(&api.Output{Stdout: []byte("x")}), f.close()))
+	if err := f.dir.packResults(t.Context(), io.Discard); !errors.Is(err, os.ErrPermission) {
 		t.Errorf("reading what the owner cannot: %v", err)
 	}
 	check(t, f.remove())

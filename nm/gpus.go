@@ -62,9 +62,10 @@ func readField(root fs.FS, path, name string) string {
 }
 
 // gpuEnv tells a command its devices. On a node that never held GPUs, any that the host has are not Sluice's to hide.
-func (w *workspace) gpuEnv() []string {
-	if w.devices == "" && !w.node.hasHeldGPUs.Load() {
+func (n *Node) gpuEnv(grant *nodelink.Grant) []string {
+	devices := strings.Join(grant.GetDevices(), ",")
+	if devices == "" && !n.hasHeldGPUs.Load() {
 		return []string{"SLUICE_GPUS="}
 	}
-	return []string{"SLUICE_GPUS=" + w.devices, "CUDA_VISIBLE_DEVICES=" + w.devices}
+	return []string{"SLUICE_GPUS=" + devices, "CUDA_VISIBLE_DEVICES=" + devices}
 }

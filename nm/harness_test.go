@@ -33,6 +33,9 @@ const configVariable = "MESOS_TEST_NODE"
 // patience only keeps a broken test from hanging.
 const patience = 2 * time.Minute
 
+// impatientHost names a node that does not wait long for a worker to be ready.
+const impatientHost = "impatient"
+
 var small = resource.Vector{MilliCPU: 500, MemMiB: 64}
 
 func TestMain(m *testing.M) {
@@ -60,6 +63,9 @@ func runNode(text string) {
 	var config Config
 	if err := json.Unmarshal([]byte(text), &config); err != nil {
 		panic(err)
+	}
+	if config.Host == impatientHost {
+		warmUpPatience = 100 * time.Millisecond
 	}
 	signal.Ignore(syscall.SIGHUP, syscall.SIGTTOU)
 	n, err := Start(config, printedOuter{}, slog.New(slog.NewTextHandler(os.Stderr, nil)))

@@ -51,16 +51,22 @@ func (n *Node) startDetached(order *nodelink.Start) {
 		return
 	}
 	if err := w.reserve(true); err != nil {
-		n.endAndReport(l, newEnding(api.Ending_START_FAILED, exitCannotStart, "%v", err))
+		n.endAndReport(l, startFailure(err))
 		return
 	}
 	nobody := make(chan struct{})
 	close(nobody)
 	request := launch{ExecStart: &api.ExecStart{Command: order.GetCommand(), EndsLease: true}, gone: nobody}
-	if len(order.GetFiles()) > 0 {
-		request.files = func() (io.Reader, error) { return gzip.NewReader(bytes.NewReader(order.GetFiles())) }
-	}
+	request.files = gunzip(order.GetFiles())
 	go w.launch(w.ended, request)
+}
+
+// gunzip makes a launch's files of a gzipped tar, if there is one.
+func gunzip(files []byte) func() (io.Reader, error) {
+	if len(files) == 0 {
+		return nil
+	}
+	return func() (io.Reader, error) { return gzip.NewReader(bytes.NewReader(files)) }
 }
 
 // launch starts a reserved command. Otherwise it returns the ending that says why not, and may end the lease.
@@ -74,10 +80,7 @@ func (w *workspace) launch(ctx context.Context, request launch) (*command, *api.
 		}
 	}
 	abandoned := errors.Is(err, errAbandoned) || errors.Is(err, context.Canceled)
-	failure := newEnding(api.Ending_START_FAILED, exitCannotStart, "%v", err)
-	if errors.Is(err, errNotFound) {
-		failure.ExitCode = exitNotFound
-	}
+	failure := startFailure(err)
 	w.node.update(func() {
 		w.commands--
 		w.hasMain = w.hasMain && !request.GetEndsLease()
@@ -91,78 +94,110 @@ func (w *workspace) launch(ctx context.Context, request launch) (*command, *api.
 	return nil, failure
 }
 
+func startFailure(err error) *api.Ending {
+	if errors.Is(err, errNotFound) {
+		return newEnding(api.Ending_START_FAILED, exitNotFound, "%v", err)
+	}
+	return newEnding(api.Ending_START_FAILED, exitCannotStart, "%v", err)
+}
+
 func (w *workspace) start(ctx context.Context, request launch, owner *account.Account) (*command, error) {
-	if size := w.lease.size; !resource.ProcessMinimum.Fits(size) {
+	if c, err := w.offerJob(ctx, request, owner); c != nil || err != nil {
+		return c, err
+	}
+	p, err := w.prepare(ctx, request, owner)
+	if err != nil {
+		return nil, err
+	}
+	c := newCommand(w)
+	c.endsLease, c.gone = request.GetEndsLease(), request.gone
+	return c, w.run(p, &c.streams, request.GetStdin(), func(child children.Child) {
+		c.Child = child
+		c.supervise()
+	})
+}
+
+// prepare checks a command, and unpacks its files.
+func (w *workspace) prepare(ctx context.Context, request launch, owner *account.Account) (*program, error) {
+	if _, size := w.holder(); !resource.ProcessMinimum.Fits(size) {
 		return nil, fmt.Errorf("a process needs at least %v, and the lease has %v", resource.ProcessMinimum, size)
 	}
 	p, err := w.newProgram(request.GetCommand(), owner)
 	if err != nil {
 		return nil, err
 	}
-	if request.files != nil {
-		if err := w.unpack(ctx, request, owner); err != nil {
-			return nil, fmt.Errorf("the command's files: %w", err)
-		}
-	}
-	if err := w.node.await(w.ended, w.node.hasRoom); err != nil {
-		return nil, err
-	}
+	return p, w.unpack(ctx, request, owner)
+}
 
-	c := &command{workspace: w, endsLease: request.GetEndsLease(), gone: request.gone}
-	defer c.streams.closeTheirs()
-	err = startGate.pass(func() error {
-		if err := w.createDir(owner); err != nil {
+// run opens the streams and starts the program on them. It calls started under the workspace's lock.
+func (w *workspace) run(p *program, s *streams, stdin bool, started func(children.Child)) error {
+	if err := w.node.await(w.ended, w.node.hasRoom); err != nil {
+		return err
+	}
+	defer s.closeTheirs()
+	err := startGate.pass(func() error {
+		if err := w.createDir(p.owner); err != nil {
 			return err
 		}
-		if err := owner.Do(func() error { return errors.Join(p.locate(), c.streams.open(request.GetStdin())) }); err != nil {
+		if err := p.owner.Do(func() error { return errors.Join(p.locate(), s.open(stdin)) }); err != nil {
 			return err
 		}
-		return w.whileLive(func() error { return w.spawn(c, p) })
+		return w.whileLive(func() error {
+			child, err := w.spawn(p, s)
+			if err == nil {
+				started(child)
+			}
+			return err
+		})
 	})
 	if err != nil {
-		c.streams.closeOurs()
-		return nil, err
+		s.closeOurs()
 	}
-	return c, nil
+	return err
 }
 
 func (w *workspace) createDir(owner *account.Account) error {
-	return w.whileLive(func() error { return w.files.create(owner) })
+	return w.whileLive(func() error { return w.dir.create(owner) })
 }
 
 func (w *workspace) unpack(ctx context.Context, request launch, owner *account.Account) error {
+	if request.files == nil {
+		return nil
+	}
 	tarball, err := request.files()
 	if err == nil {
 		err = startGate.pass(func() error { return w.createDir(owner) })
 	}
 	if err == nil {
-		err = w.files.unpack(ctx, owner, tarball)
+		err = w.dir.unpack(ctx, owner, tarball)
 	}
 	if err == nil {
 		// Padding may follow the tar's end, and the command's input follows that.
 		_, err = io.Copy(io.Discard, tarball)
 	}
-	return err
+	if err != nil {
+		return fmt.Errorf("the command's files: %w", err)
+	}
+	return nil
 }
 
 // spawn needs the workspace's lock.
-func (w *workspace) spawn(c *command, p *program) (err error) {
+func (w *workspace) spawn(p *program, s *streams) (child children.Child, err error) {
 	if w.enclosure == nil {
 		if w.enclosure, err = w.newEnclosure(); err != nil {
-			return err
+			return child, err
 		}
 	}
 	// A program that was just unpacked is busy while another lease's child, not yet at exec, shares our descriptor.
 	for pause := time.Millisecond; ; pause *= 2 {
-		c.Child, err = children.Start(p.cmd(&c.streams), w.enclosure.Start)
+		child, err = children.Start(p.cmd(s), w.enclosure.Start)
 		if !errors.Is(err, unix.ETXTBSY) || pause > 500*time.Millisecond {
 			break
 		}
 		time.Sleep(pause)
 	}
 	if err != nil {
-		return p.explain(err)
+		return child, p.explain(err)
 	}
-	c.supervise(w.enclosure)
-	return nil
+	return child, nil
 }

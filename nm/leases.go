@@ -30,6 +30,10 @@ type lease struct {
 	files *files
 	// loan is what has been attached to the lease, and what it has borrowed.
 	loan loan
+	// ready says that the lease is a pool's own, and that its worker waits for a job.
+	ready bool
+	// returned says that the node made the lease itself, for a worker that outlived its job.
+	returned bool
 }
 
 func newEnding(cause api.Ending_Cause, exitCode int, format string, args ...any) *api.Ending {
@@ -40,6 +44,7 @@ func newEnding(cause api.Ending_Cause, exitCode int, format string, args ...any)
 
 // admit takes a grant, or reports why not. Like the rest of this file, it needs the node's lock.
 func (n *Node) admit(grant *nodelink.Grant) {
+	recipe := extractRecipe(grant)
 	l, known := n.leases[grant.GetLease()]
 	if known && l.ending != nil {
 		// A lease lives once, and a manager that grants it again has missed its ending.
@@ -50,10 +55,9 @@ func (n *Node) admit(grant *nodelink.Grant) {
 		l.amend(grant)
 		return
 	}
-	n.grants++
-	l = &lease{id: grant.GetLease(), size: resource.FromProto(grant.GetSize()), order: n.grants, grant: grant}
-	before := n.leased
-	n.leases[l.id], n.leased = l, n.leased.Add(l.size)
+	l = n.enter(grant)
+	taken := n.take(l, recipe)
+	n.makeRoom(resource.Vector{})
 	switch {
 	case n.stopping.Err() != nil:
 		n.endAndReport(l, n.lostInStop())
@@ -61,7 +65,31 @@ func (n *Node) admit(grant *nodelink.Grant) {
 		n.endAndReport(l, newEnding(api.Ending_LOST, 0, "%s", n.problem))
 	case !n.leased.Fits(n.held):
 		n.endAndReport(l, newEnding(api.Ending_LOST, 0, "the node on %s holds %v and has leased %v, so %v does not fit",
-			n.config.Host, n.held, before, l.size))
+			n.config.Host, n.held, n.leased.Sub(l.size), l.size))
+	case grant.GetWorker() != nil && !taken:
+		n.startPooled(l, recipe)
+	}
+}
+
+// enter adds a lease to the books, whether or not it fits.
+func (n *Node) enter(grant *nodelink.Grant) *lease {
+	n.grants++
+	l := &lease{id: grant.GetLease(), size: resource.FromProto(grant.GetSize()), order: n.grants, grant: grant}
+	n.leases[l.id], n.leased = l, n.leased.Add(l.size)
+	return l
+}
+
+// makeRoom ends returned workers until the leases, and extra, fit. The manager may have given their room away.
+func (n *Node) makeRoom(extra resource.Vector) {
+	if n.leased.Add(extra).Fits(n.held) {
+		return
+	}
+	for _, l := range slices.Backward(n.oldestFirst()) {
+		wanted := n.leased.Add(extra)
+		if l.returned && !l.size.Min(wanted.Beyond(n.held)).IsZero() {
+			n.endAndReport(l, newEnding(api.Ending_PREEMPTED, 0,
+				"the idle worker gave way: the node on %s holds %v, and %v were wanted", n.config.Host, n.held, wanted))
+		}
 	}
 }
 
@@ -84,10 +112,16 @@ func (n *Node) end(l *lease, ending *api.Ending) {
 	if l.ending != nil {
 		return
 	}
+	idle := l.idle()
 	l.grant, l.ending = nil, ending
 	n.leased = n.leased.Sub(l.size)
 	w := l.workspace
-	if w == nil {
+	switch {
+	case w == nil && l.files != nil:
+		// Its worker has gone back to its pool, and left the files complete.
+		n.collector.keep(l)
+		return
+	case w == nil:
 		if oldest := n.collector.keepUnused(l); oldest != nil {
 			delete(n.leases, oldest.id)
 		}
@@ -95,7 +129,7 @@ func (n *Node) end(l *lease, ending *api.Ending) {
 	}
 	n.dying[w], n.dyingSize = true, n.dyingSize.Add(l.size)
 	w.markEnded()
-	go w.tearDown()
+	go w.tearDown(l.size, idle)
 }
 
 // open returns a lease's workspace, making it if need be. It returns nil for an ended lease.
@@ -110,6 +144,17 @@ func (n *Node) open(l *lease) *workspace {
 	return l.workspace
 }
 
+// idle reports whether the lease is a pool's own, and live.
+func (l *lease) idle() bool { return l.grant.GetWorker().GetIdle() }
+
+// seniority puts returned workers after all others, since the manager may not have counted them yet.
+func (l *lease) seniority() uint64 {
+	if l.returned {
+		return l.order | 1<<63
+	}
+	return l.order
+}
+
 // oldestFirst lists the live leases.
 func (n *Node) oldestFirst() []*lease {
 	var live []*lease
@@ -118,6 +163,6 @@ func (n *Node) oldestFirst() []*lease {
 			live = append(live, l)
 		}
 	}
-	slices.SortFunc(live, func(a, b *lease) int { return cmp.Compare(a.order, b.order) })
+	slices.SortFunc(live, func(a, b *lease) int { return cmp.Compare(a.seniority(), b.seniority()) })
 	return live
 }

@@ -35,6 +35,7 @@ type link struct {
 	ended   chan *nodelink.Ended
 	killed  chan string
 	devices chan []string
+	ready   chan string
 	// hangUp ends the stream with an error.
 	hangUp chan error
 
@@ -58,7 +59,7 @@ func (m fakeManager) Join(ctx context.Context, stream *connect.BidiStream[nodeli
 	l := &link{
 		stream: stream, hangUp: make(chan error, 2),
 		arrived: make(chan *nodelink.Block, room), ended: make(chan *nodelink.Ended, room), killed: make(chan string, room),
-		devices: make(chan []string, room),
+		devices: make(chan []string, room), ready: make(chan string, room),
 	}
 	defer func() {
 		l.mu.Lock()
@@ -74,6 +75,7 @@ func (m fakeManager) Join(ctx context.Context, stream *connect.BidiStream[nodeli
 			}
 			forward(l.arrived, report.GetArrived())
 			forward(l.ended, report.GetEnded())
+			forward(l.ready, report.GetReady())
 			forward(l.killed, report.GetKilled())
 		}
 		l.hangUp <- nil

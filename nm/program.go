@@ -36,18 +36,26 @@ type program struct {
 }
 
 func (w *workspace) newProgram(command *api.Command, owner *account.Account) (*program, error) {
-	p := &program{owner: owner, dir: within(w.files.dir(), string(command.GetDir())), searchPath: defaultPath}
+	p, err := w.parse(command, owner)
+	if err != nil {
+		return nil, err
+	}
+	if len(p.argv) == 0 || p.argv[0] == "" {
+		return nil, errors.New("the command is empty")
+	}
+	p.env = append([]string{"PATH=" + defaultPath, "HOME=" + owner.Home, "USER=" + owner.Name, "LOGNAME=" + owner.Name}, p.env...)
+	return p, nil
+}
+
+// parse gives a program the command's own environment and the lease's. Where a name repeats, the last entry counts.
+func (w *workspace) parse(command *api.Command, owner *account.Account) (*program, error) {
+	p := &program{owner: owner, dir: within(w.dir.path(), string(command.GetDir())), searchPath: defaultPath}
 	for _, arg := range command.GetArgv() {
 		if bytes.IndexByte(arg, 0) >= 0 {
 			return nil, fmt.Errorf("the argument %.80q contains a NUL", arg)
 		}
 		p.argv = append(p.argv, string(arg))
 	}
-	if len(p.argv) == 0 || p.argv[0] == "" {
-		return nil, errors.New("the command is empty")
-	}
-	// Where a name repeats, the last entry counts.
-	p.env = []string{"PATH=" + defaultPath, "HOME=" + owner.Home, "USER=" + owner.Name, "LOGNAME=" + owner.Name}
 	for _, entry := range command.GetEnv() {
 		name, value, ok := strings.Cut(string(entry), "=")
 		if !ok || name == "" || bytes.IndexByte(entry, 0) >= 0 {
@@ -58,12 +66,24 @@ func (w *workspace) newProgram(command *api.Command, owner *account.Account) (*p
 		}
 		p.env = append(p.env, string(entry))
 	}
-	l := w.lease
-	p.env = append(p.env,
-		"SLUICE_LEASE="+l.id, "SLUICE_APP="+appOf(l.id), "SLUICE_NODE="+w.node.config.Node, "SLUICE_DIR="+w.files.dir(),
-		"SLUICE_CPUS="+resource.FormatCPU(l.size.MilliCPU), "SLUICE_MEM="+strconv.FormatInt(l.size.MemMiB, 10))
-	p.env = append(p.env, w.gpuEnv()...)
+	p.env = append(p.env, w.leaseEnv()...)
 	return p, nil
+}
+
+// leaseEnv describes the lease as it is now.
+func (w *workspace) leaseEnv() []string {
+	n := w.node
+	n.mu.Lock()
+	id, size, grant := w.lease.id, w.lease.size, w.lease.grant
+	n.mu.Unlock()
+	var ports []string
+	for _, port := range grant.GetPorts() {
+		ports = append(ports, strconv.Itoa(int(port)))
+	}
+	return append(n.gpuEnv(grant),
+		"SLUICE_LEASE="+id, "SLUICE_APP="+appOf(id), "SLUICE_NODE="+n.config.Node, "SLUICE_DIR="+w.dir.path(),
+		"SLUICE_CPUS="+resource.FormatCPU(size.MilliCPU), "SLUICE_MEM="+strconv.FormatInt(size.MemMiB, 10),
+		"SLUICE_PORTS="+strings.Join(ports, ","), "SLUICE_SOCKET="+n.identity.GetSocket())
 }
 
 // appOf takes the app from "<app>.<ask>.<index>".
@@ -83,10 +103,18 @@ func within(dir, path string) string {
 	return dir + "/" + path
 }
 
-// locate checks the directory and finds the executable. It must be called as the owner.
-func (p *program) locate() error {
+// checkDir must be called as the owner.
+func (p *program) checkDir() error {
 	if err := executable(p.dir + "/."); err != nil {
 		return fmt.Errorf("user %q cannot enter the directory %.300q: %w", p.owner.Name, p.dir, err)
+	}
+	return nil
+}
+
+// locate checks the directory and finds the executable. It must be called as the owner.
+func (p *program) locate() error {
+	if err := p.checkDir(); err != nil {
+		return err
 	}
 	name := p.argv[0]
 	candidates, failure := []string{name}, fmt.Errorf("%.300q: %w", name, errNotFound)
@@ -125,6 +153,9 @@ func (p *program) cmd(streams *streams) *exec.Cmd {
 	}
 	if streams.stdin.theirs != nil {
 		cmd.Stdin = streams.stdin.theirs
+	}
+	if streams.control.theirs != nil {
+		cmd.ExtraFiles = []*os.File{streams.control.theirs}
 	}
 	return cmd
 }

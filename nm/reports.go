@@ -70,9 +70,12 @@ func (n *Node) report(add func(*nodelink.Report)) receipt {
 }
 
 func (n *Node) reportEnded(grant *nodelink.Grant, ending *api.Ending) {
-	ended := &nodelink.Ended{Grant: grant, Ending: ending}
-	n.manager.unacknowledged[grant.GetLease()] = ended
-	n.report(func(r *nodelink.Report) { r.Ended = append(r.Ended, ended) })
+	n.reportUntilAcknowledged(&nodelink.Ended{Grant: grant, Ending: ending})
+}
+
+func (n *Node) reportUntilAcknowledged(ended *nodelink.Ended) receipt {
+	n.manager.unacknowledged[ended.GetGrant().GetLease()] = ended
+	return n.report(func(r *nodelink.Report) { r.Ended = append(r.Ended, ended) })
 }
 
 func (n *Node) takeReport() (report *nodelink.Report, sent receipt, farewell bool) {
@@ -91,12 +94,20 @@ func (n *Node) beginReports() {
 	if n.manager.welcome == nil {
 		hello.Secret = n.config.Bootstrap.GetSecret()
 	}
+	var ready []string
 	for _, l := range n.oldestFirst() {
 		hello.Leases = append(hello.Leases, l.grant)
+		if l.ready {
+			ready = append(ready, l.id)
+		}
 	}
+	// In order, since a lease that a worker returned in may itself have ended.
+	ended := slices.SortedFunc(maps.Values(n.manager.unacknowledged), func(a, b *nodelink.Ended) int {
+		return a.GetEnding().GetAt().AsTime().Compare(b.GetEnding().GetAt().AsTime())
+	})
 	n.manager.linked = true
 	n.report(func(r *nodelink.Report) {
-		r.Hello, r.Ended = hello, slices.Collect(maps.Values(n.manager.unacknowledged))
+		r.Hello, r.Ended, r.Ready = hello, ended, ready
 		r.Load = n.load.latest()
 		for id, b := range n.blocks {
 			r.Arrived = append(r.Arrived, b.proto(id))

@@ -28,6 +28,9 @@ func (s service) Signal(ctx context.Context, request *api.SignalRequest) (*api.S
 	l, pid := leaseOf(ctx), int(request.GetPid())
 	s.mu.Lock()
 	running := l.workspace != nil && l.workspace.running[pid]
+	if running {
+		l.workspace.signalled = true
+	}
 	s.mu.Unlock()
 	err := error(unix.ESRCH)
 	if running {
@@ -53,15 +56,34 @@ func (s service) Logs(ctx context.Context, request *api.LogsRequest, stream *con
 
 // Results implements api.NodeHandler.
 func (s service) Results(ctx context.Context, _ *api.ResultsRequest, stream *connect.ServerStream[api.Chunk]) error {
-	f, err := s.filesOf(ctx)
+	dir, err := s.holdDirectory(ctx)
 	if err != nil {
 		return err
 	}
+	defer dir.packing.RUnlock()
 	out := bufio.NewWriterSize(chunkWriter{stream}, pieceBytes)
-	if err := f.packResults(ctx, out); err != nil {
+	if err := dir.packResults(ctx, out); err != nil {
 		return fmt.Errorf("packing the lease's results: %w", err)
 	}
 	return out.Flush()
+}
+
+// holdDirectory read-locks the directory with the lease's results, which move if its worker goes back to its pool.
+func (s service) holdDirectory(ctx context.Context) (*directory, error) {
+	for {
+		f, err := s.filesOf(ctx)
+		if err != nil {
+			return nil, err
+		}
+		f.dir.packing.RLock()
+		s.mu.Lock()
+		now := leaseOf(ctx).files
+		s.mu.Unlock()
+		if now == f || now == nil {
+			return f.dir, nil
+		}
+		f.dir.packing.RUnlock()
+	}
 }
 
 // filesOf returns the files of the call's lease. If the lease has ended, it waits until they are complete.

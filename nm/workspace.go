@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
@@ -26,20 +25,22 @@ type workspace struct {
 	node *Node
 	// lease changes, under the node's lock, when a pool's worker changes hands.
 	lease *lease
-	files *files
+	dir   *directory
 	user  string
-	// devices are the lease's GPUs, with commas between.
-	devices string
+	// berth is nil unless the workspace has a pool's worker.
+	berth *berth
 
 	// The lease ends; then its processes are dead; then its log is complete and the workspace is settled.
 	ended, dead         context.Context
 	markEnded, markDead context.CancelFunc
 	settled             chan struct{}
 
-	// These three are under the node's lock. running has the pids of commands that have not been reaped.
-	commands int
-	hasMain  bool
-	running  map[int]bool
+	// These four are under the node's lock. running has the pids of commands that have not been reaped.
+	commands           int
+	hasMain, signalled bool
+	running            map[int]bool
+	// devices is written by a reshape, and not read: commands get their GPUs from the record.
+	devices string
 
 	// mu is held while anything is added to the workspace, which is only before ended.
 	mu        sync.Mutex
@@ -50,7 +51,7 @@ type workspace struct {
 
 func newWorkspace(n *Node, l *lease) *workspace {
 	w := &workspace{
-		node: n, lease: l, files: l.files, user: l.grant.GetUser(), devices: strings.Join(l.grant.GetDevices(), ","),
+		node: n, lease: l, dir: l.files.dir, user: l.grant.GetUser(),
 		settled: make(chan struct{}), running: map[int]bool{},
 	}
 	w.ended, w.markEnded = context.WithCancel(context.Background())
@@ -61,6 +62,9 @@ func newWorkspace(n *Node, l *lease) *workspace {
 // reserve counts a command in. It needs the node's lock.
 func (w *workspace) reserve(endsLease bool) error {
 	switch {
+	case w.lease.idle():
+		return connect.NewError(connect.CodeFailedPrecondition, fmt.Errorf(
+			"lease %s holds an idle worker of the pool %q, and takes no command", w.lease.id, w.lease.grant.GetWorker().GetName()))
 	case endsLease && w.hasMain:
 		return connect.NewError(connect.CodeAlreadyExists,
 			fmt.Errorf("lease %s already has the command that ends it", w.lease.id))
@@ -75,7 +79,7 @@ func (w *workspace) reserve(endsLease bool) error {
 
 // end ends the lease unless it has ended.
 func (w *workspace) end(ending *api.Ending) {
-	w.node.update(func() { w.node.endAndReport(w.lease, ending) })
+	w.node.update(func() { w.node.endAndReport(w.lease, w.berth.withOutput(ending)) })
 }
 
 // ending returns nil while the lease is live.
@@ -120,8 +124,8 @@ func (w *workspace) owner() (*account.Account, error) {
 	return owner, nil
 }
 
-// tearDown follows the end of the lease. It never waits for a client.
-func (w *workspace) tearDown() {
+// tearDown follows the end of the lease, which had that size and may have been a pool's own. It never waits for a client.
+func (w *workspace) tearDown(size resource.Vector, idle bool) {
 	n := w.node
 	w.mu.Lock()
 	enclosure := w.enclosure
@@ -138,12 +142,13 @@ func (w *workspace) tearDown() {
 	w.markDead()
 	n.update(func() {
 		delete(n.dying, w)
-		n.dyingSize = n.dyingSize.Sub(w.lease.size)
+		n.dyingSize = n.dyingSize.Sub(size)
 	})
 
 	w.pumps.Wait()
-	if err := endGate.pass(w.files.close); err != nil {
-		n.log.Warn("closing a lease's log", "lease", w.lease.id, "error", err)
+	err := endGate.pass(func() error { return errors.Join(w.vacateBerth(idle), w.lease.files.close()) })
+	if err != nil {
+		n.log.Warn("closing a lease's files", "lease", w.lease.id, "error", err)
 	}
 	close(w.settled)
 	n.update(func() { w.lease.workspace = nil })

@@ -64,7 +64,7 @@ func (f *Family) claim(session int) {
 func (f *Family) Destroy() error {
 	deadline := time.Now().Add(destroyTimeout)
 	for pause := 200 * time.Microsecond; ; pause = min(2*pause, 50*time.Millisecond) {
-		heads := f.heads()
+		heads := f.heads(true)
 		if len(heads) == 0 {
 			return nil
 		}
@@ -78,18 +78,31 @@ func (f *Family) Destroy() error {
 	}
 }
 
+// Members lists the family's processes, less those that have exited.
+func (f *Family) Members() []int {
+	var members []int
+	for queue := f.heads(false); len(queue) > 0; queue = append(queue[1:], childrenOf(queue[0])...) {
+		if process, err := procfs.NewProc(queue[0]); err == nil {
+			if stat, err := process.Stat(); err == nil && stat.State != "Z" {
+				members = append(members, stat.PID)
+			}
+		}
+	}
+	return members
+}
+
 // heads lists the members that are children of this process; every other member descends from one.
-// If there are none, the family is over.
-func (f *Family) heads() []int {
+// If the family is ending and there are none, it is over.
+func (f *Family) heads(ending bool) []int {
 	// The kernel's list may skip entries while a child is being reaped, and a reaped child has no session.
 	reaper.Lock()
 	defer reaper.Unlock()
 	candidates := childrenOf(os.Getpid())
 	families.Lock()
 	defer families.Unlock()
-	alone := len(f.marks) > 0 && len(families.live) == 1 && families.live[f]
+	alone := ending && len(f.marks) > 0 && len(families.live) == 1 && families.live[f]
 	heads := slices.DeleteFunc(candidates, func(pid int) bool { return !alone && !f.includes(pid) })
-	if len(heads) == 0 {
+	if ending && len(heads) == 0 {
 		delete(families.live, f)
 		maps.DeleteFunc(families.bySession, func(_ int, owner *Family) bool { return owner == f })
 	}

@@ -44,7 +44,14 @@ func (l *Log) path(segment int) string {
 	return filepath.Join(l.dir, l.name+"."+strconv.Itoa(segment)+".log")
 }
 
-// Append adds a piece of one stream. If it fails, readers see the piece as dropped.
+// Prepare makes a new log's first file now, so that its first output need not wait for that.
+func (l *Log) Prepare() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.rotate()
+}
+
+// Append adds a piece of one stream, unless the log is closed. If it fails, readers see the piece as dropped.
 func (l *Log) Append(piece *api.Output) error {
 	data, stderr := piece.GetStdout(), byte(0)
 	if len(data) == 0 {
@@ -52,6 +59,9 @@ func (l *Log) Append(piece *api.Output) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.closed {
+		return nil
+	}
 	defer l.wake()
 	header := binary.LittleEndian.AppendUint64(make([]byte, 0, headerBytes), l.written)
 	header = append(binary.LittleEndian.AppendUint32(header, uint32(len(data))), stderr)

@@ -1,0 +1,57 @@
+package archive
+
+import (
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"time"
+)
+
+// clockTick is the longest that a kernel gives the same modification time to successive writes.
+const clockTick = 10 * time.Millisecond
+
+// Survey records all that is in dir, as if it had been unpacked there. It returns once any later write would show.
+func Survey(dir string) (Manifest, error) {
+	var found Manifest
+	var settling time.Duration
+	err := walk(dir, func(name string, info fs.FileInfo) error {
+		found.add(name, info)
+		if age := time.Since(info.ModTime()); age >= 0 {
+			settling = max(settling, 2*clockTick-age)
+		}
+		return nil
+	})
+	time.Sleep(settling)
+	return found, err
+}
+
+// Added names what has been added to dir since a survey; a new directory stands for all that is in it.
+// It also reports whether everything that the survey found is still as it was.
+func Added(dir string, survey Manifest) (added []string, intact bool, err error) {
+	unseen := survey.stamps()
+	err = walk(dir, func(name string, info fs.FileInfo) error {
+		if found := stampOf(name, info); unseen[found] {
+			delete(unseen, found)
+			return nil
+		}
+		if added = append(added, name); info.IsDir() {
+			return fs.SkipDir
+		}
+		return nil
+	})
+	return added, len(unseen) == 0, err
+}
+
+// walk visits what is in dir, by its name in an archive. It passes over what vanishes or may not be read.
+func walk(dir string, visit func(name string, info fs.FileInfo) error) error {
+	return filepath.Walk(dir, func(file string, info fs.FileInfo, err error) error {
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
+			return err
+		}
+		name, err := filepath.Rel(dir, file)
+		if err != nil || info == nil || name == "." {
+			return err
+		}
+		return visit(filepath.ToSlash(name), info)
+	})
+}

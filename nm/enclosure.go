@@ -52,7 +52,8 @@ func (n *Node) chooseEnforcement() {
 
 func (w *workspace) newEnclosure() (enclosure, error) {
 	n := w.node
-	l, size := w.holder()
+	l, _ := w.holder()
+	size, _ := w.limit()
 	if n.groups == nil {
 		return unenforced{children.NewFamily("SLUICE_LEASE="+l.id, "SLUICE_NODE="+n.config.Node), w}, nil
 	}
@@ -67,11 +68,14 @@ func (w *workspace) newEnclosure() (enclosure, error) {
 			w.end(w.outOfMemory())
 		}
 	}()
-	return &enforced{Group: group.Group, w: w, limits: limitsFor(size, group.Version())}, nil
+	n.groups.tenants.Store(group.name, w)
+	return &enforced{
+		Group: group.Group, w: w, name: group.name, due: size, inForce: size, limits: limitsFor(size, group.Version()),
+	}, nil
 }
 
 func (w *workspace) outOfMemory() *api.Ending {
-	_, size := w.holder()
+	_, size := w.limit()
 	return newEnding(api.Ending_OUT_OF_MEMORY, exitKilled, "the lease ran out of memory: its limit is %s",
 		resource.FormatMem(size.MemMiB))
 }
@@ -103,6 +107,8 @@ func (u unenforced) Start(cmd *exec.Cmd) error {
 	return u.Family.Start(cmd)
 }
 
+func (u unenforced) Destroy() error { return errors.Join(u.w.returnAll(false), u.Family.Destroy()) }
+
 func (unenforced) OutOfMemory() bool { return false }
 
 func (unenforced) Resize(resource.Vector) error { return nil }
@@ -111,21 +117,61 @@ func (unenforced) Memory() int64 { return 0 }
 
 type enforced struct {
 	*cgroup.Group
-	w      *workspace
-	limits cgroup.Limits
-	used   bool
+	w    *workspace
+	name string
+	// due is the size that the lease should be held to, with what enlarges it. inForce has more memory than that
+	// since overSince, if that is set, and limits is what it means to the kernel.
+	due, inForce resource.Vector
+	limits       cgroup.Limits
+	overSince    time.Time
+	ratchet      *time.Timer
+	// used says that something has been started here, and borrows that something has been attached since.
+	used, borrows bool
 }
 
 func (e *enforced) Resize(size resource.Vector) error {
+	own, total := e.w.limit()
+	if size = size.Add(total.Sub(own)); size.MemMiB >= e.due.MemMiB {
+		return e.approach(size)
+	}
+	err := e.apply(size)
+	if errors.Is(err, cgroup.ErrInUse) {
+		return fmt.Errorf("%s of memory is in use, not counting page cache", resource.FormatMem(mibOf(e.Memory())))
+	}
+	return err
+}
+
+// apply holds the lease to a size, or changes nothing.
+func (e *enforced) apply(size resource.Vector) error {
+	err := e.set(size)
+	if err == nil {
+		e.due, e.overSince = size, time.Time{}
+	}
+	return err
+}
+
+func (e *enforced) set(size resource.Vector) error {
 	limits := limitsFor(size, e.Version())
 	if err := e.Set(limits); err != nil {
-		if errors.Is(err, cgroup.ErrInUse) {
-			err = fmt.Errorf("%s of memory is in use, not counting page cache", resource.FormatMem(mibOf(e.Memory())))
-		}
 		return errors.Join(err, e.Set(e.limits))
 	}
-	e.limits = limits
+	e.inForce, e.limits = size, limits
 	return nil
+}
+
+func (e *enforced) Destroy() error {
+	err := e.w.returnAll(e.w.ending().GetCause() == api.Ending_OUT_OF_MEMORY)
+	switch {
+	case err != nil:
+	case e.borrows:
+		err = e.Dissolve()
+	default:
+		err = e.Group.Destroy()
+	}
+	if err == nil {
+		e.w.node.groups.tenants.Delete(e.name)
+	}
+	return err
 }
 
 // Start lifts the CPU limits while the process is born, if they might bite. Until the child has called exec,
@@ -139,7 +185,7 @@ func (e *enforced) Start(cmd *exec.Cmd) error {
 		birth.QuotaMilliCPU = cgroup.Unlimited
 		birth.WeightMilliCPU = max(birth.WeightMilliCPU, cgroup.NoLimits.WeightMilliCPU)
 	}
-	e.used = true
+	e.used, e.borrows = true, false
 	err := e.Set(birth)
 	if err == nil {
 		err = e.Group.Start(cmd)

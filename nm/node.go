@@ -63,10 +63,12 @@ type Node struct {
 	problem string
 	sandbox sandbox
 	// identity is the part of each Hello that never changes.
-	identity  *nodelink.Hello
-	server    *transport.Server
-	collector *collector
-	quiet     *time.Timer
+	identity *nodelink.Hello
+	server   *transport.Server
+	// localServer is nil if no place for the socket could be found.
+	localServer *transport.Server
+	collector   *collector
+	quiet       *time.Timer
 	// load is nil unless scheduling is load-aware.
 	load *loadWatch
 	// hasHeldGPUs stays set, because a GPU that went back to Mesos may now be someone else's.
@@ -77,6 +79,9 @@ type Node struct {
 	stop     context.CancelCauseFunc
 	stopped  chan struct{}
 
+	// moving is held from finding where a task is until it has been moved, so that two leases cannot both take it.
+	moving sync.Mutex
+
 	// mu guards the rest. Nothing slow happens under it.
 	mu     sync.Mutex
 	blocks map[string]block
@@ -86,6 +91,8 @@ type Node struct {
 	dying map[*workspace]bool
 	// reshaping has the leases that a Reshape under way names.
 	reshaping map[*lease]bool
+	// lent has the leases to which something is attached.
+	lent map[*lease]bool
 	// leased never exceeds held. leaving sums the blocks that wait for dying leases, and dyingSize those leases.
 	held, leased, leaving, dyingSize resource.Vector
 	grants                           uint64
@@ -100,7 +107,7 @@ func Start(config Config, outer Outer, log *slog.Logger) (*Node, error) {
 	n := &Node{
 		config: config, outer: outer, log: log, stopped: make(chan struct{}),
 		blocks: map[string]block{}, leases: map[string]*lease{}, dying: map[*workspace]bool{},
-		reshaping: map[*lease]bool{}, manager: newManagerState(),
+		reshaping: map[*lease]bool{}, lent: map[*lease]bool{}, manager: newManagerState(),
 		identity: &nodelink.Hello{Node: config.Node, Agent: config.Agent, Key: make([]byte, 32), Protocol: nodelink.Protocol},
 	}
 	_, _ = rand.Read(n.identity.Key) // It never fails.
@@ -122,6 +129,9 @@ func Start(config Config, outer Outer, log *slog.Logger) (*Node, error) {
 	n.load = n.watchLoad()
 	if err := n.listen(); err != nil {
 		return nil, err
+	}
+	if err := n.listenLocally(); err != nil {
+		log.Error("nothing can be attached to this node's leases", "error", err)
 	}
 	log.Info("node started", "node", config.Node, "url", n.identity.GetUrl(), "enforcement", n.identity.GetEnforcement())
 
@@ -177,6 +187,11 @@ func (n *Node) shutDown() {
 	if err := n.server.Close(); err != nil {
 		n.log.Warn("closing the node's port", "error", err)
 	}
+	if n.localServer != nil {
+		if err := n.localServer.Close(); err != nil {
+			n.log.Warn("closing the local socket", "error", err)
+		}
+	}
 }
 
 func (n *Node) lostInStop() *api.Ending {
@@ -191,10 +206,7 @@ func (n *Node) await(ctx context.Context, holds func() bool) error {
 			n.mu.Unlock()
 			return nil
 		}
-		if n.changed == nil {
-			n.changed = make(chan struct{})
-		}
-		changed := n.changed
+		changed := n.nextChange()
 		n.mu.Unlock()
 		select {
 		case <-changed:
@@ -202,6 +214,14 @@ func (n *Node) await(ctx context.Context, holds func() bool) error {
 			return ctx.Err()
 		}
 	}
+}
+
+// nextChange is closed by the next update. It needs the node's lock.
+func (n *Node) nextChange() <-chan struct{} {
+	if n.changed == nil {
+		n.changed = make(chan struct{})
+	}
+	return n.changed
 }
 
 func (n *Node) awaitFor(limit time.Duration, holds func() bool) bool {

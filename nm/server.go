@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"connectrpc.com/connect"
@@ -80,15 +81,28 @@ func (n *Node) authenticated(next http.Handler) http.Handler {
 			_ = refusals.Write(w, r, err) // The client may have gone.
 			return
 		}
-		n.update(func() { n.openCalls++ })
-		defer n.update(func() { n.openCalls-- })
-		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), leaseKey{}, l)))
+		n.serveCounted(next, w, r.WithContext(context.WithValue(r.Context(), leaseKey{}, l)))
 	})
+}
+
+// serveCounted has a stopping node wait a moment for the call.
+func (n *Node) serveCounted(handler http.Handler, w http.ResponseWriter, r *http.Request) {
+	n.update(func() { n.openCalls++ })
+	defer n.update(func() { n.openCalls-- })
+	handler.ServeHTTP(w, r)
+}
+
+// managerNow is the time by which tokens expire. It needs the node's lock.
+func (n *Node) managerNow() time.Time {
+	return n.manager.welcome.GetNow().AsTime().Add(time.Since(n.manager.welcomedAt))
 }
 
 func (n *Node) authenticate(ctx context.Context, token string) (*lease, error) {
 	if token == "" {
 		return nil, connect.NewError(connect.CodeUnauthenticated, errors.New("the call has no bearer token"))
+	}
+	if _, _, delegated := leasetoken.ParseDelegation(token); delegated {
+		return nil, connect.NewError(connect.CodeUnauthenticated, errors.New("a delegation is good only on the node's local socket"))
 	}
 	ctx, cancel := context.WithTimeout(ctx, grantPatience)
 	defer cancel()
@@ -99,8 +113,7 @@ func (n *Node) authenticate(ctx context.Context, token string) (*lease, error) {
 	)
 	late := n.await(ctx, func() bool {
 		m := &n.manager
-		managerNow := m.welcome.GetNow().AsTime().Add(time.Since(m.welcomedAt))
-		if id, refusal = leasetoken.Check(m.welcome.GetTokenKey(), token, managerNow); refusal != nil {
+		if id, refusal = leasetoken.Check(m.welcome.GetTokenKey(), token, n.managerNow()); refusal != nil {
 			// A manager whose welcome is still on its way may have a new key.
 			return m.current || errors.Is(refusal, leasetoken.ErrExpired)
 		}
@@ -114,8 +127,12 @@ func (n *Node) authenticate(ctx context.Context, token string) (*lease, error) {
 	case refusal != nil:
 		return nil, connect.NewError(connect.CodeUnauthenticated, refusal)
 	case late != nil:
-		return nil, connect.NewError(connect.CodeNotFound,
-			fmt.Errorf("the node on %s has no record of lease %s: it never arrived, or ended long ago", n.config.Host, id))
+		return nil, n.errNoLease(id)
 	}
 	return l, nil
+}
+
+func (n *Node) errNoLease(id string) error {
+	return connect.NewError(connect.CodeNotFound, fmt.Errorf(
+		"the node on %s has no record of lease %.100s: it never arrived, or ended long ago", n.config.Host, strings.ToValidUTF8(id, "?")))
 }

@@ -4,15 +4,20 @@ package nm
 
 import (
 	"errors"
+	"regexp"
 	"strconv"
 	"sync"
 
 	"github.com/sluice-scheduler/sluice/nm/cgroup"
 )
 
+// leaseGroupName matches the names that any node gives to its leases' cgroups.
+var leaseGroupName = regexp.MustCompile(`^lease-\d+$`)
+
 // blankGroup is a cgroup that nothing has run in, with its watch.
 type blankGroup struct {
 	*cgroup.Group
+	name string
 	ooms <-chan struct{}
 }
 
@@ -20,6 +25,8 @@ type blankGroup struct {
 // That is why cgroups are numbered: v2 cannot rename one after its lease.
 type groupSupply struct {
 	container *cgroup.Group
+	// tenants has the workspace in each cgroup that was taken, by the cgroup's name.
+	tenants sync.Map
 
 	mu     sync.Mutex
 	made   int
@@ -27,6 +34,12 @@ type groupSupply struct {
 	closed bool
 	// refilling is held while a spare is being made.
 	refilling sync.Mutex
+}
+
+func (s *groupSupply) tenant(name string) *workspace {
+	tenant, _ := s.tenants.Load(name)
+	w, _ := tenant.(*workspace)
+	return w
 }
 
 func (s *groupSupply) take() (*blankGroup, error) {
@@ -53,7 +66,7 @@ func (s *groupSupply) make() (*blankGroup, error) {
 	if err != nil {
 		return nil, errors.Join(err, group.Destroy())
 	}
-	return &blankGroup{group, ooms}, nil
+	return &blankGroup{group, name, ooms}, nil
 }
 
 // refill makes a spare if there is none. A failure is left for take to meet and report.

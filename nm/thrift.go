@@ -29,6 +29,9 @@ type gate chan struct{}
 // Ending has its own gate, so that it never queues behind a burst of starts.
 var startGate, endGate = make(gate, gateWidth), make(gate, gateWidth)
 
+// moveGate is for putting back what was attached.
+var moveGate = make(gate, gateWidth)
+
 func (g gate) pass(work func() error) error {
 	g <- struct{}{}
 	leave := sync.OnceFunc(func() { <-g })

@@ -17,7 +17,13 @@ const (
 
 // Destroy kills every process in and beneath the group, and removes it all. It fails if some process will not
 // die within 30 s, and may then be called again.
-func (g *Group) Destroy() error {
+func (g *Group) Destroy() error { return g.destroy(g.kill) }
+
+// Dissolve is Destroy for a group that has been evacuated. It kills nothing: a thread that was exiting could not be
+// moved, and while the kernel still counts it, it stands for a process that lives on elsewhere.
+func (g *Group) Dissolve() error { return g.destroy(func() {}) }
+
+func (g *Group) destroy(kill func()) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.destroyed = true
@@ -34,9 +40,9 @@ func (g *Group) Destroy() error {
 			return err
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("processes outlived SIGKILL by %v: %w", destroyTimeout, err)
+			return fmt.Errorf("processes are still there after %v: %w", destroyTimeout, err)
 		}
-		g.kill()
+		kill()
 		time.Sleep(pause)
 		if len(g.members()) == 0 {
 			for _, dir := range g.Dirs() {

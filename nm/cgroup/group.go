@@ -55,14 +55,7 @@ func (g *Group) Dirs() []string {
 
 // Empty reports whether no thread is in the group or beneath it.
 func (g *Group) Empty() bool {
-	for _, top := range g.Dirs() {
-		for _, dir := range subtree(top) {
-			if len(g.threads(dir)) > 0 {
-				return false
-			}
-		}
-	}
-	return true
+	return len(g.Census()) == 0
 }
 
 // threads lists the threads in one of the group's directories.

@@ -78,6 +78,9 @@ type holding struct {
 	// grown is set when a placement in this step needs more than the capacity.
 	grown bool
 
+	// limit counts only if limited is set.
+	limit   resource.Vector
+	limited bool
 	// busyPorts has the ports of granted leases.
 	busyPorts map[uint32]bool
 
@@ -114,8 +117,8 @@ type Room struct {
 	Declined resource.Vector
 }
 
-// Room returns the agent's.
-func (a *Agent) Room() Room {
+// wholeRoom is Room as if there were no limit.
+func (a *Agent) wholeRoom() Room {
 	if a.state == Away || a.state == Unfit {
 		return Room{}
 	}

@@ -207,6 +207,32 @@ func TestRoomSetAsideIsGatheredKeptAndThenReturned(t *testing.T) {
 	w.wantHeld(vector(0, 0))
 }
 
+func TestALimitStopsGrowthAndItsRiseRevivesOffers(t *testing.T) {
+	w := newWorld(t, bigAgent)
+	w.agent.SetLimit(vector(2000, 4096))
+	w.ask(vector(1000, 128), 3)
+	w.run(5 * tick)
+	w.wantHeld(vector(2000, 256))
+	if got := w.agent.Withheld(); got != bigAgent.Sub(Overhead).Sub(vector(2000, 4096)) {
+		t.Errorf("%v is withheld", got)
+	}
+	w.run(reviveInterval)
+	w.agent.SetLimit(vector(3000, 4096))
+	w.run(reviveInterval + 3*tick)
+	w.wantHeld(vector(3000, 384))
+
+	w.agent.SetLimit(vector(500, 4096))
+	w.ask(vector(0, 128), 1)
+	w.agent.SetAside(vector(8000, 8192), vector(0, 0))
+	w.run(2 * testConfig.BlockAge)
+	if w.load(true) != vector(3000, 512) || w.agent.Excess() != vector(2500, 0) || w.held(nil).MilliCPU != 3000 {
+		t.Errorf("%v is granted, %v is held, and the excess is %v", w.load(true), w.held(nil), w.agent.Excess())
+	}
+	w.agent.SetLimit(vector(500, 512))
+	w.run(3 * testConfig.Linger)
+	w.wantHeld(vector(3000, 512))
+}
+
 func TestAgedRoomIsKeptForAClaimAndServesIt(t *testing.T) {
 	unit := vector(1000, 0)
 	w := newWorld(t, unit.Add(Overhead))
@@ -240,6 +266,14 @@ func TestInvariantsHoldUnderChurn(t *testing.T) {
 						w.ask(size, count)
 					}
 				case 1:
+					if seed%4 > 1 {
+						w.agent.SetLimit(vector(random.Int64N(4000), random.Int64N(8192)))
+						before := w.agent.Excess()
+						if w.run(tick << random.IntN(6)); w.agent.Excess() != before {
+							t.Fatalf("the excess grew from %v to %v", before, w.agent.Excess())
+						}
+						w.agent.SetLimit(bigAgent)
+					}
 					for range random.IntN(len(w.leases) + 1) {
 						w.release(random.IntN(len(w.leases)))
 					}

@@ -22,7 +22,7 @@ func (a *Agent) answer(bundle *offers.Bundle, now time.Time, effects *Effects) {
 	var want resource.Vector
 	bundle.Turn = uint32(a.cluster.serial)
 	if (a.grown || !a.aside.IsZero()) && a.state <= Ready && !a.Resting() {
-		want = a.load.Add(a.aside).Beyond(a.capacity().Add(a.claimed.Min(a.old.Sub(a.pinned)))).Min(a.usable(bundle))
+		want = a.goal().Beyond(a.capacity().Add(a.claimed.Min(a.old.Sub(a.pinned)))).Min(a.usable(bundle))
 	}
 	if want.IsZero() {
 		want = a.startSwap(bundle.Left())

@@ -28,7 +28,7 @@ func (a *Agent) notePeak(now time.Time) {
 
 // need is the highest load within the linger, and what is set aside.
 func (a *Agent) need() resource.Vector {
-	need := a.load.Add(a.aside)
+	need := a.goal()
 	for _, p := range a.peaks {
 		need = need.Max(p.load)
 	}

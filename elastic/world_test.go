@@ -132,6 +132,11 @@ func (w *world) step() {
 		w.t.Fatalf("%v is held of %v", w.held(nil), w.size)
 	}
 	w.checkPorts()
+	if room, limit := w.agent.Room(), w.agent.limit; w.agent.limited {
+		if sum := room.Held.Add(room.Aged).Add(room.Offered.Max(room.Declined)); !sum.Only(limit).Fits(limit) {
+			w.t.Fatalf("the room is %+v, with a limit of %v", room, limit)
+		}
+	}
 	for id, since := range w.arrived {
 		if w.now.Sub(since) >= testConfig.BlockAge && w.load(false).Add(w.tasks[id]).Fits(there) && w.tasks[id].Get(resource.GPUs)+w.tasks[id].Get(resource.Ports) == 0 {
 			w.t.Fatalf("not neighbourly: the old block %v is kept, with %v of %v in use", w.tasks[id], w.load(false), there)

@@ -1,5 +1,13 @@
 package cgroup
 
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
 // Memory returns the bytes that only killing would free, in the group and beneath it. Page cache never counts.
 func (g *Group) Memory() int64 {
 	stat := counters(g.dirs[memory], "memory.stat")
@@ -7,4 +15,39 @@ func (g *Group) Memory() int64 {
 		return unreclaimable(stat)
 	}
 	return stat["total_active_anon"] + stat["total_inactive_anon"] + stat["total_unevictable"]
+}
+
+// CPUTime returns the CPU time spent in the group and beneath it, if the kernel counts that.
+// On v1 it does only where cpuacct shares a hierarchy with cpu.
+func (g *Group) CPUTime() (spent time.Duration, counted bool) {
+	if g.version == 2 {
+		micros, counted := counters(g.dirs[cpu], "cpu.stat")["usage_usec"]
+		return time.Duration(micros) * time.Microsecond, counted
+	}
+	if nanos := numbers(g.dirs[cpu], "cpuacct.usage"); len(nanos) > 0 {
+		return time.Duration(nanos[0]), true
+	}
+	return 0, false
+}
+
+// ThreadsBut lists the threads whose CPU a v1 group or one beneath it governs, but for those of some processes.
+func (g *Group) ThreadsBut(processes map[int]bool) (threads []int) {
+	for _, dir := range subtree(g.dirs[cpu]) {
+		var others []string
+		for _, pid := range numbers(dir, "cgroup.procs") {
+			if !processes[int(pid)] {
+				others = append(others, fmt.Sprintf("/proc/%d/task/", pid))
+			}
+		}
+		if len(others) == 0 {
+			continue
+		}
+		for _, tid := range numbers(dir, "tasks") {
+			has := func(tasks string) bool { return unix.Access(fmt.Sprint(tasks, tid), unix.F_OK) == nil }
+			if slices.ContainsFunc(others, has) {
+				threads = append(threads, int(tid))
+			}
+		}
+	}
+	return threads
 }

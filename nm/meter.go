@@ -1,0 +1,126 @@
+//go:build linux
+
+package nm
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/nm/cgroup"
+	"github.com/sluice-scheduler/sluice/nm/children"
+	"github.com/sluice-scheduler/sluice/nm/load"
+)
+
+// clockTick is the unit of a process's times. It is the same on every architecture that Go runs Linux on.
+const clockTick = 10 * time.Millisecond
+
+// meter reads what the host and the leases use. The node's own small use counts with the leases'.
+type meter struct {
+	proc procfs.FS
+	// container is nil if the node does not enforce.
+	container *cgroup.Group
+	// guests has the CPU time of each attached thread at the last reading, and guestTime what such threads have spent here.
+	guests    map[int]time.Duration
+	guestTime time.Duration
+}
+
+// begin takes the first figure, over three ticks of the kernel's counters.
+func (m *meter) begin() (*load.Estimator, error) {
+	const glances, gap = 6, 5 * time.Millisecond
+	first, err := m.sample()
+	if err != nil {
+		return nil, err
+	}
+	runnable := make([]int, glances)
+	for i := range runnable {
+		time.Sleep(gap)
+		if stat, err := m.proc.Stat(); err == nil {
+			runnable[i] = max(int(stat.ProcessesRunning)-1, 0)
+		}
+	}
+	slices.Sort(runnable)
+	second, err := m.sample()
+	return load.NewEstimator(first, second, runnable[glances/2-1]), err
+}
+
+func (m *meter) sample() (load.Sample, error) {
+	s := load.Sample{LeasesCPU: m.leasesCPU(), At: time.Now()}
+	stat, statErr := m.proc.Stat()
+	if m.container != nil {
+		s.LeasesMiB = m.container.Memory() >> 20
+	} else {
+		s.LeasesMiB = m.memoryOf(append(children.Descendants(), os.Getpid())) >> 20
+	}
+	memory, memoryErr := m.proc.Meminfo()
+	if err := errors.Join(statErr, memoryErr); err != nil {
+		return s, err
+	}
+	if memory.MemTotalBytes == nil || memory.MemAvailableBytes == nil {
+		return s, errors.New("/proc/meminfo lacks MemTotal or MemAvailable")
+	}
+	s.Host = resource.Vector{MilliCPU: int64(len(stat.CPU)) * 1000, MemMiB: int64(*memory.MemTotalBytes >> 20)}
+	s.AvailableMiB = int64(*memory.MemAvailableBytes >> 20)
+	// A lease could have had the time spent waiting for a disk, and not what a hypervisor stole. Guests' is part of User.
+	t := stat.CPUTotal
+	s.Busy, s.Idle = t.User+t.Nice+t.System+t.IRQ+t.SoftIRQ+t.Steal, t.Idle+t.Iowait
+	return s, nil
+}
+
+// leasesCPU returns a running total. Where no cgroup keeps one, the processes do: the time of each that ends
+// passes to its parent, and this process adopts every orphan.
+func (m *meter) leasesCPU() time.Duration {
+	if m.container != nil {
+		if spent, counted := m.container.CPUTime(); counted {
+			return spent
+		}
+	}
+	var spent time.Duration
+	ours := map[int]bool{}
+	for _, pid := range append([]int{os.Getpid()}, children.Descendants()...) {
+		ours[pid] = true
+		if stat, err := statOf(m.proc.Proc(pid)); err == nil {
+			spent += (time.Duration(stat.UTime+stat.STime) + time.Duration(stat.CUTime+stat.CSTime)) * clockTick
+		}
+	}
+	if m.container != nil {
+		m.countGuests(m.container.ThreadsBut(ours))
+	}
+	return spent + m.guestTime
+}
+
+// countGuests adds the time of the threads that were attached at both the last reading and this one.
+func (m *meter) countGuests(threads []int) {
+	before := m.guests
+	m.guests = make(map[int]time.Duration, len(threads))
+	for _, tid := range threads {
+		if stat, err := statOf(m.proc.Thread(tid, tid)); err == nil {
+			m.guests[tid] = time.Duration(stat.UTime+stat.STime) * clockTick
+			if was, seen := before[tid]; seen {
+				m.guestTime += max(m.guests[tid]-was, 0)
+			}
+		}
+	}
+}
+
+func statOf(process procfs.Proc, err error) (procfs.ProcStat, error) {
+	if err != nil {
+		return procfs.ProcStat{}, err
+	}
+	return process.Stat()
+}
+
+// memoryOf sums the resident bytes of some processes that no file backs.
+func (m *meter) memoryOf(pids []int) (bytes int64) {
+	for _, pid := range pids {
+		if process, err := m.proc.Proc(pid); err == nil {
+			status, _ := process.NewStatus() // One that has just ended has none.
+			bytes += int64(status.RssAnon + status.RssShmem)
+		}
+	}
+	return bytes
+}

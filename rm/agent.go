@@ -23,8 +23,6 @@ type agent struct {
 	// pending is in order of placement, and may hold settled ones.
 	pending []*placement
 	load    hostLoad
-	// portless is set while the node is from a release that cannot hold ports.
-	portless bool
 	// problem is why the last launch here failed.
 	problem   string
 	problemAt time.Time
@@ -53,6 +51,7 @@ func (m *Manager) learn(a *agent, size resource.Vector, attributes map[string]st
 		// Ports are not what queues compete for, so they count in no share.
 		m.fleet.total = m.fleet.total.Sub(withoutPorts(a.size)).Add(withoutPorts(size))
 		a.size, a.attributes = size, attributes
+		a.limitByLoad()
 		m.relabel(a)
 	}
 }
@@ -80,7 +79,7 @@ func (m *Manager) syncRooms() (changed bool) {
 			known, portsWanted = true, m.scheduler.Wants(resource.Ports)
 		}
 		// Nearly every offer has ports, and sums with named counts would cost each placement some allocations.
-		if !portsWanted || a.portless {
+		if !portsWanted || a.portless() {
 			room.Offered = withoutPorts(room.Offered)
 		}
 		m.scheduler.SetRoom(a.slot, fair.Room{

@@ -1,8 +1,16 @@
 package rm
 
 import (
+	"fmt"
+	"slices"
+	"time"
+
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/elastic"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/nm/load"
+	"github.com/sluice-scheduler/sluice/rm/fair"
 )
 
 // LoadConfig is the operator's choices on load-aware scheduling.
@@ -12,21 +20,90 @@ type LoadConfig struct {
 	MemoryReserveMiB int64
 }
 
-// hostLoad is what an agent's node has measured.
-type hostLoad struct{ measured *api.Load }
+// hostLoad is what an agent's node has measured, and what follows from it.
+type hostLoad struct {
+	load.Estimate
+	measured bool
+	// usable is the agent's limit.
+	usable resource.Vector
+	memoryState
+}
 
 // loadReported takes what any report, a stream's first too, says of its host. The caller then settles the agent's placements.
 func (m *Manager) loadReported(n *node, r *nodelink.Report) {
 	m.portsReported(n, r)
-	if r.GetLoad() != nil {
-		n.agent.load.measured = r.GetLoad()
+	if r.GetLoad() == nil || !m.config.Load.Aware {
+		return
+	}
+	a := n.agent
+	a.load.Estimate, a.load.measured = load.FromProto(r.GetLoad()), true
+	m.pressureReported(n, r.GetPressure())
+	a.limitByLoad()
+	for _, p := range slices.Backward(a.pending) {
+		if !p.settled && !p.room.Min(a.Excess()).IsZero() {
+			m.takeBack(p)
+		}
 	}
 }
 
-// forgetLoad follows the end of an agent's node.
-func (m *Manager) forgetLoad(a *agent) { a.load, a.portless = hostLoad{}, false }
+// limitByLoad sets a bound beside what Mesos gives, and takes nothing off that. So another framework's tasks,
+// which are missing from the offers and show in the load too, count once.
+func (a *agent) limitByLoad() {
+	h := &a.load
+	if !h.measured {
+		return
+	}
+	switch h.usable = h.Usable(a.size); {
+	case h.short:
+		h.usable.MemMiB = 0
+	case h.wary():
+		h.usable.MemMiB = max(h.Left().MemMiB-h.reserveMiB, 0)
+	}
+	a.SetLimit(h.usable)
+}
 
-func (a *agent) describeLoad(info *api.NodeInfo) { info.Load = a.load.measured }
+// forgetLoad follows the end of an agent's node.
+func (m *Manager) forgetLoad(a *agent) {
+	m.timers.Set(&a.load.waryUntil, time.Time{})
+	a.load = hostLoad{}
+}
+
+func (a *agent) describeLoad(info *api.NodeInfo) {
+	if a.load.measured {
+		info.Load, info.Usable = a.load.Proto(), a.usable().Proto()
+	}
+}
+
+// usable is the limit as people should see it: no more than the agent has.
+func (a *agent) usable() resource.Vector {
+	if a.size.IsZero() {
+		return a.load.usable
+	}
+	return a.load.usable.Min(elastic.LessNode(a.size))
+}
 
 // explainLoad rewrites why an ask waits for room, if busy hosts are the cause.
-func (m *Manager) explainLoad(*ask, *api.AskWaiting) {}
+func (m *Manager) explainLoad(k *ask, w *api.AskWaiting) {
+	if !m.config.Load.Aware {
+		return
+	}
+	busy := m.scheduler.KeptOut(&k.Ask, func(slot *fair.Node) resource.Vector { return agentOf(slot).Withheld() })
+	if len(busy) == 0 {
+		return
+	}
+	a := agentOf(busy[0])
+	h := &a.load
+	w.Cause, w.Help = api.AskWaiting_HOST_BUSY, "wait for the other work to ease, move it, or ask for less"
+	w.Reason = fmt.Sprintf("Mesos has room for %v on %s, but other work there uses %v of the host's %v; so %v may be leased, and %v is",
+		k.Size, a.host, h.Outside, h.Host, a.usable(), a.Leased())
+	switch reserve := resource.FormatMem(h.reserveMiB); {
+	case k.Size.MemMiB == 0:
+	case h.short:
+		w.Reason += fmt.Sprintf("; the host is short of memory, with %s available and a reserve of %s", resource.FormatMem(h.availableMiB), reserve)
+	case h.wary():
+		w.Reason += fmt.Sprintf("; it ran short of memory lately, so its reserve of %s is kept for %v more", reserve, h.waryUntil.At().Sub(m.now).Round(time.Second))
+	}
+	if len(busy) > 1 {
+		w.Reason += fmt.Sprintf("; in all, %d hosts are too busy for it", len(busy))
+	}
+}

@@ -21,16 +21,7 @@ func (n *node) holdPorts(ports []uint32, busy bool) { n.agent.HoldPorts(ports, b
 
 // portsReported follows a report whose blocks have been booked.
 func (m *Manager) portsReported(n *node, r *nodelink.Report) {
-	if hello := r.GetHello(); hello != nil {
-		n.agent.portless = hello.GetProtocol() == 0
-		// A job's leases come back from the store, which leaves their ports to the node's record.
-		for _, grant := range hello.GetLeases() {
-			if l := m.leases.byID[grant.GetLease()]; len(grant.GetPorts()) > 0 && l != nil && l.live() && l.node == n && l.ports == nil {
-				l.ports = grant.GetPorts()
-				n.holdPorts(l.ports, true)
-			}
-		}
-	} else if len(r.GetKilled()) == 0 {
+	if r.GetHello() == nil && len(r.GetKilled()) == 0 {
 		return
 	}
 	// The node has ended the leases that it knew to have a killed block's ports. These are grants that crossed its report.
@@ -48,4 +39,9 @@ func withoutPorts(v resource.Vector) resource.Vector {
 		return v.Sub(resource.Of(resource.Ports, count))
 	}
 	return v
+}
+
+// portless reports whether the agent's node is from a release that cannot hold ports.
+func (a *agent) portless() bool {
+	return a.node != nil && a.node.facts != nil && a.node.facts.protocol == 0
 }

@@ -1,0 +1,23 @@
+package fair
+
+import "github.com/sluice-scheduler/sluice/internal/resource"
+
+// KeptOut returns the nodes whose withheld room an ask could use, if it would fit with that room and does not without.
+func (s *Scheduler) KeptOut(ask *Ask, withheld func(*Node) resource.Vector) (nodes []*Node) {
+	needed := int64(1)
+	if ask.Gang {
+		needed = ask.wanted
+	}
+	var fit, wouldFit int64
+	for node := range s.allowedNodes(ask) {
+		room := node.room.gettable()
+		with, without := timesIn(ask.Size, room.Add(withheld(node)).Beyond(node.used)), timesIn(ask.Size, room.Beyond(node.used))
+		if fit, wouldFit = fit+without, wouldFit+with; with > without {
+			nodes = append(nodes, node)
+		}
+	}
+	if fit >= needed || wouldFit < needed {
+		return nil
+	}
+	return nodes
+}

@@ -1,0 +1,30 @@
+package rm
+
+import (
+	"testing"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+func TestAGrantThatCrossesTheKillOfItsPortIsLost(t *testing.T) {
+	r, s, _ := withLeases(t, askFor(1, 1))
+	port := resource.Of(resource.Ports, 1)
+	r.Events().Agents([]AgentInfo{{ID: testAgent.ID, Host: testAgent.Host, Size: testAgent.Size.Add(port.Times(9))}}, r.clock, nil)
+	r.run(func() {
+		r.report(r.theNode(), r.stream, &nodelink.Report{Arrived: []*nodelink.Block{
+			{Id: "a", Size: port.Proto(), Ports: []uint32{80}}, {Id: "b", Size: port.Proto(), Ports: []uint32{81}},
+		}})
+		r.serveRequest(s, &api.SessionRequest{Asks: []*api.Ask{{Id: 2, Size: port.Proto()}}})
+	})
+	granted := heard(s).GetGranted()[0]
+	r.hear(&nodelink.Report{Killed: []string{"a"}})
+	if ending := r.leases.byID[granted.GetId()].ending; granted.GetPorts()[0] != 80 || ending.GetCause() != api.Ending_LOST {
+		t.Errorf("the lease with %v ended with %v", granted.GetPorts(), ending)
+	}
+	r.expectLeases(1)
+	if r.fleet.total != testAgent.Size {
+		t.Errorf("shares are taken of %v", r.fleet.total)
+	}
+}

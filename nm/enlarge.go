@@ -49,10 +49,7 @@ func (e *enlargement) set(size resource.Vector, strict bool) error {
 	}
 	was := e.by
 	live, own := book(resource.Vector{MilliCPU: size.MilliCPU, MemMiB: size.MemMiB})
-	if !live {
-		return nil
-	}
-	if !strict {
+	if !live || !strict {
 		host.refit()
 		return nil
 	}

@@ -86,7 +86,7 @@ func (r *reshape) begin(merged []string) error {
 		after = after.Add(resource.FromProto(grant.GetSize()))
 	}
 	r.lease, r.merged, r.growth = named[0], named[1:], after.Beyond(before)
-	if !n.leased.Add(r.growth).Fits(n.held) {
+	if n.makeRoom(r.growth); !n.leased.Add(r.growth).Fits(n.held) {
 		return fmt.Errorf("the node on %s holds %v and has leased %v, so %v more does not fit",
 			n.config.Host, n.held, n.leased, r.growth)
 	}
@@ -208,9 +208,6 @@ func (r *reshape) finish(refusal error) error {
 	record.Worker = l.grant.GetWorker()
 	l.setRecord(record)
 	n.setSize(l, r.size)
-	if devices := strings.Join(record.GetDevices(), ","); l.workspace != nil && l.workspace.devices != devices {
-		l.workspace.devices = devices
-	}
 	for _, piece := range r.grants[1:] {
 		n.admit(piece)
 	}

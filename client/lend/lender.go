@@ -11,8 +11,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -190,12 +188,15 @@ func (l *Lender) removeStock(s *stock) {
 
 // updateStocks changes the stocks at some places. The caller holds no mutex.
 func (l *Lender) updateStocks(chosen func(place) bool, change func(*stock)) {
+	var stocks []*stock
 	l.mu.RLock()
-	stocks := slices.Collect(maps.Values(l.stocks))
+	for at, s := range l.stocks {
+		if chosen(at) {
+			stocks = append(stocks, s)
+		}
+	}
 	l.mu.RUnlock()
 	for _, s := range stocks {
-		if chosen(s.place) {
-			s.update(func() { change(s) })
-		}
+		s.update(func() { change(s) })
 	}
 }

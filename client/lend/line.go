@@ -14,10 +14,10 @@ type waiter struct {
 	expands *record // Nil for a new loan.
 	arrived time.Time
 	entry   *list.Element // Nil once it has its answer.
-	// stallsAt is set when it reaches the head of the line, and stopVetting when it has stalled.
-	stallsAt    time.Time
-	stopVetting context.CancelFunc
-	reason      string // What the manager said of it.
+	// stallsAt is set when it reaches the head of the line, and the rest when it has stalled.
+	stallsAt, vetsAt time.Time
+	stopVetting      context.CancelFunc
+	reason           string // What the manager said of it.
 
 	answered chan struct{}
 	loan     Loan

@@ -68,7 +68,7 @@ func TestHalfServedQueuesDoNotDeadlock(t *testing.T) {
 		"each has all of one kind": {on("a", units(8, 0)), on("b", units(0, 8))},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withRig(t, Config{Headroom: noHeadroom}, func(r *rig) {
+			withRig(t, Config{Headroom: noHeadroom, Idle: time.Hour}, func(r *rig) {
 				r.borrow(held[0]).Return()
 				r.borrow(held[1]).Return()
 				first, second := r.wait(on("a", units(6, 6))), r.wait(on("b", units(6, 6)))
@@ -77,7 +77,7 @@ func TestHalfServedQueuesDoNotDeadlock(t *testing.T) {
 				}
 				r.wantServed(first, true)
 				first.Return()
-				r.pass(13 * time.Second)
+				r.pass(2 * vetInterval)
 				r.wantServed(second, true)
 				second.Return()
 			})

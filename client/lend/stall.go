@@ -9,8 +9,12 @@ import (
 	"github.com/sluice-scheduler/sluice/client"
 )
 
-// stallTime is how long the head of the line waits before the stock suspects that the usual asks will not do.
-const stallTime = 500 * time.Millisecond
+const (
+	// stallTime is how long the head of the line waits before the stock suspects that the usual asks will not do.
+	stallTime = 500 * time.Millisecond
+	// vetInterval is how often it then looks again at what is in the way.
+	vetInterval = 2 * time.Second
+)
 
 // The methods here need the mutex, but for vet and makeWay.
 
@@ -52,9 +56,14 @@ func (s *stock) regroup(w *waiter) {
 }
 
 func (s *stock) startVetting(w *waiter) {
-	if w.stopVetting != nil {
+	if !s.due(w.vetsAt) {
 		return
 	}
+	if w.stopVetting != nil {
+		w.stopVetting()
+	}
+	w.vetsAt = s.now.Add(vetInterval)
+	s.due(w.vetsAt)
 	var ctx context.Context
 	ctx, w.stopVetting = context.WithCancel(s.lender.life)
 	for k, count := range w.total() {

@@ -129,6 +129,29 @@ func TestAttachedProcessGoesBackAlive(t *testing.T) {
 	}
 }
 
+// A thread that is exiting cannot be moved, and a fork may come at any moment. Neither gets anything killed.
+func TestRestlessProcessSurvivesItsLeases(t *testing.T) {
+	home := cgrouptest.New(t)
+	s := newShaper(t, enforcing)
+	d := s.daemon(home)
+	d.do("churn")
+	for i := range 15 {
+		own, borrowed := fmt.Sprint("own", i), fmt.Sprint("borrowed", i)
+		s.attach(s.borrow(own, sized(1000, 128)), d.pid, 0, local.Process)
+		s.attach(s.borrow(borrowed, small), d.pid, d.pid, local.Enlarged)
+		s.order(reshapeOrder([]*nodelink.Grant{s.record([]string{own, borrowed}[i%2], sized(1500, 256))}),
+			releaseOrder(borrowed), releaseOrder(own))
+		receive(t, s.answers)
+		d.awaitHome(d.pid)
+		d.do("ping")
+	}
+	check(t, s.instructions.Close())
+	s.expectHeard("stopped")
+	if d.do("ping"); len(s.leaseGroups()) > 0 {
+		t.Errorf("%v are left", s.leaseGroups())
+	}
+}
+
 func TestEachAttachedProcessTakesItsOwnFamilyBack(t *testing.T) {
 	homeA, homeB := cgrouptest.New(t), cgrouptest.New(t)
 	s := newShaper(t, enforcing)

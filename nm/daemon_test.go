@@ -92,6 +92,17 @@ func (d *daemonState) obey(words []string) any {
 			fork()
 		}
 		return <-pid
+	case "churn":
+		go func() {
+			for {
+				exited := make(chan error)
+				go func() {
+					runtime.LockOSThread()
+					exited <- exec.Command("/bin/true").Run()
+				}()
+				must(0, <-exited)
+			}
+		}()
 	case "hold":
 		d.held = append(d.held, must(unix.Mmap(-1, 0, number(1)<<20, unix.PROT_READ|unix.PROT_WRITE,
 			unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_POPULATE)))

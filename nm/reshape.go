@@ -54,7 +54,7 @@ func (n *Node) reshape(order *nodelink.Reshape) {
 		return
 	}
 	if !slices.ContainsFunc(r.leases(), func(l *lease) bool { return l.workspace != nil }) {
-		r.finish(nil)
+		_ = r.finish(nil) // There are no limits to put back.
 		return
 	}
 	go r.run(n.open(r.lease), resource.FromProto(r.lease.grant.GetSize()))

@@ -99,9 +99,9 @@ func (s *shaper) resize(id string, size resource.Vector, merged ...string) strin
 	return s.reshape([]*nodelink.Grant{s.record(id, size)}, merged...).GetReshaped()[0].GetRefusal()
 }
 
-func (s *shaper) mustResize(id string, size resource.Vector, merged ...string) {
+func (s *shaper) mustResize(id string, size resource.Vector) {
 	s.t.Helper()
-	if refusal := s.resize(id, size, merged...); refusal != "" {
+	if refusal := s.resize(id, size); refusal != "" {
 		s.t.Fatal(refusal)
 	}
 }

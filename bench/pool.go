@@ -20,82 +20,99 @@ sluice_worker.serve(lambda job: print("running", flush=True))
 `
 
 // pooledStart times an ask for a worker until the first byte of its job's output.
-func pooledStart(ctx context.Context, c *cluster) (rows []row, err error) {
-	python := client.Command{Args: []string{"/usr/bin/python3", "-c", pythonWorker}, Files: []string{"../worker/sluice_worker.py"}}
-	size := client.Resources{MilliCPU: 1000, MemMiB: 256}
-	var times []time.Duration
-	measure := func(spec client.PoolSpec, rounds int, state api.LeaseWorker_State) {
-		if err != nil {
-			return
-		}
-		if _, err = c.CreatePool(ctx, spec); err != nil {
-			return
-		}
-		var pair []time.Duration
-		pair, err = medians(rounds, c.pooledJob(ctx, spec, state), bareSpawn)
-		times, err = append(times, pair...), errors.Join(err, c.DeletePool(ctx, spec.Name))
+func pooledStart(ctx context.Context, c *cluster) ([]row, error) {
+	spec := client.PoolSpec{
+		Name: "python", Size: client.Resources{MilliCPU: 1000, MemMiB: 256}, Max: 1,
+		Command: client.Command{Args: []string{"/usr/bin/python3", "-c", pythonWorker}, Files: []string{"../worker/sluice_worker.py"}},
 	}
-	measure(client.PoolSpec{Name: "cold", Size: size, Command: python}, 5, api.LeaseWorker_COLD)
-	measure(client.PoolSpec{Name: "reused", Size: size, Command: python, Min: 1, Reuse: true}, 500, api.LeaseWorker_WARM)
-	measure(client.PoolSpec{Name: "fresh", Size: size, Command: python, Min: 1}, 20, api.LeaseWorker_WARM)
+	cold, err := medians(5, c.coldJob(ctx, spec))
 	if err != nil {
 		return nil, err
 	}
-	cold, fresh := times[0], times[4]
-	speedup := float64(cold) / float64(fresh)
+	fresh, err := c.warmJobs(ctx, spec, 30)
+	if err != nil {
+		return nil, err
+	}
+	spec.Reuse = true
+	reused, err := c.warmJobs(ctx, spec, 500)
+	if err != nil {
+		return nil, err
+	}
+	speedup := float64(cold[0]) / float64(fresh[0])
 	return []row{
-		ratioRow("request to a reused Python worker's first output", times[2], "bare spawn, to its exit", times[3], 1),
-		ratioRow("the same, single-use worker", fresh, "bare spawn, to its exit", times[5], 1),
-		{"the same", millis(fresh), millis(cold) + " its cold start", fmt.Sprintf("%.0fx faster", speedup), verdict("at least 100x", speedup >= 100)},
+		ratioRow("request to a pooled Python job's first output", fresh[0], "bare spawn, to its exit", fresh[1], 1),
+		{"the same", millis(fresh[0]), millis(cold[0]) + " its cold start", fmt.Sprintf("%.0fx faster", speedup), verdict("at least 100x", speedup >= 100)},
+		ratioRow("the same, with a reused worker", reused[0], "bare spawn, to its exit", reused[1], 1),
 	}, nil
 }
 
-func bareSpawn() (time.Duration, error) {
-	defer time.Sleep(settle)
-	return timed(exec.Command("/bin/true").Run)()
-}
-
-func (c *cluster) pooledJob(ctx context.Context, pool client.PoolSpec, want api.LeaseWorker_State) trial {
+// coldJob deletes its pool at the grant, lest the pool start a worker of its own beside the one that is timed.
+func (c *cluster) coldJob(ctx context.Context, spec client.PoolSpec) trial {
 	return func() (time.Duration, error) {
-		if err := c.awaitWorkers(ctx, pool); err != nil {
+		if _, err := c.CreatePool(ctx, spec); err != nil {
 			return 0, err
 		}
-		defer time.Sleep(settle)
-		var output firstWrite
-		start := time.Now()
-		lease, err := c.app.Ask(client.Request{Pool: pool.Name}).Next(ctx)
-		if err != nil {
-			return 0, err
-		}
-		defer lease.Release()
-		process, err := lease.Start(ctx, client.Command{Stdout: &output, EndsLease: true})
-		if err != nil {
-			return 0, err
-		}
-		ending, err := process.Wait()
-		if state := lease.Info().GetWorker().GetState(); err == nil && (state != want || output.at.IsZero()) {
-			err = fmt.Errorf("a %v worker's job ended with %v; wanted output from a %v one", state, ending, want)
-		}
-		return output.at.Sub(start), err
+		return c.pooledJob(ctx, spec.Name, api.LeaseWorker_COLD, func() error { return c.DeletePool(ctx, spec.Name) })
 	}
 }
 
-// awaitWorkers returns once the pool is full and the machine is quiet.
-func (c *cluster) awaitWorkers(ctx context.Context, spec client.PoolSpec) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	for ready := spec.Min == 0; !ready; time.Sleep(settle) {
-		pools, err := c.Pools(ctx)
-		if err != nil {
-			return fmt.Errorf("waiting for the workers of %q: %w", spec.Name, err)
-		}
-		for _, pool := range pools {
-			for _, workers := range pool.GetUsers() {
-				ready = ready || pool.GetSpec().GetName() == spec.Name && int(workers.GetReady()) >= spec.Min
+// warmJobs returns the medians of a job on a ready worker and of a bare spawn. Both start while no worker is warming up.
+func (c *cluster) warmJobs(ctx context.Context, spec client.PoolSpec, rounds int) ([]time.Duration, error) {
+	spec.Min = 1
+	if _, err := c.CreatePool(ctx, spec); err != nil {
+		return nil, err
+	}
+	whenReady := func(try trial) trial {
+		return func() (time.Duration, error) {
+			if err := c.awaitWorker(ctx); err != nil {
+				return 0, err
 			}
+			return try()
 		}
 	}
-	return nil
+	job := func() (time.Duration, error) {
+		return c.pooledJob(ctx, spec.Name, api.LeaseWorker_WARM, func() error { return nil })
+	}
+	times, err := medians(rounds, whenReady(job), whenReady(timed(func() error { return exec.Command("/bin/true").Run() })))
+	return times, errors.Join(err, c.DeletePool(ctx, spec.Name))
+}
+
+func (c *cluster) pooledJob(ctx context.Context, pool string, want api.LeaseWorker_State, granted func() error) (time.Duration, error) {
+	var output firstWrite
+	start := time.Now()
+	lease, err := c.app.Ask(client.Request{Pool: pool}).Next(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer lease.Release()
+	if err := granted(); err != nil {
+		return 0, err
+	}
+	process, err := lease.Start(ctx, client.Command{Stdout: &output, EndsLease: true})
+	if err != nil {
+		return 0, err
+	}
+	ending, err := process.Wait()
+	if state := lease.Info().GetWorker().GetState(); err == nil && (state != want || output.at.IsZero()) {
+		err = fmt.Errorf("a %v worker's job ended with %v; wanted output from a %v one", state, ending, want)
+	}
+	return output.at.Sub(start), err
+}
+
+// awaitWorker returns a moment after the cluster's one pool has a ready worker.
+func (c *cluster) awaitWorker(ctx context.Context) error {
+	for deadline := time.Now().Add(time.Minute); ; {
+		pools, err := c.Pools(ctx)
+		if time.Sleep(settle); err != nil {
+			return err
+		}
+		if users := pools[0].GetUsers(); len(users) > 0 && users[0].GetReady() > 0 {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("no worker was ready within a minute: %v", pools[0].GetUsers())
+		}
+	}
 }
 
 // firstWrite notes when it is first written to.

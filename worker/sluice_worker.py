@@ -40,6 +40,8 @@ def serve(handle: Callable[[Job], int | None]) -> None:
     os.set_inheritable(fd, False)
     home, environ, argv = os.getcwd(), dict(os.environ), sys.argv
     stdin, say = sys.stdin, b"ready\n"
+    # The first decoding is slow, so it is not left to the first job.
+    _decode(b'{"args":[""],"env":{"":""},"dir":"","lease":""}')
     with open(fd, "rb") as node:
         while True:
             # The last job's reader may hold input that it did not use.

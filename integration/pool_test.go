@@ -18,7 +18,7 @@ import (
 var workerSize = size(250, 64)
 
 // shellPool is a pool of the sh worker in the manual, which runs each job as a command.
-func shellPool(t *testing.T, name string, least int) client.PoolSpec {
+func shellPool(t *testing.T, least int) client.PoolSpec {
 	_, err := exec.LookPath("jq")
 	need(t, err == nil, "jq")
 	_, rest, _ := strings.Cut(string(must(os.ReadFile("../docs/pools.md"))(t)), "```sh\n")
@@ -26,16 +26,16 @@ func shellPool(t *testing.T, name string, least int) client.PoolSpec {
 	if lines := strings.Count(script, "\n"); lines == 0 || lines > 10 {
 		t.Fatalf("the manual's worker has %d lines", lines)
 	}
-	return client.PoolSpec{Name: name, Size: workerSize, Min: least, Command: client.Command{Args: []string{"sh", "-c", script}}}
+	return client.PoolSpec{Name: "sh", Size: workerSize, Min: least, Command: client.Command{Args: []string{"sh", "-c", script}}}
 }
 
 // awaitPool waits until the only pool's workers for a user are as wanted. An empty user stands for the owner.
-func (c *cluster) awaitPool(user string, wanted func(*api.PoolUser) bool) (workers *api.PoolUser) {
+func (c *cluster) awaitPool(user string, wanted func(*api.PoolUser) bool) {
 	c.t.Helper()
 	eventually(c.t, func() string {
 		pools, err := c.Pools(c.ctx)
 		for _, pool := range pools {
-			for _, workers = range pool.GetUsers() {
+			for _, workers := range pool.GetUsers() {
 				if (workers.GetUser() == user || user == "" && workers.GetUser() == pool.GetOwner()) && wanted(workers) {
 					return ""
 				}
@@ -43,16 +43,15 @@ func (c *cluster) awaitPool(user string, wanted func(*api.PoolUser) bool) (worke
 		}
 		return fmt.Sprint("the pools are ", pools, err)
 	})
-	return workers
 }
 
 func hasReady(count uint32) func(*api.PoolUser) bool {
 	return func(workers *api.PoolUser) bool { return workers.GetReady() == count }
 }
 
-func (c *cluster) takeWorker(app *client.App, pool string, extra client.Resources, want api.LeaseWorker_State) *client.Lease {
+func (c *cluster) takeWorker(app *client.App, extra client.Resources, want api.LeaseWorker_State) *client.Lease {
 	c.t.Helper()
-	lease := must(app.Acquire(c.ctx, client.Request{Pool: pool, Size: extra}))(c.t)[0]
+	lease := must(app.Acquire(c.ctx, client.Request{Pool: "sh", Size: extra}))(c.t)[0]
 	if got := lease.Info().GetWorker().GetState(); got != want {
 		c.t.Fatalf("the worker is %v; want %v", got, want)
 	}
@@ -87,13 +86,13 @@ func (c *cluster) awaitBill(queue string, want client.Resources) {
 func TestPoolsWorkerMovesToTheAppsBillAndIsReplaced(t *testing.T) {
 	parallel(t)
 	c := startCluster(t)
-	spec := shellPool(t, "sh", 2)
+	spec := shellPool(t, 2)
 	spec.Queue = "idle"
 	must(c.CreatePool(c.ctx, spec))(t)
 	c.awaitPool("", hasReady(2))
 	c.awaitBill("root.idle", size(500, 128))
 
-	lease := c.takeWorker(c.openIn(c.Client, "busy"), "sh", size(250, 192), api.LeaseWorker_WARM)
+	lease := c.takeWorker(c.openIn(c.Client, "busy"), size(250, 192), api.LeaseWorker_WARM)
 	c.awaitBill("root.busy", size(500, 256))
 	c.awaitPool("", func(workers *api.PoolUser) bool { return workers.GetReady() == 2 && workers.GetBusy() == 1 })
 	c.awaitBill("root.idle", size(500, 128))
@@ -109,24 +108,24 @@ func TestPoolsWorkerMovesToTheAppsBillAndIsReplaced(t *testing.T) {
 func TestEmptyPoolStartsColdAndGrows(t *testing.T) {
 	parallel(t)
 	c := startCluster(t)
-	spec := shellPool(t, "sh", 0)
+	spec := shellPool(t, 0)
 	spec.Max = 1
 	must(c.CreatePool(c.ctx, spec))(t)
 	app := c.open()
-	c.runJob(c.takeWorker(app, "sh", size(0, 0), api.LeaseWorker_COLD), "echo cold", "cold")
+	c.runJob(c.takeWorker(app, size(0, 0), api.LeaseWorker_COLD), "echo cold", "cold")
 	c.awaitPool("", hasReady(1))
-	c.runJob(c.takeWorker(app, "sh", size(0, 0), api.LeaseWorker_WARM), "echo warm", "warm")
+	c.runJob(c.takeWorker(app, size(0, 0), api.LeaseWorker_WARM), "echo warm", "warm")
 	c.awaitPool("", func(workers *api.PoolUser) bool { return workers.GetHits() == 1 && workers.GetMisses() == 1 })
 }
 
 func TestPoolShowsWhyItsWorkerCrashesAndRecovers(t *testing.T) {
 	parallel(t)
 	c := startCluster(t)
-	spec, cure := shellPool(t, "sh", 1), filepath.Join(sharedDir(t), "cure")
+	spec, cure := shellPool(t, 1), filepath.Join(sharedDir(t), "cure")
 	spec.Command.Args[2] = "[ -e " + cure + " ] || { echo no such module >&2; exit 1; }\n" + spec.Command.Args[2]
 	must(c.CreatePool(c.ctx, spec))(t)
 	c.awaitPool("", func(workers *api.PoolUser) bool { return strings.Contains(workers.GetProblem(), "no such module") })
-	_, err := c.takeWorker(c.open(), "sh", size(0, 0), api.LeaseWorker_COLD).Start(c.ctx, client.Command{})
+	_, err := c.takeWorker(c.open(), size(0, 0), api.LeaseWorker_COLD).Start(c.ctx, client.Command{})
 	wantError(t, err, "status 1", "no such module")
 
 	check(t, os.WriteFile(cure, nil, 0o644))
@@ -136,14 +135,14 @@ func TestPoolShowsWhyItsWorkerCrashesAndRecovers(t *testing.T) {
 func TestReusedWorkerServesJobAfterJob(t *testing.T) {
 	parallel(t)
 	c := startCluster(t)
-	spec := shellPool(t, "sh", 1)
+	spec := shellPool(t, 1)
 	spec.Reuse = true
 	must(c.CreatePool(c.ctx, spec))(t)
 	app, pids := c.open(), map[int]bool{}
 	var leases []*client.Lease
 	for i := range 5 {
 		c.awaitPool("", hasReady(1))
-		leases = append(leases, c.takeWorker(app, "sh", size(0, 16), api.LeaseWorker_WARM))
+		leases = append(leases, c.takeWorker(app, size(0, 16), api.LeaseWorker_WARM))
 		pids[c.runJob(leases[i], fmt.Sprintf("ls; echo %d | tee out", i), fmt.Sprint(i))] = true
 		c.awaitEnding(leases[i], api.Ending_EXITED)
 	}
@@ -163,15 +162,15 @@ func TestSharedPoolRunsWorkersAsEachUser(t *testing.T) {
 	parallel(t)
 	needRoot(t)
 	c := startCluster(t)
-	spec := shellPool(t, "sh", 1)
+	spec := shellPool(t, 1)
 	spec.Shared, spec.Queue, spec.Command.Args[2] = true, "shared", "id -un >started-as\n"+spec.Command.Args[2]
 	must(c.CreatePool(c.ctx, spec))(t)
 	c.awaitPool("", hasReady(1))
 	for _, user := range []string{"nobody", "daemon"} {
 		app := c.openAs(c.as(user))
-		c.runJob(c.takeWorker(app, "sh", size(0, 0), api.LeaseWorker_COLD), "cat started-as", user)
+		c.runJob(c.takeWorker(app, size(0, 0), api.LeaseWorker_COLD), "cat started-as", user)
 		c.awaitPool(user, hasReady(1))
-		lease := c.takeWorker(app, "sh", size(0, 0), api.LeaseWorker_WARM)
+		lease := c.takeWorker(app, size(0, 0), api.LeaseWorker_WARM)
 		var output bytes.Buffer
 		command := client.Command{Args: []string{"cat", "started-as", "/dev/stdin"}, Stdin: strings.NewReader("input"), Stdout: &output, EndsLease: true}
 		if must(must(lease.Start(c.ctx, command))(t).Wait())(t); output.String() != user+"\ninput" {
@@ -183,7 +182,7 @@ func TestSharedPoolRunsWorkersAsEachUser(t *testing.T) {
 func TestIdleWorkersYieldToRealDemand(t *testing.T) {
 	parallel(t)
 	c := startCluster(t)
-	spec := shellPool(t, "sh", 4)
+	spec := shellPool(t, 4)
 	spec.Size = c.quarter()
 	must(c.CreatePool(c.ctx, spec))(t)
 	c.awaitPool("", hasReady(4))
@@ -198,19 +197,19 @@ func TestIdleWorkersYieldToRealDemand(t *testing.T) {
 func TestRestartedManagerKeepsIdleAndTakenWorkers(t *testing.T) {
 	parallel(t)
 	c := startCluster(t)
-	spec, starts := shellPool(t, "sh", 2), filepath.Join(sharedDir(t), "starts")
+	spec, starts := shellPool(t, 2), filepath.Join(sharedDir(t), "starts")
 	spec.Command.Args[2] = "echo $$ >>" + starts + "\n" + spec.Command.Args[2]
 	must(c.CreatePool(c.ctx, spec))(t)
 	c.awaitPool("", hasReady(2))
 	app := c.open()
-	taken := c.takeWorker(app, "sh", size(0, 0), api.LeaseWorker_WARM)
+	taken := c.takeWorker(app, size(0, 0), api.LeaseWorker_WARM)
 	c.awaitPool("", hasReady(2))
 	before := string(must(os.ReadFile(starts))(t))
 
 	c.serve.stop(syscall.SIGKILL)
 	c.start()
 	c.awaitPool("", func(workers *api.PoolUser) bool { return workers.GetReady() == 2 && workers.GetBusy() == 1 })
-	for _, lease := range []*client.Lease{taken, c.takeWorker(app, "sh", size(0, 0), api.LeaseWorker_WARM)} {
+	for _, lease := range []*client.Lease{taken, c.takeWorker(app, size(0, 0), api.LeaseWorker_WARM)} {
 		if pid := c.runJob(lease, "echo ran", "ran"); !strings.Contains(before, fmt.Sprintln(pid)) {
 			t.Errorf("the job ran in %d, and the workers were %q", pid, before)
 		}
@@ -222,7 +221,7 @@ func TestRestartedManagerKeepsIdleAndTakenWorkers(t *testing.T) {
 func TestDetachedJobRunsOnAPool(t *testing.T) {
 	parallel(t)
 	c := startCluster(t)
-	spec := shellPool(t, "sh", 1)
+	spec := shellPool(t, 1)
 	spec.Reuse, spec.Command.Env = true, []string{"FROM=pool"}
 	must(c.CreatePool(c.ctx, spec))(t)
 	c.awaitPool("", hasReady(1))

@@ -90,9 +90,9 @@ func (n *Node) take(l *lease, r recipe) bool {
 	if b.spareLog != nil {
 		l.files.log, b.spareLog = b.spareLog, nil
 	}
-	if b.recipe, b.undersized = r, !l.size.Fits(idle.size) || !idle.size.Fits(l.size); b.undersized {
-		// This is over by the time that the job comes, which otherwise does it, and meets any failure.
-		go w.fitEnclosure() //nolint:errcheck // See above.
+	if b.recipe, b.undersized = r, l.size != idle.size.Add(idle.loan.borrowed); b.undersized {
+		// This is usually over when the job comes. If it is not, or has failed, the job does it again.
+		go func() { _ = w.fitEnclosure() }()
 	}
 	return true
 }
@@ -117,7 +117,7 @@ func (w *workspace) fitEnclosure() error {
 	}
 	return w.whileLive(func() error {
 		n.mu.Lock()
-		needed, size := b.undersized, w.lease.size
+		needed, size := b.undersized, w.lease.ownSize()
 		n.mu.Unlock()
 		if needed && w.enclosure != nil {
 			if err := w.enclosure.Resize(size); err != nil {

@@ -22,7 +22,7 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
-// shellWorker runs each job as a command. It is the one in docs/pools.md.
+// shellWorker runs each job as a command.
 const shellWorker = `
 while echo ready >&3 && read -r job <&3; do
   (eval "$(printf %s "$job" | jq -r '@sh "cd \(.dir); export \(.env | to_entries | map(.key + "=" + .value)); set -- \(.args)"')"

@@ -81,7 +81,6 @@ func (j *job) returnWorker(ending *api.Ending) error {
 func (j *job) obstacleToReturn() error {
 	w, l := j.workspace, j.workspace.lease
 	idle := l.grant.GetWorker().GetReturnsAs()
-	processes, threads := l.loan.count()
 	switch size := resource.FromProto(idle.GetSize()); {
 	case !idle.GetWorker().GetIdle() || !j.endsLease || w.node.leases[idle.GetLease()] != nil:
 		return errSingleUse
@@ -91,8 +90,8 @@ func (j *job) obstacleToReturn() error {
 		return errors.New("it was signalled")
 	case w.commands > 1:
 		return errors.New("the lease has other commands")
-	case processes+threads > 0:
-		return errors.New("something is attached to the lease")
+	case !l.loan.borrowed.IsZero():
+		return errors.New("other leases enlarge its own")
 	case w.node.reshaping[l]:
 		return errors.New("the lease was being changed")
 	case !size.Fits(l.size):

@@ -4,6 +4,7 @@ package nm
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -103,4 +104,29 @@ func TestReturnedWorkerGivesWayToWhatTheManagerDidMeanwhile(t *testing.T) {
 	r.expectEnded("pool.1.0", api.Ending_LOST)
 	_, leases := r.rejoin()
 	same(t, "leases", leases, "big.1.0 newer.1.0")
+}
+
+func TestWorkersLeaveNoDescriptorsOrSpareFiles(t *testing.T) {
+	r := newRig(t)
+	p := pool{rig: r, script: warmUp + shellWorker}
+	entries := func(dir string) int {
+		list, err := os.ReadDir(dir)
+		check(t, err)
+		return len(list)
+	}
+	descriptors := fmt.Sprint("/proc/", r.process.Process.Pid, "/fd")
+	r.grant("plain.1.0", small).job("true").output()
+	r.caller("plain.1.0").logs(true)
+	before := entries(descriptors)
+
+	p.idle("pool.0.0")
+	const jobs = 10
+	for i := range jobs {
+		c := p.borrow(fmt.Sprint("app.", i, ".0"), small, fmt.Sprint("pool.", i, ".0"), fmt.Sprint("pool.", i+1, ".0"))
+		c.start(&api.ExecStart{Command: argv("echo"), EndsLease: true, Stdin: true}).output()
+	}
+	r.order(releaseOrder(fmt.Sprint("pool.", jobs, ".0")))
+	eventually(t, "only the jobs' logs are left", func() bool {
+		return entries(descriptors) <= before && entries(r.config.Sandbox+"/logs") == jobs && entries(r.config.Sandbox+"/leases") == 0
+	})
 }

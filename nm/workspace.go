@@ -39,8 +39,6 @@ type workspace struct {
 	commands           int
 	hasMain, signalled bool
 	running            map[int]bool
-	// devices is written by a reshape, and not read: commands get their GPUs from the record.
-	devices string
 
 	// mu is held while anything is added to the workspace, which is only before ended.
 	mu        sync.Mutex

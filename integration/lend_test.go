@@ -59,14 +59,6 @@ func (c *cluster) billed(queue string) client.Resources {
 	return size(0, 0)
 }
 
-func (c *cluster) awaitBilled(queue string, want client.Resources) {
-	c.t.Helper()
-	eventually(c.t, func() string {
-		got := c.billed(queue)
-		return unless(got == want, "%s is billed for %v; want %v", queue, got, want)
-	})
-}
-
 func awaitNews[E error](c *cluster, loan lend.Loan) (news E) {
 	c.t.Helper()
 	eventually(c.t, func() (complaint string) {
@@ -85,8 +77,8 @@ func TestLenderBillsEachQueueAndReturnsToZero(t *testing.T) {
 	for range 2 {
 		etl, adhoc := l.borrow("etl", size(400, 64)), l.borrow("adhoc", size(0, 100))
 		check(t, adhoc.Expand(c.ctx, size(250, 0)))
-		c.awaitBilled("root.etl", size(500, 64))
-		c.awaitBilled("root.adhoc", size(250, 128))
+		c.awaitBill("root.etl", size(500, 64))
+		c.awaitBill("root.adhoc", size(250, 128))
 		for u := range etl.Units() {
 			if u.Lease.Size() != u.Size || u.Lease.Info().GetQueue() != "root.etl" {
 				t.Errorf("a unit of %v has the lease %v", u.Size, u.Lease.Info())
@@ -95,7 +87,7 @@ func TestLenderBillsEachQueueAndReturnsToZero(t *testing.T) {
 		etl.Return()
 		adhoc.Return()
 	}
-	c.awaitBilled("root", size(0, 0))
+	c.awaitBill("root", size(0, 0))
 	c.mesos.awaitUse(t, elastic.Overhead)
 
 	l.borrow("etl", size(250, 0)).Return()
@@ -187,7 +179,7 @@ func TestLenderOutlivesItsManagerAndItsNode(t *testing.T) {
 	wantError(t, err, "not at hand")
 	c.start()
 	l.borrow("etl", unit.Times(3)).Return()
-	c.awaitBilled("root.etl", unit.Times(4))
+	c.awaitBill("root.etl", unit.Times(4))
 	check(t, loan.Err())
 
 	check(t, syscall.Kill(int(c.nodes()[0].GetPid()), syscall.SIGKILL))

@@ -63,11 +63,12 @@ func (s *stock) try(r *record, need counts) (Loan, error) {
 		return loan, nil
 	}
 	err := ErrNotAtHand
-	if s.closed {
+	switch {
+	case s.closed:
 		err = ErrClosed
-	} else if s.refusal != nil && time.Now().Before(s.refusedUntil) {
+	case s.refusal != nil && time.Now().Before(s.refusedUntil):
 		err = s.refusal
-	} else if s.noteDemand(need, s.lent().plus(need)) {
+	case s.noteDemand(need, s.lent().plus(need)):
 		s.settle()
 	}
 	return Loan{}, err

@@ -72,7 +72,7 @@ func TestHalfServedQueuesDoNotDeadlock(t *testing.T) {
 				r.borrow(held[0]).Return()
 				r.borrow(held[1]).Return()
 				first, second := r.wait(on("a", units(6, 6))), r.wait(on("b", units(6, 6)))
-				if r.pass(2 * stallTime); second.done {
+				if r.pass(2 * stallTime); second.done.Load() {
 					first, second = second, first
 				}
 				r.wantServed(first, true)

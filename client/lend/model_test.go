@@ -108,10 +108,10 @@ func (m *model) collect() {
 	var waiting []*modelCall
 	for _, c := range m.pending {
 		switch {
-		case !c.done:
+		case !c.done.Load():
 			waiting = append(waiting, c)
 		case c.err == nil && c.expands != nil:
-			c.expands.Request.Size = c.expands.Request.Size.Add(c.Request.Size)
+			c.expands.Request.Size = c.expands.Request.Size.Add(c.Size)
 		case c.err == nil:
 			if slices.ContainsFunc(waiting, func(w *modelCall) bool { return w.Queue == c.Queue && w.Node == c.Node }) {
 				m.t.Fatalf("%v overtook a waiter", c.Request)

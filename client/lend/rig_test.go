@@ -3,6 +3,7 @@ package lend
 import (
 	"context"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -70,11 +71,11 @@ func (r *rig) borrow(request Request) Loan {
 	return loan
 }
 
-// call is one that may have to wait. Its fields may be read after synctest.Wait.
+// call is one that may have to wait. Its loan and error may be read once it is done.
 type call struct {
 	Loan
 	err    error
-	done   bool
+	done   atomic.Bool
 	cancel context.CancelFunc
 }
 
@@ -83,7 +84,7 @@ func (r *rig) start(do func(context.Context) (Loan, error)) *call {
 	c := &call{cancel: cancel}
 	go func() {
 		c.Loan, c.err = do(ctx)
-		c.done = true
+		c.done.Store(true)
 	}()
 	synctest.Wait()
 	return c
@@ -99,8 +100,11 @@ func (r *rig) expand(loan Loan, more client.Resources) *call {
 
 func (r *rig) wantServed(c *call, served bool) {
 	r.t.Helper()
-	if synctest.Wait(); c.done != served || c.err != nil {
-		r.t.Fatalf("the call is done: %v, with %v; want done: %v", c.done, c.err, served)
+	if synctest.Wait(); c.done.Load() {
+		r.check(c.err)
+	}
+	if c.done.Load() != served {
+		r.t.Fatalf("the call is served: %v; want %v", !served, served)
 	}
 }
 

@@ -20,6 +20,9 @@ func (a *Agent) Excess() resource.Vector { return a.load.Sub(a.within(a.load, re
 
 // Withheld returns the room, held or to be had from Mesos, that only the limit hides.
 func (a *Agent) Withheld() resource.Vector {
+	if !a.limited {
+		return resource.Vector{}
+	}
 	sum := func(r Room) resource.Vector { return r.Held.Add(r.Aged).Add(r.Offered.Max(r.Declined)) }
 	return sum(a.wholeRoom()).Beyond(sum(a.Room()))
 }

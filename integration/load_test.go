@@ -115,9 +115,9 @@ func TestAMemoryHogEvictsTheNewestLeaseOverItsShare(t *testing.T) {
 	}
 	restart(aware[:len(aware)-3])
 	fill := func(app *client.App, units int64) (*client.Lease, int) {
-		lease := c.acquire(app, size(100, units*unit), 1)[0]
+		lease := c.acquire(app, size(1000, units*unit), 1)[0]
 		// Once dd has written anything, its buffer is full.
-		c.sh(lease, fmt.Sprintf("(dd if=/dev/zero bs=%dM count=1 | { head -c1 >full; sleep 600; }) >/dev/null 2>&1 & until [ -s full ]; do sleep 0.1; done", unit))
+		c.sh(lease, fmt.Sprintf("(dd if=/dev/zero bs=%dM count=1 | { head -c1; sleep 600; } &) 2>/dev/null | head -c1", unit))
 		return lease, c.sleeper(lease)
 	}
 	older, _ := fill(greedy, 5)

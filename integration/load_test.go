@@ -137,10 +137,12 @@ func TestAMemoryHogEvictsTheNewestLeaseOverItsShare(t *testing.T) {
 		t.Errorf("the ending is %v", ending)
 	}
 	awaitDeath(t, pid)
-	c.acquire(modest, size(0, 16), 1)
+	eventually(t, func() string { return unless(c.nodes()[0].GetUsable().GetMemMib() > 0, "the node is %v", c.nodes()[0]) })
 	for _, lease := range []*client.Lease{older, empty, newest} {
 		if lease.Ending() != nil {
 			t.Errorf("a lease that should have stayed ended with %v", lease.Ending())
 		}
+		lease.Release()
 	}
+	c.acquire(modest, size(0, 16), 1)
 }

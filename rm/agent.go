@@ -83,7 +83,8 @@ func (m *Manager) syncRooms() (changed bool) {
 			room.Offered = withoutPorts(room.Offered)
 		}
 		m.scheduler.SetRoom(a.slot, fair.Room{
-			Held: room.Held, Offered: room.Offered, Aged: room.Aged, Declined: room.Declined, Cold: a.State() == elastic.Absent,
+			Held: room.Held, Offered: room.Offered, Aged: room.Aged, Declined: room.Declined, Withheld: a.Withheld(),
+			Cold: a.State() == elastic.Absent,
 		})
 		changed = true
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/nm/load"
-	"github.com/sluice-scheduler/sluice/rm/fair"
 )
 
 // LoadConfig is the operator's choices on load-aware scheduling.
@@ -87,7 +86,7 @@ func (m *Manager) explainLoad(k *ask, w *api.AskWaiting) {
 	if !m.config.Load.Aware {
 		return
 	}
-	busy := m.scheduler.KeptOut(&k.Ask, func(slot *fair.Node) resource.Vector { return agentOf(slot).Withheld() })
+	busy := m.scheduler.KeptOut(&k.Ask)
 	if len(busy) == 0 {
 		return
 	}

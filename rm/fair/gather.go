@@ -138,7 +138,7 @@ func (s *Scheduler) overtaken(ask *Ask) bool {
 // Their small tasks would overtake it too.
 func (s *Scheduler) othersHoldRoom(ask *Ask) bool {
 	for node := range s.allowedNodes(ask) {
-		if !node.room.Declined.Min(ask.Size).IsZero() && ask.Size.Fits(node.size) && !node.size.Beyond(node.room.gettable()).Min(ask.Size).IsZero() {
+		if !node.room.Declined.Min(ask.Size).IsZero() && ask.Size.Fits(node.size) && !node.size.Beyond(node.room.gettable().Add(node.room.Withheld)).Min(ask.Size).IsZero() {
 			return true
 		}
 	}

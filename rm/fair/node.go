@@ -16,6 +16,8 @@ type Room struct {
 	Aged resource.Vector
 	// Declined was offered lately, and can probably be had again.
 	Declined resource.Vector
+	// Withheld could be had besides, if other work did not keep the host busy.
+	Withheld resource.Vector
 	// Cold means that using the node means starting it.
 	Cold bool
 }

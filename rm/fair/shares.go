@@ -130,11 +130,13 @@ func fill(stakes []stake, amount float64) []float64 {
 	}
 }
 
-// ratio returns how many times its share an amount is, in the resource where that is most.
+// ratio returns how many times its share an amount is, in the resource where that is most. Ports count in no share.
 func ratio(amount, share resource.Vector) float64 {
 	var most float64
 	for name, used := range amount.All {
-		most = max(most, float64(used)/float64(share.Get(name)))
+		if name != resource.Ports {
+			most = max(most, float64(used)/float64(share.Get(name)))
+		}
 	}
 	return most
 }

@@ -27,7 +27,7 @@ func (s *Scheduler) spots(ask *Ask, count int64) (spots []spot) {
 		}
 		need, gathered := node.aside, ask.gatheredOn(node)
 		for range min(count, mostPerNode) {
-			if need = need.Add(ask.Size); !need.Add(gathered).Fits(node.size) {
+			if need = need.Add(ask.Size); !need.Add(gathered).Fits(node.size.Beyond(node.room.Withheld)) {
 				break
 			}
 			distance := node.shortfall(need)

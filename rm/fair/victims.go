@@ -90,7 +90,14 @@ func (a *audit) fewestVictims(ask *Ask, starved *member, forMin bool) (best *Nod
 
 func (a *audit) deficit(node *Node, ask *Ask) resource.Vector {
 	_, claimed := node.Aside()
-	return ask.Size.Beyond(node.prospect().Beyond(claimed))
+	deficit := ask.Size.Beyond(node.prospect().Beyond(claimed))
+	// Outside load can leave a node with more leases than room, and freeing that much gains nothing yet.
+	for name, excess := range node.used.Beyond(node.room.gettable().Add(node.doomed)).All {
+		if ask.Size.Get(name) > 0 {
+			deficit = deficit.Add(resource.Of(name, excess))
+		}
+	}
+	return deficit
 }
 
 func (a *audit) greediestFirst() []hog {

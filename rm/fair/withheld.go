@@ -1,9 +1,7 @@
 package fair
 
-import "github.com/sluice-scheduler/sluice/internal/resource"
-
 // KeptOut returns the nodes whose withheld room an ask could use, if it would fit with that room and does not without.
-func (s *Scheduler) KeptOut(ask *Ask, withheld func(*Node) resource.Vector) (nodes []*Node) {
+func (s *Scheduler) KeptOut(ask *Ask) (nodes []*Node) {
 	needed := int64(1)
 	if ask.Gang {
 		needed = ask.wanted
@@ -11,7 +9,7 @@ func (s *Scheduler) KeptOut(ask *Ask, withheld func(*Node) resource.Vector) (nod
 	var fit, wouldFit int64
 	for node := range s.allowedNodes(ask) {
 		room := node.room.gettable()
-		with, without := timesIn(ask.Size, room.Add(withheld(node)).Beyond(node.used)), timesIn(ask.Size, room.Beyond(node.used))
+		with, without := timesIn(ask.Size, room.Add(node.room.Withheld).Beyond(node.used)), timesIn(ask.Size, room.Beyond(node.used))
 		if fit, wouldFit = fit+without, wouldFit+with; with > without {
 			nodes = append(nodes, node)
 		}

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"os"
@@ -51,10 +50,7 @@ func serve(node string, port int, queues []string, idle time.Duration) error {
 		return err
 	}
 	defer c.Close()
-	lender, err := lend.New(c, lend.Config{
-		Name: "querydaemon", Unit: unit, Idle: idle,
-		Prepare: func(ctx context.Context, lease *client.Lease) (io.Closer, error) { return prepare(ctx, c, lease) },
-	})
+	lender, err := lend.New(c, lend.Config{Name: "querydaemon", Unit: unit, Idle: idle, Prepare: prepare})
 	if err != nil {
 		return err
 	}

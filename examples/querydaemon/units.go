@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os/user"
 	"time"
 	"unsafe"
 
@@ -19,9 +20,9 @@ import (
 const burst = 100 * time.Millisecond
 
 // prepare runs once for each unit, so that no query waits for the node or the kernel.
-func prepare(ctx context.Context, c *client.Client, lease *client.Lease) (io.Closer, error) {
+func prepare(ctx context.Context, lease *client.Lease) (io.Closer, error) {
 	// A memory unit gets a thread too, which only sleeps: attaching is what raises the limit of the daemon's own lease.
-	t, err := attachThread(ctx, onNode(c, lease), lease.Size().MilliCPU)
+	t, err := attachThread(ctx, lease)
 	if err != nil || lease.Size().MemMiB == 0 {
 		return t, err
 	}
@@ -32,12 +33,17 @@ func prepare(ctx context.Context, c *client.Client, lease *client.Lease) (io.Clo
 	return &arena{t, memory}, nil
 }
 
-// onNode returns the lease as its node's socket serves it. An owner's tokens expire, so each call fetches one.
-func onNode(c *client.Client, lease *client.Lease) *local.Lease {
-	return local.OpenWith(lease.Info().GetSocket(), func(ctx context.Context) (string, error) {
-		info, err := c.GetLease(ctx, lease.ID())
-		return info.GetAccess().GetToken(), err
-	})
+// onNode returns the lease as its node's socket serves it, through a delegation to this process's own user.
+func onNode(ctx context.Context, lease *client.Lease) (*local.Lease, error) {
+	me, err := user.Current()
+	if err != nil {
+		return nil, err
+	}
+	delegation, err := lease.Delegate(ctx, me.Username, 365*24*time.Hour) // The longest, so that it lasts as the unit does.
+	if err != nil {
+		return nil, err
+	}
+	return local.Open(delegation.GetSocket(), delegation.GetToken()), nil
 }
 
 // thread is attached to one unit for as long as the lender holds it. It works only for the query that has that unit.
@@ -51,11 +57,15 @@ type thread struct {
 	paidUpTo time.Time
 }
 
-func attachThread(ctx context.Context, lease *local.Lease, milliCPU int64) (*thread, error) {
-	t := &thread{milliCPU: milliCPU, jobs: make(chan func()), detached: make(chan error, 1)}
+func attachThread(ctx context.Context, lease *client.Lease) (*thread, error) {
+	here, err := onNode(ctx, lease)
+	if err != nil {
+		return nil, err
+	}
+	t := &thread{milliCPU: lease.Size().MilliCPU, jobs: make(chan func()), detached: make(chan error, 1)}
 	attached := make(chan struct{})
 	go func() {
-		t.detached <- lease.Run(ctx, func() {
+		t.detached <- here.Run(ctx, func() {
 			t.id, t.used = unix.Gettid(), threadTime()
 			close(attached)
 			for job := range t.jobs {

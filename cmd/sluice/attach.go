@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -132,13 +131,7 @@ func (in invocation) openOwn(id string) (*local.Lease, error) {
 	if err != nil {
 		return nil, err
 	}
-	opener, ok := any(c).(interface {
-		Local(context.Context, string) (*local.Lease, error)
-	})
-	if !ok {
-		return nil, errors.New("give a delegation with --delegation-file")
-	}
-	return opener.Local(in.ctx, id)
+	return c.Local(in.ctx, id)
 }
 
 type delegation struct {

@@ -15,6 +15,7 @@ func leaseCommand() *cobra.Command {
 	cmd := group("lease", "Hold resources, with or without a process")
 	cmd.AddCommand(acquireCommand(), leaseListCommand(), releaseCommand(), renewCommand(), execCommand())
 	cmd.AddCommand(resizeCommand(), mergeCommand(), splitCommand(), delegateCommand(), revokeCommand())
+	cmd.AddCommand(attachCommands()...)
 	return cmd
 }
 

@@ -6,14 +6,12 @@ import (
 	"context"
 	"errors"
 	"io"
-	"os/user"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-scheduler/sluice/client"
-	"github.com/sluice-scheduler/sluice/client/local"
 )
 
 // burst is how much unused time a thread may make up for: the kernel's own period for CPU quotas.
@@ -33,19 +31,6 @@ func prepare(ctx context.Context, lease *client.Lease) (io.Closer, error) {
 	return &arena{t, memory}, nil
 }
 
-// onNode returns the lease as its node's socket serves it, through a delegation to this process's own user.
-func onNode(ctx context.Context, lease *client.Lease) (*local.Lease, error) {
-	me, err := user.Current()
-	if err != nil {
-		return nil, err
-	}
-	delegation, err := lease.Delegate(ctx, me.Username, 365*24*time.Hour) // The longest, so that it lasts as the unit does.
-	if err != nil {
-		return nil, err
-	}
-	return local.Open(delegation.GetSocket(), delegation.GetToken()), nil
-}
-
 // thread is attached to one unit for as long as the lender holds it. It works only for the query that has that unit.
 type thread struct {
 	id       int
@@ -58,10 +43,7 @@ type thread struct {
 }
 
 func attachThread(ctx context.Context, lease *client.Lease) (*thread, error) {
-	here, err := onNode(ctx, lease)
-	if err != nil {
-		return nil, err
-	}
+	here := lease.Local()
 	t := &thread{milliCPU: lease.Size().MilliCPU, jobs: make(chan func()), detached: make(chan error, 1)}
 	attached := make(chan struct{})
 	go func() {

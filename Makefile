@@ -1,5 +1,6 @@
 GOLANGCI_LINT ?= golangci-lint
 PROTOS = $(shell git ls-files --cached --others --exclude-standard '*.proto')
+PYTHON = $(shell git ls-files '*.py')
 
 .PHONY: build demo test test-cgroup2 lint bench generate
 
@@ -18,7 +19,10 @@ test-cgroup2: build ## The tests of cgroups again, on a kernel with only cgroup 
 lint:
 	go vet ./... && $(GOLANGCI_LINT) run
 	cd bench && go vet ./... && $(GOLANGCI_LINT) run
-	shellcheck .ci/run .ci/test-cgroup2 .ci/with-cgroup2
+	shellcheck .ci/run .ci/test-cgroup2 .ci/with-cgroup2 $(shell git ls-files '*.sh')
+	flake8 $(PYTHON)
+	mypy --strict --cache-dir=/dev/null $(PYTHON)
+	cppcheck --quiet --error-exitcode=1 --enable=warning,style,portability $(shell git ls-files '*.c')
 
 bench: build ## Each target beside its baseline. ONLY=pattern picks some.
 	cd bench && go run . -only '$(ONLY)'

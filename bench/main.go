@@ -35,6 +35,7 @@ var measurements = []measurement{
 	{"grant", onCluster(grantOnHeldCapacity)},
 	{"zero", onCluster(grantFromZero)},
 	{"start", onCluster(startProcess)},
+	{"reshape", onCluster(reshapeOnHeldCapacity)},
 	{"lend", onCluster(lendAndReturn)},
 	{"pool", onCluster(pooledStart)},
 	{"shares", onCluster(cpuShares)},

@@ -20,7 +20,7 @@ type PoolSpec struct {
 	Command Command
 	// Min workers are kept for each user. The number rises towards Max, which is Min if zero, while asks find none ready.
 	Min, Max int
-	// Shared lets anyone who may submit to the queue have workers, which run as that user. It is for administrators.
+	// Shared lets anyone have workers, which run as that user. It is for administrators.
 	Shared bool
 	// Reuse sends a worker that reports its job done, and does not exit, back to the pool.
 	Reuse bool

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -119,4 +120,17 @@ func sharedDir(t *testing.T) string {
 	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
 	check(t, os.Chmod(dir, 0o755))
 	return dir
+}
+
+// example builds one of the examples, unless it lies beside the binary under test.
+func example(t *testing.T, name string) string {
+	program := filepath.Join(filepath.Dir(binary), name)
+	if _, err := os.Stat(program); err != nil {
+		program = filepath.Join(sharedDir(t), name)
+		build := exec.Command("go", slices.Concat([]string{"build"}, buildFlags, []string{"-o", program, "../examples/" + name})...)
+		if output, err := build.CombinedOutput(); err != nil {
+			t.Fatalf("building the example: %v\n%s", err, output)
+		}
+	}
+	return program
 }

@@ -38,17 +38,8 @@ type queryAnswer struct {
 	MemMiB   int64
 }
 
-// queryDaemonCommand builds the example, unless it lies beside the binary under test.
 func (c *cluster) queryDaemonCommand(flags ...string) (args, env []string) {
-	program := filepath.Join(filepath.Dir(binary), "querydaemon")
-	if _, err := os.Stat(program); err != nil {
-		program = filepath.Join(sharedDir(c.t), "querydaemon")
-		build := exec.Command("go", slices.Concat([]string{"build"}, buildFlags, []string{"-o", program, "../examples/querydaemon"})...)
-		if output, err := build.CombinedOutput(); err != nil {
-			c.t.Fatalf("building the example: %v\n%s", err, output)
-		}
-	}
-	return append([]string{program}, flags...), []string{"SLUICE_TOKEN_FILE=" + filepath.Join(c.dir, "admin.json")}
+	return append([]string{example(c.t, "querydaemon")}, flags...), []string{"SLUICE_TOKEN_FILE=" + filepath.Join(c.dir, "admin.json")}
 }
 
 func (c *cluster) reachQueryDaemon(stdout io.Reader) queryDaemon {

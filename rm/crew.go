@@ -22,6 +22,8 @@ const (
 	longestPause  = 5 * time.Minute
 	// recoveryPoll is how often a crew looks whether the nodes have reported the workers that it had.
 	recoveryPoll = 100 * time.Millisecond
+	// refillDelay keeps the start of the next worker from competing with that of the job.
+	refillDelay = 5 * time.Millisecond
 )
 
 // crew is a pool's workers for one user. The manager runs its app, which holds the idle ones.
@@ -40,10 +42,10 @@ type crew struct {
 	usedAt       time.Time
 
 	// problem is why the last worker ended. Until another is ready, they are started one at a time.
-	problem        string
-	pause          time.Duration
-	pausedAt       time.Time
-	resume, review deadline.Entry[func()]
+	problem                string
+	pause                  time.Duration
+	pausedAt               time.Time
+	resume, review, refill deadline.Entry[func()]
 }
 
 func (m *Manager) crewFor(p *pool, user string) *crew {
@@ -56,6 +58,7 @@ func (m *Manager) crewFor(p *pool, user string) *crew {
 	c := &crew{pool: p, app: a, stock: &fair.Stock{App: a.share, Size: p.size}, takers: map[*ask]struct{}{}, usedAt: m.now}
 	a.crew, a.share.Uncounted, p.crews[user] = c, true, c
 	c.resume.Value = func() { m.needsTending(c) }
+	c.refill.Value = c.resume.Value
 	c.review.Value = func() { m.reviewCrew(c) }
 	m.timers.Set(&c.review, m.now.Add(crewReviewInterval))
 	m.retarget(c, 0)
@@ -93,6 +96,7 @@ func (m *Manager) dismiss(c *crew, why string) {
 	delete(m.pools.untended, c)
 	m.timers.Set(&c.resume, time.Time{})
 	m.timers.Set(&c.review, time.Time{})
+	m.timers.Set(&c.refill, time.Time{})
 	c.app.crew = nil
 	m.windUp(c.app, (*lease).live, m.ending(api.Ending_RELEASED, "%s", why))
 }
@@ -131,7 +135,7 @@ func (m *Manager) tend(c *crew) {
 		m.dropAsk(k)
 		k = nil
 	}
-	if lacking <= 0 {
+	if lacking <= 0 || !c.refill.At().IsZero() {
 		return
 	}
 	if k == nil {

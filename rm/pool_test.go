@@ -71,6 +71,7 @@ func TestATakeMovesTheBillWithNoWordToMesosEvenOnAgedRoom(t *testing.T) {
 	r.wantWorker(s, api.LeaseWorker_WARM)
 	r.wantBill("root.alice", 1000)
 	r.wantBill("root.pools", 1000)
+	r.wait(refillDelay)
 	if r.grow(); len(r.idleOnNode()) != 2 || c.hits != 1 {
 		t.Errorf("the pool is %v after its refill", c.describe())
 	}
@@ -105,6 +106,7 @@ func TestAnEmptyPoolStartsColdAndKeepsMoreUntilTheyGoUnneeded(t *testing.T) {
 	s := r.connect(nil)
 	r.request(s, workerAsk(1, 0))
 	r.wantWorker(s, api.LeaseWorker_WARM)
+	r.wait(refillDelay)
 	r.request(s, workerAsk(2, 0))
 	r.grow()
 	if l := r.wantWorker(s, api.LeaseWorker_COLD); len(r.grants[l.GetId()].GetWorker().GetCommand().GetArgv()) == 0 {

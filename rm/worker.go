@@ -66,7 +66,9 @@ func (m *Manager) staff(c *crew, l *lease) {
 		taken.Successor = l.id
 		m.handOver(idle)
 		m.endLease(idle, taken)
-		c.hits++
+		if c.hits++; c.refill.At().IsZero() {
+			m.timers.Set(&c.refill, m.now.Add(refillDelay))
+		}
 	} else {
 		c.misses++
 		m.retarget(c, c.target+1)

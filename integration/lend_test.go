@@ -172,6 +172,9 @@ func TestLenderOutlivesItsManagerAndItsNode(t *testing.T) {
 	l := c.lender(lend.Config{Unit: unit, Idle: time.Hour})
 	l.borrow("etl", unit.Times(2)).Return()
 	loan := l.borrow("etl", unit)
+	// A grant that the manager dies with is lost. Orders are kept in order, so the node has them all once it answers a later one.
+	later := c.acquire(c.open(), size(2, 0), 1)[0]
+	check(t, later.Resize(c.ctx, size(1, 0)))
 
 	c.serve.stop(syscall.SIGKILL)
 	l.borrow("etl", unit).Return()

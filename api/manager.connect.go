@@ -80,6 +80,16 @@ const (
 	ManagerListAppsProcedure = "/sluice.v1.Manager/ListApps"
 	// ManagerListLeasesProcedure is the fully-qualified name of the Manager's ListLeases RPC.
 	ManagerListLeasesProcedure = "/sluice.v1.Manager/ListLeases"
+	// ManagerListInstancesProcedure is the fully-qualified name of the Manager's ListInstances RPC.
+	ManagerListInstancesProcedure = "/sluice.v1.Manager/ListInstances"
+	// ManagerFlexUpProcedure is the fully-qualified name of the Manager's FlexUp RPC.
+	ManagerFlexUpProcedure = "/sluice.v1.Manager/FlexUp"
+	// ManagerFlexDownProcedure is the fully-qualified name of the Manager's FlexDown RPC.
+	ManagerFlexDownProcedure = "/sluice.v1.Manager/FlexDown"
+	// ManagerDrainProcedure is the fully-qualified name of the Manager's Drain RPC.
+	ManagerDrainProcedure = "/sluice.v1.Manager/Drain"
+	// ManagerTeardownProcedure is the fully-qualified name of the Manager's Teardown RPC.
+	ManagerTeardownProcedure = "/sluice.v1.Manager/Teardown"
 	// ManagerIssueTokenProcedure is the fully-qualified name of the Manager's IssueToken RPC.
 	ManagerIssueTokenProcedure = "/sluice.v1.Manager/IssueToken"
 	// ManagerRevokeTokenProcedure is the fully-qualified name of the Manager's RevokeToken RPC.
@@ -131,7 +141,14 @@ type ManagerClient interface {
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	ListApps(context.Context, *ListAppsRequest) (*ListAppsResponse, error)
 	ListLeases(context.Context, *ListLeasesRequest) (*ListLeasesResponse, error)
-	// These three are for administrators.
+	ListInstances(context.Context, *ListInstancesRequest) (*ListInstancesResponse, error)
+	FlexUp(context.Context, *FlexRequest) (*FlexResponse, error)
+	// Takes pending nodes first, then staging ones, then those with the fewest application masters. Those drain.
+	FlexDown(context.Context, *FlexRequest) (*FlexResponse, error)
+	// Drains and retires a node. Its agent may get a new one.
+	Drain(context.Context, *DrainRequest) (*NodeInfo, error)
+	// Removes the framework from Mesos, with every node, lease, job and pool, and stops the manager. Tokens stay.
+	Teardown(context.Context, *TeardownRequest) (*TeardownResponse, error)
 	IssueToken(context.Context, *IssueTokenRequest) (*IssueTokenResponse, error)
 	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error)
 	ListTokens(context.Context, *ListTokensRequest) (*ListTokensResponse, error)
@@ -292,6 +309,36 @@ func NewManagerClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 			connect.WithSchema(managerMethods.ByName("ListLeases")),
 			connect.WithClientOptions(opts...),
 		),
+		listInstances: connect.NewClient[ListInstancesRequest, ListInstancesResponse](
+			httpClient,
+			baseURL+ManagerListInstancesProcedure,
+			connect.WithSchema(managerMethods.ByName("ListInstances")),
+			connect.WithClientOptions(opts...),
+		),
+		flexUp: connect.NewClient[FlexRequest, FlexResponse](
+			httpClient,
+			baseURL+ManagerFlexUpProcedure,
+			connect.WithSchema(managerMethods.ByName("FlexUp")),
+			connect.WithClientOptions(opts...),
+		),
+		flexDown: connect.NewClient[FlexRequest, FlexResponse](
+			httpClient,
+			baseURL+ManagerFlexDownProcedure,
+			connect.WithSchema(managerMethods.ByName("FlexDown")),
+			connect.WithClientOptions(opts...),
+		),
+		drain: connect.NewClient[DrainRequest, NodeInfo](
+			httpClient,
+			baseURL+ManagerDrainProcedure,
+			connect.WithSchema(managerMethods.ByName("Drain")),
+			connect.WithClientOptions(opts...),
+		),
+		teardown: connect.NewClient[TeardownRequest, TeardownResponse](
+			httpClient,
+			baseURL+ManagerTeardownProcedure,
+			connect.WithSchema(managerMethods.ByName("Teardown")),
+			connect.WithClientOptions(opts...),
+		),
 		issueToken: connect.NewClient[IssueTokenRequest, IssueTokenResponse](
 			httpClient,
 			baseURL+ManagerIssueTokenProcedure,
@@ -315,33 +362,38 @@ func NewManagerClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 
 // managerClient implements ManagerClient.
 type managerClient struct {
-	session     *connect.Client[SessionRequest, SessionResponse]
-	acquire     *connect.Client[AcquireRequest, AcquireResponse]
-	release     *connect.Client[ReleaseRequest, ReleaseResponse]
-	renew       *connect.Client[RenewRequest, RenewResponse]
-	getLease    *connect.Client[GetLeaseRequest, Lease]
-	resize      *connect.Client[ResizeRequest, Lease]
-	merge       *connect.Client[MergeRequest, Lease]
-	split       *connect.Client[SplitRequest, SplitResponse]
-	delegate    *connect.Client[DelegateRequest, DelegateResponse]
-	revoke      *connect.Client[RevokeRequest, Lease]
-	createPool  *connect.Client[CreatePoolRequest, Pool]
-	resizePool  *connect.Client[ResizePoolRequest, Pool]
-	deletePool  *connect.Client[DeletePoolRequest, DeletePoolResponse]
-	listPools   *connect.Client[ListPoolsRequest, ListPoolsResponse]
-	submit      *connect.Client[SubmitRequest, App]
-	kill        *connect.Client[KillRequest, KillResponse]
-	wait        *connect.Client[WaitRequest, WaitResponse]
-	move        *connect.Client[MoveRequest, App]
-	why         *connect.Client[WhyRequest, WhyResponse]
-	listQueues  *connect.Client[ListQueuesRequest, ListQueuesResponse]
-	status      *connect.Client[StatusRequest, StatusResponse]
-	listNodes   *connect.Client[ListNodesRequest, ListNodesResponse]
-	listApps    *connect.Client[ListAppsRequest, ListAppsResponse]
-	listLeases  *connect.Client[ListLeasesRequest, ListLeasesResponse]
-	issueToken  *connect.Client[IssueTokenRequest, IssueTokenResponse]
-	revokeToken *connect.Client[RevokeTokenRequest, RevokeTokenResponse]
-	listTokens  *connect.Client[ListTokensRequest, ListTokensResponse]
+	session       *connect.Client[SessionRequest, SessionResponse]
+	acquire       *connect.Client[AcquireRequest, AcquireResponse]
+	release       *connect.Client[ReleaseRequest, ReleaseResponse]
+	renew         *connect.Client[RenewRequest, RenewResponse]
+	getLease      *connect.Client[GetLeaseRequest, Lease]
+	resize        *connect.Client[ResizeRequest, Lease]
+	merge         *connect.Client[MergeRequest, Lease]
+	split         *connect.Client[SplitRequest, SplitResponse]
+	delegate      *connect.Client[DelegateRequest, DelegateResponse]
+	revoke        *connect.Client[RevokeRequest, Lease]
+	createPool    *connect.Client[CreatePoolRequest, Pool]
+	resizePool    *connect.Client[ResizePoolRequest, Pool]
+	deletePool    *connect.Client[DeletePoolRequest, DeletePoolResponse]
+	listPools     *connect.Client[ListPoolsRequest, ListPoolsResponse]
+	submit        *connect.Client[SubmitRequest, App]
+	kill          *connect.Client[KillRequest, KillResponse]
+	wait          *connect.Client[WaitRequest, WaitResponse]
+	move          *connect.Client[MoveRequest, App]
+	why           *connect.Client[WhyRequest, WhyResponse]
+	listQueues    *connect.Client[ListQueuesRequest, ListQueuesResponse]
+	status        *connect.Client[StatusRequest, StatusResponse]
+	listNodes     *connect.Client[ListNodesRequest, ListNodesResponse]
+	listApps      *connect.Client[ListAppsRequest, ListAppsResponse]
+	listLeases    *connect.Client[ListLeasesRequest, ListLeasesResponse]
+	listInstances *connect.Client[ListInstancesRequest, ListInstancesResponse]
+	flexUp        *connect.Client[FlexRequest, FlexResponse]
+	flexDown      *connect.Client[FlexRequest, FlexResponse]
+	drain         *connect.Client[DrainRequest, NodeInfo]
+	teardown      *connect.Client[TeardownRequest, TeardownResponse]
+	issueToken    *connect.Client[IssueTokenRequest, IssueTokenResponse]
+	revokeToken   *connect.Client[RevokeTokenRequest, RevokeTokenResponse]
+	listTokens    *connect.Client[ListTokensRequest, ListTokensResponse]
 }
 
 // Session calls sluice.v1.Manager.Session.
@@ -556,6 +608,51 @@ func (c *managerClient) ListLeases(ctx context.Context, req *ListLeasesRequest) 
 	return nil, err
 }
 
+// ListInstances calls sluice.v1.Manager.ListInstances.
+func (c *managerClient) ListInstances(ctx context.Context, req *ListInstancesRequest) (*ListInstancesResponse, error) {
+	response, err := c.listInstances.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// FlexUp calls sluice.v1.Manager.FlexUp.
+func (c *managerClient) FlexUp(ctx context.Context, req *FlexRequest) (*FlexResponse, error) {
+	response, err := c.flexUp.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// FlexDown calls sluice.v1.Manager.FlexDown.
+func (c *managerClient) FlexDown(ctx context.Context, req *FlexRequest) (*FlexResponse, error) {
+	response, err := c.flexDown.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Drain calls sluice.v1.Manager.Drain.
+func (c *managerClient) Drain(ctx context.Context, req *DrainRequest) (*NodeInfo, error) {
+	response, err := c.drain.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Teardown calls sluice.v1.Manager.Teardown.
+func (c *managerClient) Teardown(ctx context.Context, req *TeardownRequest) (*TeardownResponse, error) {
+	response, err := c.teardown.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // IssueToken calls sluice.v1.Manager.IssueToken.
 func (c *managerClient) IssueToken(ctx context.Context, req *IssueTokenRequest) (*IssueTokenResponse, error) {
 	response, err := c.issueToken.CallUnary(ctx, connect.NewRequest(req))
@@ -626,7 +723,14 @@ type ManagerHandler interface {
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	ListApps(context.Context, *ListAppsRequest) (*ListAppsResponse, error)
 	ListLeases(context.Context, *ListLeasesRequest) (*ListLeasesResponse, error)
-	// These three are for administrators.
+	ListInstances(context.Context, *ListInstancesRequest) (*ListInstancesResponse, error)
+	FlexUp(context.Context, *FlexRequest) (*FlexResponse, error)
+	// Takes pending nodes first, then staging ones, then those with the fewest application masters. Those drain.
+	FlexDown(context.Context, *FlexRequest) (*FlexResponse, error)
+	// Drains and retires a node. Its agent may get a new one.
+	Drain(context.Context, *DrainRequest) (*NodeInfo, error)
+	// Removes the framework from Mesos, with every node, lease, job and pool, and stops the manager. Tokens stay.
+	Teardown(context.Context, *TeardownRequest) (*TeardownResponse, error)
 	IssueToken(context.Context, *IssueTokenRequest) (*IssueTokenResponse, error)
 	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error)
 	ListTokens(context.Context, *ListTokensRequest) (*ListTokensResponse, error)
@@ -783,6 +887,36 @@ func NewManagerHandler(svc ManagerHandler, opts ...connect.HandlerOption) (strin
 		connect.WithSchema(managerMethods.ByName("ListLeases")),
 		connect.WithHandlerOptions(opts...),
 	)
+	managerListInstancesHandler := connect.NewUnaryHandlerSimple(
+		ManagerListInstancesProcedure,
+		svc.ListInstances,
+		connect.WithSchema(managerMethods.ByName("ListInstances")),
+		connect.WithHandlerOptions(opts...),
+	)
+	managerFlexUpHandler := connect.NewUnaryHandlerSimple(
+		ManagerFlexUpProcedure,
+		svc.FlexUp,
+		connect.WithSchema(managerMethods.ByName("FlexUp")),
+		connect.WithHandlerOptions(opts...),
+	)
+	managerFlexDownHandler := connect.NewUnaryHandlerSimple(
+		ManagerFlexDownProcedure,
+		svc.FlexDown,
+		connect.WithSchema(managerMethods.ByName("FlexDown")),
+		connect.WithHandlerOptions(opts...),
+	)
+	managerDrainHandler := connect.NewUnaryHandlerSimple(
+		ManagerDrainProcedure,
+		svc.Drain,
+		connect.WithSchema(managerMethods.ByName("Drain")),
+		connect.WithHandlerOptions(opts...),
+	)
+	managerTeardownHandler := connect.NewUnaryHandlerSimple(
+		ManagerTeardownProcedure,
+		svc.Teardown,
+		connect.WithSchema(managerMethods.ByName("Teardown")),
+		connect.WithHandlerOptions(opts...),
+	)
 	managerIssueTokenHandler := connect.NewUnaryHandlerSimple(
 		ManagerIssueTokenProcedure,
 		svc.IssueToken,
@@ -851,6 +985,16 @@ func NewManagerHandler(svc ManagerHandler, opts ...connect.HandlerOption) (strin
 			managerListAppsHandler.ServeHTTP(w, r)
 		case ManagerListLeasesProcedure:
 			managerListLeasesHandler.ServeHTTP(w, r)
+		case ManagerListInstancesProcedure:
+			managerListInstancesHandler.ServeHTTP(w, r)
+		case ManagerFlexUpProcedure:
+			managerFlexUpHandler.ServeHTTP(w, r)
+		case ManagerFlexDownProcedure:
+			managerFlexDownHandler.ServeHTTP(w, r)
+		case ManagerDrainProcedure:
+			managerDrainHandler.ServeHTTP(w, r)
+		case ManagerTeardownProcedure:
+			managerTeardownHandler.ServeHTTP(w, r)
 		case ManagerIssueTokenProcedure:
 			managerIssueTokenHandler.ServeHTTP(w, r)
 		case ManagerRevokeTokenProcedure:
@@ -960,6 +1104,26 @@ func (UnimplementedManagerHandler) ListApps(context.Context, *ListAppsRequest) (
 
 func (UnimplementedManagerHandler) ListLeases(context.Context, *ListLeasesRequest) (*ListLeasesResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.ListLeases is not implemented"))
+}
+
+func (UnimplementedManagerHandler) ListInstances(context.Context, *ListInstancesRequest) (*ListInstancesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.ListInstances is not implemented"))
+}
+
+func (UnimplementedManagerHandler) FlexUp(context.Context, *FlexRequest) (*FlexResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.FlexUp is not implemented"))
+}
+
+func (UnimplementedManagerHandler) FlexDown(context.Context, *FlexRequest) (*FlexResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.FlexDown is not implemented"))
+}
+
+func (UnimplementedManagerHandler) Drain(context.Context, *DrainRequest) (*NodeInfo, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.Drain is not implemented"))
+}
+
+func (UnimplementedManagerHandler) Teardown(context.Context, *TeardownRequest) (*TeardownResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.Teardown is not implemented"))
 }
 
 func (UnimplementedManagerHandler) IssueToken(context.Context, *IssueTokenRequest) (*IssueTokenResponse, error) {

@@ -49,6 +49,8 @@ const (
 	AskWaiting_STARTING AskWaiting_Cause = 11
 	// Mesos has the room, but other work on the host is really using it.
 	AskWaiting_HOST_BUSY AskWaiting_Cause = 12
+	// Sluice holds all that its operator allows.
+	AskWaiting_CEILING AskWaiting_Cause = 13
 )
 
 // Enum value maps for AskWaiting_Cause.
@@ -67,6 +69,7 @@ var (
 		10: "PREEMPTING",
 		11: "STARTING",
 		12: "HOST_BUSY",
+		13: "CEILING",
 	}
 	AskWaiting_Cause_value = map[string]int32{
 		"CAUSE_UNSPECIFIED": 0,
@@ -82,6 +85,7 @@ var (
 		"PREEMPTING":        10,
 		"STARTING":          11,
 		"HOST_BUSY":         12,
+		"CEILING":           13,
 	}
 )
 
@@ -183,7 +187,8 @@ const (
 	NodeInfo_READY             NodeInfo_State = 2
 	NodeInfo_DISCONNECTED      NodeInfo_State = 3
 	// It takes no leases; `problem` says why.
-	NodeInfo_UNFIT NodeInfo_State = 4
+	NodeInfo_UNFIT    NodeInfo_State = 4
+	NodeInfo_DRAINING NodeInfo_State = 5
 )
 
 // Enum value maps for NodeInfo_State.
@@ -194,6 +199,7 @@ var (
 		2: "READY",
 		3: "DISCONNECTED",
 		4: "UNFIT",
+		5: "DRAINING",
 	}
 	NodeInfo_State_value = map[string]int32{
 		"STATE_UNSPECIFIED": 0,
@@ -201,6 +207,7 @@ var (
 		"READY":             2,
 		"DISCONNECTED":      3,
 		"UNFIT":             4,
+		"DRAINING":          5,
 	}
 )
 
@@ -1845,7 +1852,11 @@ type SubmitRequest struct {
 	Files     []byte     `protobuf:"bytes,7,opt,name=files,proto3" json:"files,omitempty"`
 	Placement *Placement `protobuf:"bytes,8,opt,name=placement,proto3" json:"placement,omitempty"`
 	// All copies start together. It rules out `parallel` and `retries`.
-	Gang          bool `protobuf:"varint,9,opt,name=gang,proto3" json:"gang,omitempty"`
+	Gang bool `protobuf:"varint,9,opt,name=gang,proto3" json:"gang,omitempty"`
+	// As in Ask.
+	Duration *durationpb.Duration `protobuf:"bytes,10,opt,name=duration,proto3" json:"duration,omitempty"`
+	// The one copy is started again however it ends, after a pause if it ended soon, until the job is killed.
+	Restart       bool `protobuf:"varint,11,opt,name=restart,proto3" json:"restart,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1939,6 +1950,20 @@ func (x *SubmitRequest) GetPlacement() *Placement {
 func (x *SubmitRequest) GetGang() bool {
 	if x != nil {
 		return x.Gang
+	}
+	return false
+}
+
+func (x *SubmitRequest) GetDuration() *durationpb.Duration {
+	if x != nil {
+		return x.Duration
+	}
+	return nil
+}
+
+func (x *SubmitRequest) GetRestart() bool {
+	if x != nil {
+		return x.Restart
 	}
 	return false
 }
@@ -2408,7 +2433,9 @@ type StatusResponse struct {
 	// What the node managers themselves take.
 	Overhead *Resources `protobuf:"bytes,16,opt,name=overhead,proto3" json:"overhead,omitempty"`
 	// What an operator should look at.
-	Warnings      []string `protobuf:"bytes,17,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,17,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// The most that Sluice may hold, overhead included. Only the dimensions that are limited, as in Queue.max.
+	Ceiling       map[string]int64 `protobuf:"bytes,18,rep,name=ceiling,proto3" json:"ceiling,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2558,6 +2585,13 @@ func (x *StatusResponse) GetOverhead() *Resources {
 func (x *StatusResponse) GetWarnings() []string {
 	if x != nil {
 		return x.Warnings
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetCeiling() map[string]int64 {
+	if x != nil {
+		return x.Ceiling
 	}
 	return nil
 }
@@ -2734,8 +2768,14 @@ type NodeInfo struct {
 	// Ready workers, as {"pool:NAME": count}.
 	Workers map[string]int64 `protobuf:"bytes,13,rep,name=workers,proto3" json:"workers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// These two are set if scheduling is load-aware: what the node measured, and the most that may be leased there now.
-	Load          *Load      `protobuf:"bytes,14,opt,name=load,proto3" json:"load,omitempty"`
-	Usable        *Resources `protobuf:"bytes,15,opt,name=usable,proto3" json:"usable,omitempty"`
+	Load        *Load        `protobuf:"bytes,14,opt,name=load,proto3" json:"load,omitempty"`
+	Usable      *Resources   `protobuf:"bytes,15,opt,name=usable,proto3" json:"usable,omitempty"`
+	Drain       *NodeDrain   `protobuf:"bytes,16,opt,name=drain,proto3" json:"drain,omitempty"`
+	Maintenance *Maintenance `protobuf:"bytes,17,opt,name=maintenance,proto3" json:"maintenance,omitempty"`
+	// Set for a node that was flexed up, or that the floor keeps: its profile's name, or "floor".
+	Profile string `protobuf:"bytes,18,opt,name=profile,proto3" json:"profile,omitempty"`
+	// It runs another version of Sluice than the manager, and will be replaced.
+	Outdated      bool `protobuf:"varint,19,opt,name=outdated,proto3" json:"outdated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2873,6 +2913,34 @@ func (x *NodeInfo) GetUsable() *Resources {
 		return x.Usable
 	}
 	return nil
+}
+
+func (x *NodeInfo) GetDrain() *NodeDrain {
+	if x != nil {
+		return x.Drain
+	}
+	return nil
+}
+
+func (x *NodeInfo) GetMaintenance() *Maintenance {
+	if x != nil {
+		return x.Maintenance
+	}
+	return nil
+}
+
+func (x *NodeInfo) GetProfile() string {
+	if x != nil {
+		return x.Profile
+	}
+	return ""
+}
+
+func (x *NodeInfo) GetOutdated() bool {
+	if x != nil {
+		return x.Outdated
+	}
+	return false
 }
 
 type ListAppsRequest struct {
@@ -3473,7 +3541,7 @@ var File_api_manager_proto protoreflect.FileDescriptor
 
 const file_api_manager_proto_rawDesc = "" +
 	"\n" +
-	"\x11api/manager.proto\x12\tsluice.v1\x1a\x0eapi/pool.proto\x1a\x11api/reshape.proto\x1a\x0fapi/types.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xda\x01\n" +
+	"\x11api/manager.proto\x12\tsluice.v1\x1a\x0eapi/pool.proto\x1a\x11api/reshape.proto\x1a\x11api/scaling.proto\x1a\x0fapi/types.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xda\x01\n" +
 	"\x0eSessionRequest\x12&\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.sluice.v1.HelloR\x05hello\x12\x18\n" +
 	"\arelease\x18\x02 \x03(\tR\arelease\x12\"\n" +
@@ -3524,7 +3592,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\tAskClosed\x12\x10\n" +
 	"\x03ask\x18\x01 \x01(\x04R\x03ask\x12\x18\n" +
 	"\arefused\x18\x02 \x01(\bR\arefused\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"\x92\x04\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\x9f\x04\n" +
 	"\n" +
 	"AskWaiting\x12\x10\n" +
 	"\x03ask\x18\x01 \x01(\x04R\x03ask\x12(\n" +
@@ -3535,7 +3603,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x05ahead\x18\x06 \x03(\v2\x10.sluice.v1.RivalR\x05ahead\x12\x12\n" +
 	"\x04help\x18\a \x01(\tR\x04help\x120\n" +
 	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x14\n" +
-	"\x05grows\x18\t \x01(\tR\x05grows\"\xde\x01\n" +
+	"\x05grows\x18\t \x01(\tR\x05grows\"\xeb\x01\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -3552,7 +3620,8 @@ const file_api_manager_proto_rawDesc = "" +
 	"PREEMPTING\x10\n" +
 	"\x12\f\n" +
 	"\bSTARTING\x10\v\x12\r\n" +
-	"\tHOST_BUSY\x10\f\"\x9a\x01\n" +
+	"\tHOST_BUSY\x10\f\x12\v\n" +
+	"\aCEILING\x10\r\"\x9a\x01\n" +
 	"\x05Rival\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12.\n" +
 	"\aholding\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\aholding\x123\n" +
@@ -3614,7 +3683,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\rRenewResponse\x12(\n" +
 	"\x06leases\x18\x01 \x03(\v2\x10.sluice.v1.LeaseR\x06leases\"!\n" +
 	"\x0fGetLeaseRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xb9\x02\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x8a\x03\n" +
 	"\rSubmitRequest\x12$\n" +
 	"\x03app\x18\x01 \x01(\v2\x12.sluice.v1.AppSpecR\x03app\x12(\n" +
 	"\x04size\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\x04size\x12,\n" +
@@ -3624,7 +3693,10 @@ const file_api_manager_proto_rawDesc = "" +
 	"\aretries\x18\x06 \x01(\rR\aretries\x12\x14\n" +
 	"\x05files\x18\a \x01(\fR\x05files\x122\n" +
 	"\tplacement\x18\b \x01(\v2\x14.sluice.v1.PlacementR\tplacement\x12\x12\n" +
-	"\x04gang\x18\t \x01(\bR\x04gang\"\x1d\n" +
+	"\x04gang\x18\t \x01(\bR\x04gang\x125\n" +
+	"\bduration\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\bduration\x12\x18\n" +
+	"\arestart\x18\v \x01(\bR\arestart\"\x1d\n" +
 	"\vKillRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x0e\n" +
 	"\fKillResponse\"\x1d\n" +
@@ -3663,7 +3735,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x06copies\x18\x01 \x01(\rR\x06copies\x12\x1c\n" +
 	"\tsucceeded\x18\x02 \x01(\rR\tsucceeded\x12\x16\n" +
 	"\x06failed\x18\x03 \x01(\rR\x06failed\"\x0f\n" +
-	"\rStatusRequest\"\x90\x04\n" +
+	"\rStatusRequest\"\x8e\x05\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
@@ -3684,7 +3756,11 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x04held\x18\x0e \x01(\v2\x14.sluice.v1.ResourcesR\x04held\x12,\n" +
 	"\x06leased\x18\x0f \x01(\v2\x14.sluice.v1.ResourcesR\x06leased\x120\n" +
 	"\boverhead\x18\x10 \x01(\v2\x14.sluice.v1.ResourcesR\boverhead\x12\x1a\n" +
-	"\bwarnings\x18\x11 \x03(\tR\bwarnings\"0\n" +
+	"\bwarnings\x18\x11 \x03(\tR\bwarnings\x12@\n" +
+	"\aceiling\x18\x12 \x03(\v2&.sluice.v1.StatusResponse.CeilingEntryR\aceiling\x1a:\n" +
+	"\fCeilingEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"0\n" +
 	"\x04Page\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\rR\x04size\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x04R\x05after\"7\n" +
@@ -3692,7 +3768,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x04page\x18\x01 \x01(\v2\x0f.sluice.v1.PageR\x04page\"R\n" +
 	"\x11ListNodesResponse\x12)\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x13.sluice.v1.NodeInfoR\x05nodes\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\x04R\x04next\"\xf0\x05\n" +
+	"\x04next\x18\x02 \x01(\x04R\x04next\"\x9a\a\n" +
 	"\bNodeInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x14\n" +
@@ -3711,19 +3787,24 @@ const file_api_manager_proto_rawDesc = "" +
 	"attributes\x12:\n" +
 	"\aworkers\x18\r \x03(\v2 .sluice.v1.NodeInfo.WorkersEntryR\aworkers\x12#\n" +
 	"\x04load\x18\x0e \x01(\v2\x0f.sluice.v1.LoadR\x04load\x12,\n" +
-	"\x06usable\x18\x0f \x01(\v2\x14.sluice.v1.ResourcesR\x06usable\x1a=\n" +
+	"\x06usable\x18\x0f \x01(\v2\x14.sluice.v1.ResourcesR\x06usable\x12*\n" +
+	"\x05drain\x18\x10 \x01(\v2\x14.sluice.v1.NodeDrainR\x05drain\x128\n" +
+	"\vmaintenance\x18\x11 \x01(\v2\x16.sluice.v1.MaintenanceR\vmaintenance\x12\x18\n" +
+	"\aprofile\x18\x12 \x01(\tR\aprofile\x12\x1a\n" +
+	"\boutdated\x18\x13 \x01(\bR\boutdated\x1a=\n" +
 	"\x0fAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
 	"\fWorkersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"T\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"b\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bSTARTING\x10\x01\x12\t\n" +
 	"\x05READY\x10\x02\x12\x10\n" +
 	"\fDISCONNECTED\x10\x03\x12\t\n" +
-	"\x05UNFIT\x10\x04\"L\n" +
+	"\x05UNFIT\x10\x04\x12\f\n" +
+	"\bDRAINING\x10\x05\"L\n" +
 	"\x0fListAppsRequest\x12#\n" +
 	"\x04page\x18\x01 \x01(\v2\x0f.sluice.v1.PageR\x04page\x12\x14\n" +
 	"\x05ended\x18\x02 \x01(\bR\x05ended\"J\n" +
@@ -3759,7 +3840,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x13RevokeTokenResponse\"\x13\n" +
 	"\x11ListTokensRequest\"B\n" +
 	"\x12ListTokensResponse\x12,\n" +
-	"\x06tokens\x18\x01 \x03(\v2\x14.sluice.v1.TokenInfoR\x06tokens2\xc9\r\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x14.sluice.v1.TokenInfoR\x06tokens2\x91\x10\n" +
 	"\aManager\x12D\n" +
 	"\aSession\x12\x19.sluice.v1.SessionRequest\x1a\x1a.sluice.v1.SessionResponse(\x010\x01\x12@\n" +
 	"\aAcquire\x12\x19.sluice.v1.AcquireRequest\x1a\x1a.sluice.v1.AcquireResponse\x12@\n" +
@@ -3789,7 +3870,12 @@ const file_api_manager_proto_rawDesc = "" +
 	"\tListNodes\x12\x1b.sluice.v1.ListNodesRequest\x1a\x1c.sluice.v1.ListNodesResponse\x12C\n" +
 	"\bListApps\x12\x1a.sluice.v1.ListAppsRequest\x1a\x1b.sluice.v1.ListAppsResponse\x12I\n" +
 	"\n" +
-	"ListLeases\x12\x1c.sluice.v1.ListLeasesRequest\x1a\x1d.sluice.v1.ListLeasesResponse\x12I\n" +
+	"ListLeases\x12\x1c.sluice.v1.ListLeasesRequest\x1a\x1d.sluice.v1.ListLeasesResponse\x12R\n" +
+	"\rListInstances\x12\x1f.sluice.v1.ListInstancesRequest\x1a .sluice.v1.ListInstancesResponse\x129\n" +
+	"\x06FlexUp\x12\x16.sluice.v1.FlexRequest\x1a\x17.sluice.v1.FlexResponse\x12;\n" +
+	"\bFlexDown\x12\x16.sluice.v1.FlexRequest\x1a\x17.sluice.v1.FlexResponse\x125\n" +
+	"\x05Drain\x12\x17.sluice.v1.DrainRequest\x1a\x13.sluice.v1.NodeInfo\x12C\n" +
+	"\bTeardown\x12\x1a.sluice.v1.TeardownRequest\x1a\x1b.sluice.v1.TeardownResponse\x12I\n" +
 	"\n" +
 	"IssueToken\x12\x1c.sluice.v1.IssueTokenRequest\x1a\x1d.sluice.v1.IssueTokenResponse\x12L\n" +
 	"\vRevokeToken\x12\x1d.sluice.v1.RevokeTokenRequest\x1a\x1e.sluice.v1.RevokeTokenResponse\x12I\n" +
@@ -3809,7 +3895,7 @@ func file_api_manager_proto_rawDescGZIP() []byte {
 }
 
 var file_api_manager_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_api_manager_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
+var file_api_manager_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_api_manager_proto_goTypes = []any{
 	(AskWaiting_Cause)(0),         // 0: sluice.v1.AskWaiting.Cause
 	(App_State)(0),                // 1: sluice.v1.App.State
@@ -3863,165 +3949,189 @@ var file_api_manager_proto_goTypes = []any{
 	(*ListTokensRequest)(nil),     // 49: sluice.v1.ListTokensRequest
 	(*ListTokensResponse)(nil),    // 50: sluice.v1.ListTokensResponse
 	nil,                           // 51: sluice.v1.Queue.MaxEntry
-	nil,                           // 52: sluice.v1.NodeInfo.AttributesEntry
-	nil,                           // 53: sluice.v1.NodeInfo.WorkersEntry
-	(*Ask)(nil),                   // 54: sluice.v1.Ask
-	(*AppSpec)(nil),               // 55: sluice.v1.AppSpec
-	(*Lease)(nil),                 // 56: sluice.v1.Lease
-	(*Ending)(nil),                // 57: sluice.v1.Ending
-	(*timestamppb.Timestamp)(nil), // 58: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 59: google.protobuf.Duration
-	(*Resources)(nil),             // 60: sluice.v1.Resources
-	(*Command)(nil),               // 61: sluice.v1.Command
-	(*Placement)(nil),             // 62: sluice.v1.Placement
-	(*Load)(nil),                  // 63: sluice.v1.Load
-	(*ResizeRequest)(nil),         // 64: sluice.v1.ResizeRequest
-	(*MergeRequest)(nil),          // 65: sluice.v1.MergeRequest
-	(*SplitRequest)(nil),          // 66: sluice.v1.SplitRequest
-	(*DelegateRequest)(nil),       // 67: sluice.v1.DelegateRequest
-	(*RevokeRequest)(nil),         // 68: sluice.v1.RevokeRequest
-	(*CreatePoolRequest)(nil),     // 69: sluice.v1.CreatePoolRequest
-	(*ResizePoolRequest)(nil),     // 70: sluice.v1.ResizePoolRequest
-	(*DeletePoolRequest)(nil),     // 71: sluice.v1.DeletePoolRequest
-	(*ListPoolsRequest)(nil),      // 72: sluice.v1.ListPoolsRequest
-	(*SplitResponse)(nil),         // 73: sluice.v1.SplitResponse
-	(*DelegateResponse)(nil),      // 74: sluice.v1.DelegateResponse
-	(*Pool)(nil),                  // 75: sluice.v1.Pool
-	(*DeletePoolResponse)(nil),    // 76: sluice.v1.DeletePoolResponse
-	(*ListPoolsResponse)(nil),     // 77: sluice.v1.ListPoolsResponse
+	nil,                           // 52: sluice.v1.StatusResponse.CeilingEntry
+	nil,                           // 53: sluice.v1.NodeInfo.AttributesEntry
+	nil,                           // 54: sluice.v1.NodeInfo.WorkersEntry
+	(*Ask)(nil),                   // 55: sluice.v1.Ask
+	(*AppSpec)(nil),               // 56: sluice.v1.AppSpec
+	(*Lease)(nil),                 // 57: sluice.v1.Lease
+	(*Ending)(nil),                // 58: sluice.v1.Ending
+	(*timestamppb.Timestamp)(nil), // 59: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 60: google.protobuf.Duration
+	(*Resources)(nil),             // 61: sluice.v1.Resources
+	(*Command)(nil),               // 62: sluice.v1.Command
+	(*Placement)(nil),             // 63: sluice.v1.Placement
+	(*Load)(nil),                  // 64: sluice.v1.Load
+	(*NodeDrain)(nil),             // 65: sluice.v1.NodeDrain
+	(*Maintenance)(nil),           // 66: sluice.v1.Maintenance
+	(*ResizeRequest)(nil),         // 67: sluice.v1.ResizeRequest
+	(*MergeRequest)(nil),          // 68: sluice.v1.MergeRequest
+	(*SplitRequest)(nil),          // 69: sluice.v1.SplitRequest
+	(*DelegateRequest)(nil),       // 70: sluice.v1.DelegateRequest
+	(*RevokeRequest)(nil),         // 71: sluice.v1.RevokeRequest
+	(*CreatePoolRequest)(nil),     // 72: sluice.v1.CreatePoolRequest
+	(*ResizePoolRequest)(nil),     // 73: sluice.v1.ResizePoolRequest
+	(*DeletePoolRequest)(nil),     // 74: sluice.v1.DeletePoolRequest
+	(*ListPoolsRequest)(nil),      // 75: sluice.v1.ListPoolsRequest
+	(*ListInstancesRequest)(nil),  // 76: sluice.v1.ListInstancesRequest
+	(*FlexRequest)(nil),           // 77: sluice.v1.FlexRequest
+	(*DrainRequest)(nil),          // 78: sluice.v1.DrainRequest
+	(*TeardownRequest)(nil),       // 79: sluice.v1.TeardownRequest
+	(*SplitResponse)(nil),         // 80: sluice.v1.SplitResponse
+	(*DelegateResponse)(nil),      // 81: sluice.v1.DelegateResponse
+	(*Pool)(nil),                  // 82: sluice.v1.Pool
+	(*DeletePoolResponse)(nil),    // 83: sluice.v1.DeletePoolResponse
+	(*ListPoolsResponse)(nil),     // 84: sluice.v1.ListPoolsResponse
+	(*ListInstancesResponse)(nil), // 85: sluice.v1.ListInstancesResponse
+	(*FlexResponse)(nil),          // 86: sluice.v1.FlexResponse
+	(*TeardownResponse)(nil),      // 87: sluice.v1.TeardownResponse
 }
 var file_api_manager_proto_depIdxs = []int32{
-	4,  // 0: sluice.v1.SessionRequest.hello:type_name -> sluice.v1.Hello
-	54, // 1: sluice.v1.SessionRequest.asks:type_name -> sluice.v1.Ask
-	55, // 2: sluice.v1.Hello.app:type_name -> sluice.v1.AppSpec
-	5,  // 3: sluice.v1.Hello.held:type_name -> sluice.v1.HeldLease
-	6,  // 4: sluice.v1.Hello.asks:type_name -> sluice.v1.ResumedAsk
-	54, // 5: sluice.v1.ResumedAsk.ask:type_name -> sluice.v1.Ask
-	9,  // 6: sluice.v1.SessionResponse.welcome:type_name -> sluice.v1.Welcome
-	56, // 7: sluice.v1.SessionResponse.granted:type_name -> sluice.v1.Lease
-	10, // 8: sluice.v1.SessionResponse.ended:type_name -> sluice.v1.LeaseEnded
-	11, // 9: sluice.v1.SessionResponse.closed:type_name -> sluice.v1.AskClosed
-	12, // 10: sluice.v1.SessionResponse.waiting:type_name -> sluice.v1.AskWaiting
-	57, // 11: sluice.v1.SessionResponse.app_ended:type_name -> sluice.v1.Ending
-	8,  // 12: sluice.v1.SessionResponse.preemptions:type_name -> sluice.v1.Preemption
-	56, // 13: sluice.v1.SessionResponse.changed:type_name -> sluice.v1.Lease
-	58, // 14: sluice.v1.Preemption.at:type_name -> google.protobuf.Timestamp
-	59, // 15: sluice.v1.Welcome.grace:type_name -> google.protobuf.Duration
-	57, // 16: sluice.v1.LeaseEnded.ending:type_name -> sluice.v1.Ending
-	60, // 17: sluice.v1.AskWaiting.size:type_name -> sluice.v1.Resources
-	0,  // 18: sluice.v1.AskWaiting.cause:type_name -> sluice.v1.AskWaiting.Cause
-	13, // 19: sluice.v1.AskWaiting.ahead:type_name -> sluice.v1.Rival
-	58, // 20: sluice.v1.AskWaiting.since:type_name -> google.protobuf.Timestamp
-	60, // 21: sluice.v1.Rival.holding:type_name -> sluice.v1.Resources
-	60, // 22: sluice.v1.Rival.fair_share:type_name -> sluice.v1.Resources
-	32, // 23: sluice.v1.WhyResponse.app:type_name -> sluice.v1.App
-	56, // 24: sluice.v1.WhyResponse.lease:type_name -> sluice.v1.Lease
-	19, // 25: sluice.v1.ListQueuesResponse.queues:type_name -> sluice.v1.Queue
-	60, // 26: sluice.v1.ListQueuesResponse.total:type_name -> sluice.v1.Resources
-	60, // 27: sluice.v1.Queue.min:type_name -> sluice.v1.Resources
-	51, // 28: sluice.v1.Queue.max:type_name -> sluice.v1.Queue.MaxEntry
-	60, // 29: sluice.v1.Queue.used:type_name -> sluice.v1.Resources
-	60, // 30: sluice.v1.Queue.wanted:type_name -> sluice.v1.Resources
-	60, // 31: sluice.v1.Queue.fair_share:type_name -> sluice.v1.Resources
-	60, // 32: sluice.v1.Queue.steady_share:type_name -> sluice.v1.Resources
-	55, // 33: sluice.v1.AcquireRequest.app:type_name -> sluice.v1.AppSpec
-	54, // 34: sluice.v1.AcquireRequest.ask:type_name -> sluice.v1.Ask
-	59, // 35: sluice.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
-	56, // 36: sluice.v1.AcquireResponse.leases:type_name -> sluice.v1.Lease
-	59, // 37: sluice.v1.RenewRequest.ttl:type_name -> google.protobuf.Duration
-	56, // 38: sluice.v1.RenewResponse.leases:type_name -> sluice.v1.Lease
-	55, // 39: sluice.v1.SubmitRequest.app:type_name -> sluice.v1.AppSpec
-	60, // 40: sluice.v1.SubmitRequest.size:type_name -> sluice.v1.Resources
-	61, // 41: sluice.v1.SubmitRequest.command:type_name -> sluice.v1.Command
-	62, // 42: sluice.v1.SubmitRequest.placement:type_name -> sluice.v1.Placement
-	32, // 43: sluice.v1.WaitResponse.app:type_name -> sluice.v1.App
-	56, // 44: sluice.v1.WaitResponse.lease:type_name -> sluice.v1.Lease
-	1,  // 45: sluice.v1.App.state:type_name -> sluice.v1.App.State
-	60, // 46: sluice.v1.App.leased:type_name -> sluice.v1.Resources
-	12, // 47: sluice.v1.App.waiting:type_name -> sluice.v1.AskWaiting
-	58, // 48: sluice.v1.App.started_at:type_name -> google.protobuf.Timestamp
-	58, // 49: sluice.v1.App.ended_at:type_name -> google.protobuf.Timestamp
-	33, // 50: sluice.v1.App.job:type_name -> sluice.v1.JobProgress
-	60, // 51: sluice.v1.StatusResponse.total:type_name -> sluice.v1.Resources
-	60, // 52: sluice.v1.StatusResponse.held:type_name -> sluice.v1.Resources
-	60, // 53: sluice.v1.StatusResponse.leased:type_name -> sluice.v1.Resources
-	60, // 54: sluice.v1.StatusResponse.overhead:type_name -> sluice.v1.Resources
-	36, // 55: sluice.v1.ListNodesRequest.page:type_name -> sluice.v1.Page
-	39, // 56: sluice.v1.ListNodesResponse.nodes:type_name -> sluice.v1.NodeInfo
-	2,  // 57: sluice.v1.NodeInfo.state:type_name -> sluice.v1.NodeInfo.State
-	60, // 58: sluice.v1.NodeInfo.held:type_name -> sluice.v1.Resources
-	60, // 59: sluice.v1.NodeInfo.leased:type_name -> sluice.v1.Resources
-	52, // 60: sluice.v1.NodeInfo.attributes:type_name -> sluice.v1.NodeInfo.AttributesEntry
-	53, // 61: sluice.v1.NodeInfo.workers:type_name -> sluice.v1.NodeInfo.WorkersEntry
-	63, // 62: sluice.v1.NodeInfo.load:type_name -> sluice.v1.Load
-	60, // 63: sluice.v1.NodeInfo.usable:type_name -> sluice.v1.Resources
-	36, // 64: sluice.v1.ListAppsRequest.page:type_name -> sluice.v1.Page
-	32, // 65: sluice.v1.ListAppsResponse.apps:type_name -> sluice.v1.App
-	36, // 66: sluice.v1.ListLeasesRequest.page:type_name -> sluice.v1.Page
-	56, // 67: sluice.v1.ListLeasesResponse.leases:type_name -> sluice.v1.Lease
-	58, // 68: sluice.v1.TokenInfo.expires_at:type_name -> google.protobuf.Timestamp
-	59, // 69: sluice.v1.IssueTokenRequest.ttl:type_name -> google.protobuf.Duration
-	44, // 70: sluice.v1.IssueTokenResponse.info:type_name -> sluice.v1.TokenInfo
-	44, // 71: sluice.v1.ListTokensResponse.tokens:type_name -> sluice.v1.TokenInfo
-	3,  // 72: sluice.v1.Manager.Session:input_type -> sluice.v1.SessionRequest
-	20, // 73: sluice.v1.Manager.Acquire:input_type -> sluice.v1.AcquireRequest
-	22, // 74: sluice.v1.Manager.Release:input_type -> sluice.v1.ReleaseRequest
-	24, // 75: sluice.v1.Manager.Renew:input_type -> sluice.v1.RenewRequest
-	26, // 76: sluice.v1.Manager.GetLease:input_type -> sluice.v1.GetLeaseRequest
-	64, // 77: sluice.v1.Manager.Resize:input_type -> sluice.v1.ResizeRequest
-	65, // 78: sluice.v1.Manager.Merge:input_type -> sluice.v1.MergeRequest
-	66, // 79: sluice.v1.Manager.Split:input_type -> sluice.v1.SplitRequest
-	67, // 80: sluice.v1.Manager.Delegate:input_type -> sluice.v1.DelegateRequest
-	68, // 81: sluice.v1.Manager.Revoke:input_type -> sluice.v1.RevokeRequest
-	69, // 82: sluice.v1.Manager.CreatePool:input_type -> sluice.v1.CreatePoolRequest
-	70, // 83: sluice.v1.Manager.ResizePool:input_type -> sluice.v1.ResizePoolRequest
-	71, // 84: sluice.v1.Manager.DeletePool:input_type -> sluice.v1.DeletePoolRequest
-	72, // 85: sluice.v1.Manager.ListPools:input_type -> sluice.v1.ListPoolsRequest
-	27, // 86: sluice.v1.Manager.Submit:input_type -> sluice.v1.SubmitRequest
-	28, // 87: sluice.v1.Manager.Kill:input_type -> sluice.v1.KillRequest
-	30, // 88: sluice.v1.Manager.Wait:input_type -> sluice.v1.WaitRequest
-	16, // 89: sluice.v1.Manager.Move:input_type -> sluice.v1.MoveRequest
-	14, // 90: sluice.v1.Manager.Why:input_type -> sluice.v1.WhyRequest
-	17, // 91: sluice.v1.Manager.ListQueues:input_type -> sluice.v1.ListQueuesRequest
-	34, // 92: sluice.v1.Manager.Status:input_type -> sluice.v1.StatusRequest
-	37, // 93: sluice.v1.Manager.ListNodes:input_type -> sluice.v1.ListNodesRequest
-	40, // 94: sluice.v1.Manager.ListApps:input_type -> sluice.v1.ListAppsRequest
-	42, // 95: sluice.v1.Manager.ListLeases:input_type -> sluice.v1.ListLeasesRequest
-	45, // 96: sluice.v1.Manager.IssueToken:input_type -> sluice.v1.IssueTokenRequest
-	47, // 97: sluice.v1.Manager.RevokeToken:input_type -> sluice.v1.RevokeTokenRequest
-	49, // 98: sluice.v1.Manager.ListTokens:input_type -> sluice.v1.ListTokensRequest
-	7,  // 99: sluice.v1.Manager.Session:output_type -> sluice.v1.SessionResponse
-	21, // 100: sluice.v1.Manager.Acquire:output_type -> sluice.v1.AcquireResponse
-	23, // 101: sluice.v1.Manager.Release:output_type -> sluice.v1.ReleaseResponse
-	25, // 102: sluice.v1.Manager.Renew:output_type -> sluice.v1.RenewResponse
-	56, // 103: sluice.v1.Manager.GetLease:output_type -> sluice.v1.Lease
-	56, // 104: sluice.v1.Manager.Resize:output_type -> sluice.v1.Lease
-	56, // 105: sluice.v1.Manager.Merge:output_type -> sluice.v1.Lease
-	73, // 106: sluice.v1.Manager.Split:output_type -> sluice.v1.SplitResponse
-	74, // 107: sluice.v1.Manager.Delegate:output_type -> sluice.v1.DelegateResponse
-	56, // 108: sluice.v1.Manager.Revoke:output_type -> sluice.v1.Lease
-	75, // 109: sluice.v1.Manager.CreatePool:output_type -> sluice.v1.Pool
-	75, // 110: sluice.v1.Manager.ResizePool:output_type -> sluice.v1.Pool
-	76, // 111: sluice.v1.Manager.DeletePool:output_type -> sluice.v1.DeletePoolResponse
-	77, // 112: sluice.v1.Manager.ListPools:output_type -> sluice.v1.ListPoolsResponse
-	32, // 113: sluice.v1.Manager.Submit:output_type -> sluice.v1.App
-	29, // 114: sluice.v1.Manager.Kill:output_type -> sluice.v1.KillResponse
-	31, // 115: sluice.v1.Manager.Wait:output_type -> sluice.v1.WaitResponse
-	32, // 116: sluice.v1.Manager.Move:output_type -> sluice.v1.App
-	15, // 117: sluice.v1.Manager.Why:output_type -> sluice.v1.WhyResponse
-	18, // 118: sluice.v1.Manager.ListQueues:output_type -> sluice.v1.ListQueuesResponse
-	35, // 119: sluice.v1.Manager.Status:output_type -> sluice.v1.StatusResponse
-	38, // 120: sluice.v1.Manager.ListNodes:output_type -> sluice.v1.ListNodesResponse
-	41, // 121: sluice.v1.Manager.ListApps:output_type -> sluice.v1.ListAppsResponse
-	43, // 122: sluice.v1.Manager.ListLeases:output_type -> sluice.v1.ListLeasesResponse
-	46, // 123: sluice.v1.Manager.IssueToken:output_type -> sluice.v1.IssueTokenResponse
-	48, // 124: sluice.v1.Manager.RevokeToken:output_type -> sluice.v1.RevokeTokenResponse
-	50, // 125: sluice.v1.Manager.ListTokens:output_type -> sluice.v1.ListTokensResponse
-	99, // [99:126] is the sub-list for method output_type
-	72, // [72:99] is the sub-list for method input_type
-	72, // [72:72] is the sub-list for extension type_name
-	72, // [72:72] is the sub-list for extension extendee
-	0,  // [0:72] is the sub-list for field type_name
+	4,   // 0: sluice.v1.SessionRequest.hello:type_name -> sluice.v1.Hello
+	55,  // 1: sluice.v1.SessionRequest.asks:type_name -> sluice.v1.Ask
+	56,  // 2: sluice.v1.Hello.app:type_name -> sluice.v1.AppSpec
+	5,   // 3: sluice.v1.Hello.held:type_name -> sluice.v1.HeldLease
+	6,   // 4: sluice.v1.Hello.asks:type_name -> sluice.v1.ResumedAsk
+	55,  // 5: sluice.v1.ResumedAsk.ask:type_name -> sluice.v1.Ask
+	9,   // 6: sluice.v1.SessionResponse.welcome:type_name -> sluice.v1.Welcome
+	57,  // 7: sluice.v1.SessionResponse.granted:type_name -> sluice.v1.Lease
+	10,  // 8: sluice.v1.SessionResponse.ended:type_name -> sluice.v1.LeaseEnded
+	11,  // 9: sluice.v1.SessionResponse.closed:type_name -> sluice.v1.AskClosed
+	12,  // 10: sluice.v1.SessionResponse.waiting:type_name -> sluice.v1.AskWaiting
+	58,  // 11: sluice.v1.SessionResponse.app_ended:type_name -> sluice.v1.Ending
+	8,   // 12: sluice.v1.SessionResponse.preemptions:type_name -> sluice.v1.Preemption
+	57,  // 13: sluice.v1.SessionResponse.changed:type_name -> sluice.v1.Lease
+	59,  // 14: sluice.v1.Preemption.at:type_name -> google.protobuf.Timestamp
+	60,  // 15: sluice.v1.Welcome.grace:type_name -> google.protobuf.Duration
+	58,  // 16: sluice.v1.LeaseEnded.ending:type_name -> sluice.v1.Ending
+	61,  // 17: sluice.v1.AskWaiting.size:type_name -> sluice.v1.Resources
+	0,   // 18: sluice.v1.AskWaiting.cause:type_name -> sluice.v1.AskWaiting.Cause
+	13,  // 19: sluice.v1.AskWaiting.ahead:type_name -> sluice.v1.Rival
+	59,  // 20: sluice.v1.AskWaiting.since:type_name -> google.protobuf.Timestamp
+	61,  // 21: sluice.v1.Rival.holding:type_name -> sluice.v1.Resources
+	61,  // 22: sluice.v1.Rival.fair_share:type_name -> sluice.v1.Resources
+	32,  // 23: sluice.v1.WhyResponse.app:type_name -> sluice.v1.App
+	57,  // 24: sluice.v1.WhyResponse.lease:type_name -> sluice.v1.Lease
+	19,  // 25: sluice.v1.ListQueuesResponse.queues:type_name -> sluice.v1.Queue
+	61,  // 26: sluice.v1.ListQueuesResponse.total:type_name -> sluice.v1.Resources
+	61,  // 27: sluice.v1.Queue.min:type_name -> sluice.v1.Resources
+	51,  // 28: sluice.v1.Queue.max:type_name -> sluice.v1.Queue.MaxEntry
+	61,  // 29: sluice.v1.Queue.used:type_name -> sluice.v1.Resources
+	61,  // 30: sluice.v1.Queue.wanted:type_name -> sluice.v1.Resources
+	61,  // 31: sluice.v1.Queue.fair_share:type_name -> sluice.v1.Resources
+	61,  // 32: sluice.v1.Queue.steady_share:type_name -> sluice.v1.Resources
+	56,  // 33: sluice.v1.AcquireRequest.app:type_name -> sluice.v1.AppSpec
+	55,  // 34: sluice.v1.AcquireRequest.ask:type_name -> sluice.v1.Ask
+	60,  // 35: sluice.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
+	57,  // 36: sluice.v1.AcquireResponse.leases:type_name -> sluice.v1.Lease
+	60,  // 37: sluice.v1.RenewRequest.ttl:type_name -> google.protobuf.Duration
+	57,  // 38: sluice.v1.RenewResponse.leases:type_name -> sluice.v1.Lease
+	56,  // 39: sluice.v1.SubmitRequest.app:type_name -> sluice.v1.AppSpec
+	61,  // 40: sluice.v1.SubmitRequest.size:type_name -> sluice.v1.Resources
+	62,  // 41: sluice.v1.SubmitRequest.command:type_name -> sluice.v1.Command
+	63,  // 42: sluice.v1.SubmitRequest.placement:type_name -> sluice.v1.Placement
+	60,  // 43: sluice.v1.SubmitRequest.duration:type_name -> google.protobuf.Duration
+	32,  // 44: sluice.v1.WaitResponse.app:type_name -> sluice.v1.App
+	57,  // 45: sluice.v1.WaitResponse.lease:type_name -> sluice.v1.Lease
+	1,   // 46: sluice.v1.App.state:type_name -> sluice.v1.App.State
+	61,  // 47: sluice.v1.App.leased:type_name -> sluice.v1.Resources
+	12,  // 48: sluice.v1.App.waiting:type_name -> sluice.v1.AskWaiting
+	59,  // 49: sluice.v1.App.started_at:type_name -> google.protobuf.Timestamp
+	59,  // 50: sluice.v1.App.ended_at:type_name -> google.protobuf.Timestamp
+	33,  // 51: sluice.v1.App.job:type_name -> sluice.v1.JobProgress
+	61,  // 52: sluice.v1.StatusResponse.total:type_name -> sluice.v1.Resources
+	61,  // 53: sluice.v1.StatusResponse.held:type_name -> sluice.v1.Resources
+	61,  // 54: sluice.v1.StatusResponse.leased:type_name -> sluice.v1.Resources
+	61,  // 55: sluice.v1.StatusResponse.overhead:type_name -> sluice.v1.Resources
+	52,  // 56: sluice.v1.StatusResponse.ceiling:type_name -> sluice.v1.StatusResponse.CeilingEntry
+	36,  // 57: sluice.v1.ListNodesRequest.page:type_name -> sluice.v1.Page
+	39,  // 58: sluice.v1.ListNodesResponse.nodes:type_name -> sluice.v1.NodeInfo
+	2,   // 59: sluice.v1.NodeInfo.state:type_name -> sluice.v1.NodeInfo.State
+	61,  // 60: sluice.v1.NodeInfo.held:type_name -> sluice.v1.Resources
+	61,  // 61: sluice.v1.NodeInfo.leased:type_name -> sluice.v1.Resources
+	53,  // 62: sluice.v1.NodeInfo.attributes:type_name -> sluice.v1.NodeInfo.AttributesEntry
+	54,  // 63: sluice.v1.NodeInfo.workers:type_name -> sluice.v1.NodeInfo.WorkersEntry
+	64,  // 64: sluice.v1.NodeInfo.load:type_name -> sluice.v1.Load
+	61,  // 65: sluice.v1.NodeInfo.usable:type_name -> sluice.v1.Resources
+	65,  // 66: sluice.v1.NodeInfo.drain:type_name -> sluice.v1.NodeDrain
+	66,  // 67: sluice.v1.NodeInfo.maintenance:type_name -> sluice.v1.Maintenance
+	36,  // 68: sluice.v1.ListAppsRequest.page:type_name -> sluice.v1.Page
+	32,  // 69: sluice.v1.ListAppsResponse.apps:type_name -> sluice.v1.App
+	36,  // 70: sluice.v1.ListLeasesRequest.page:type_name -> sluice.v1.Page
+	57,  // 71: sluice.v1.ListLeasesResponse.leases:type_name -> sluice.v1.Lease
+	59,  // 72: sluice.v1.TokenInfo.expires_at:type_name -> google.protobuf.Timestamp
+	60,  // 73: sluice.v1.IssueTokenRequest.ttl:type_name -> google.protobuf.Duration
+	44,  // 74: sluice.v1.IssueTokenResponse.info:type_name -> sluice.v1.TokenInfo
+	44,  // 75: sluice.v1.ListTokensResponse.tokens:type_name -> sluice.v1.TokenInfo
+	3,   // 76: sluice.v1.Manager.Session:input_type -> sluice.v1.SessionRequest
+	20,  // 77: sluice.v1.Manager.Acquire:input_type -> sluice.v1.AcquireRequest
+	22,  // 78: sluice.v1.Manager.Release:input_type -> sluice.v1.ReleaseRequest
+	24,  // 79: sluice.v1.Manager.Renew:input_type -> sluice.v1.RenewRequest
+	26,  // 80: sluice.v1.Manager.GetLease:input_type -> sluice.v1.GetLeaseRequest
+	67,  // 81: sluice.v1.Manager.Resize:input_type -> sluice.v1.ResizeRequest
+	68,  // 82: sluice.v1.Manager.Merge:input_type -> sluice.v1.MergeRequest
+	69,  // 83: sluice.v1.Manager.Split:input_type -> sluice.v1.SplitRequest
+	70,  // 84: sluice.v1.Manager.Delegate:input_type -> sluice.v1.DelegateRequest
+	71,  // 85: sluice.v1.Manager.Revoke:input_type -> sluice.v1.RevokeRequest
+	72,  // 86: sluice.v1.Manager.CreatePool:input_type -> sluice.v1.CreatePoolRequest
+	73,  // 87: sluice.v1.Manager.ResizePool:input_type -> sluice.v1.ResizePoolRequest
+	74,  // 88: sluice.v1.Manager.DeletePool:input_type -> sluice.v1.DeletePoolRequest
+	75,  // 89: sluice.v1.Manager.ListPools:input_type -> sluice.v1.ListPoolsRequest
+	27,  // 90: sluice.v1.Manager.Submit:input_type -> sluice.v1.SubmitRequest
+	28,  // 91: sluice.v1.Manager.Kill:input_type -> sluice.v1.KillRequest
+	30,  // 92: sluice.v1.Manager.Wait:input_type -> sluice.v1.WaitRequest
+	16,  // 93: sluice.v1.Manager.Move:input_type -> sluice.v1.MoveRequest
+	14,  // 94: sluice.v1.Manager.Why:input_type -> sluice.v1.WhyRequest
+	17,  // 95: sluice.v1.Manager.ListQueues:input_type -> sluice.v1.ListQueuesRequest
+	34,  // 96: sluice.v1.Manager.Status:input_type -> sluice.v1.StatusRequest
+	37,  // 97: sluice.v1.Manager.ListNodes:input_type -> sluice.v1.ListNodesRequest
+	40,  // 98: sluice.v1.Manager.ListApps:input_type -> sluice.v1.ListAppsRequest
+	42,  // 99: sluice.v1.Manager.ListLeases:input_type -> sluice.v1.ListLeasesRequest
+	76,  // 100: sluice.v1.Manager.ListInstances:input_type -> sluice.v1.ListInstancesRequest
+	77,  // 101: sluice.v1.Manager.FlexUp:input_type -> sluice.v1.FlexRequest
+	77,  // 102: sluice.v1.Manager.FlexDown:input_type -> sluice.v1.FlexRequest
+	78,  // 103: sluice.v1.Manager.Drain:input_type -> sluice.v1.DrainRequest
+	79,  // 104: sluice.v1.Manager.Teardown:input_type -> sluice.v1.TeardownRequest
+	45,  // 105: sluice.v1.Manager.IssueToken:input_type -> sluice.v1.IssueTokenRequest
+	47,  // 106: sluice.v1.Manager.RevokeToken:input_type -> sluice.v1.RevokeTokenRequest
+	49,  // 107: sluice.v1.Manager.ListTokens:input_type -> sluice.v1.ListTokensRequest
+	7,   // 108: sluice.v1.Manager.Session:output_type -> sluice.v1.SessionResponse
+	21,  // 109: sluice.v1.Manager.Acquire:output_type -> sluice.v1.AcquireResponse
+	23,  // 110: sluice.v1.Manager.Release:output_type -> sluice.v1.ReleaseResponse
+	25,  // 111: sluice.v1.Manager.Renew:output_type -> sluice.v1.RenewResponse
+	57,  // 112: sluice.v1.Manager.GetLease:output_type -> sluice.v1.Lease
+	57,  // 113: sluice.v1.Manager.Resize:output_type -> sluice.v1.Lease
+	57,  // 114: sluice.v1.Manager.Merge:output_type -> sluice.v1.Lease
+	80,  // 115: sluice.v1.Manager.Split:output_type -> sluice.v1.SplitResponse
+	81,  // 116: sluice.v1.Manager.Delegate:output_type -> sluice.v1.DelegateResponse
+	57,  // 117: sluice.v1.Manager.Revoke:output_type -> sluice.v1.Lease
+	82,  // 118: sluice.v1.Manager.CreatePool:output_type -> sluice.v1.Pool
+	82,  // 119: sluice.v1.Manager.ResizePool:output_type -> sluice.v1.Pool
+	83,  // 120: sluice.v1.Manager.DeletePool:output_type -> sluice.v1.DeletePoolResponse
+	84,  // 121: sluice.v1.Manager.ListPools:output_type -> sluice.v1.ListPoolsResponse
+	32,  // 122: sluice.v1.Manager.Submit:output_type -> sluice.v1.App
+	29,  // 123: sluice.v1.Manager.Kill:output_type -> sluice.v1.KillResponse
+	31,  // 124: sluice.v1.Manager.Wait:output_type -> sluice.v1.WaitResponse
+	32,  // 125: sluice.v1.Manager.Move:output_type -> sluice.v1.App
+	15,  // 126: sluice.v1.Manager.Why:output_type -> sluice.v1.WhyResponse
+	18,  // 127: sluice.v1.Manager.ListQueues:output_type -> sluice.v1.ListQueuesResponse
+	35,  // 128: sluice.v1.Manager.Status:output_type -> sluice.v1.StatusResponse
+	38,  // 129: sluice.v1.Manager.ListNodes:output_type -> sluice.v1.ListNodesResponse
+	41,  // 130: sluice.v1.Manager.ListApps:output_type -> sluice.v1.ListAppsResponse
+	43,  // 131: sluice.v1.Manager.ListLeases:output_type -> sluice.v1.ListLeasesResponse
+	85,  // 132: sluice.v1.Manager.ListInstances:output_type -> sluice.v1.ListInstancesResponse
+	86,  // 133: sluice.v1.Manager.FlexUp:output_type -> sluice.v1.FlexResponse
+	86,  // 134: sluice.v1.Manager.FlexDown:output_type -> sluice.v1.FlexResponse
+	39,  // 135: sluice.v1.Manager.Drain:output_type -> sluice.v1.NodeInfo
+	87,  // 136: sluice.v1.Manager.Teardown:output_type -> sluice.v1.TeardownResponse
+	46,  // 137: sluice.v1.Manager.IssueToken:output_type -> sluice.v1.IssueTokenResponse
+	48,  // 138: sluice.v1.Manager.RevokeToken:output_type -> sluice.v1.RevokeTokenResponse
+	50,  // 139: sluice.v1.Manager.ListTokens:output_type -> sluice.v1.ListTokensResponse
+	108, // [108:140] is the sub-list for method output_type
+	76,  // [76:108] is the sub-list for method input_type
+	76,  // [76:76] is the sub-list for extension type_name
+	76,  // [76:76] is the sub-list for extension extendee
+	0,   // [0:76] is the sub-list for field type_name
 }
 
 func init() { file_api_manager_proto_init() }
@@ -4031,6 +4141,7 @@ func file_api_manager_proto_init() {
 	}
 	file_api_pool_proto_init()
 	file_api_reshape_proto_init()
+	file_api_scaling_proto_init()
 	file_api_types_proto_init()
 	file_api_manager_proto_msgTypes[16].OneofWrappers = []any{}
 	file_api_manager_proto_msgTypes[28].OneofWrappers = []any{
@@ -4043,7 +4154,7 @@ func file_api_manager_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_manager_proto_rawDesc), len(file_api_manager_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   51,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

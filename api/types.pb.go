@@ -99,7 +99,7 @@ const (
 	Ending_START_FAILED Ending_Cause = 7
 	// The node, or the capacity under the lease, went away.
 	Ending_LOST Ending_Cause = 8
-	// Its room went to a queue or app below its share, or its host ran short of memory.
+	// Its room went to a queue or app below its share, its host ran short of memory, or its node was drained.
 	Ending_PREEMPTED Ending_Cause = 9
 	// Its resources are now part of another lease.
 	Ending_MERGED Ending_Cause = 10
@@ -917,7 +917,10 @@ type Ask struct {
 	Master bool `protobuf:"varint,9,opt,name=master,proto3" json:"master,omitempty"`
 	// One lease on every agent that the placement allows and that could hold it, later arrivals too, and another
 	// where one is lost or preempted. Such an ask ends only when it is withdrawn. It rules out `count` and `gang`.
-	EachNode      bool `protobuf:"varint,10,opt,name=each_node,json=eachNode,proto3" json:"each_node,omitempty"`
+	EachNode bool `protobuf:"varint,10,opt,name=each_node,json=eachNode,proto3" json:"each_node,omitempty"`
+	// How long each lease is expected to be needed. None is placed where this, or its ttl, would reach into
+	// a maintenance window. It ends no lease.
+	Duration      *durationpb.Duration `protobuf:"bytes,11,opt,name=duration,proto3" json:"duration,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1020,6 +1023,13 @@ func (x *Ask) GetEachNode() bool {
 		return x.EachNode
 	}
 	return false
+}
+
+func (x *Ask) GetDuration() *durationpb.Duration {
+	if x != nil {
+		return x.Duration
+	}
+	return nil
 }
 
 // Where leases may go. Each list has at most 64 selectors, and all together at most 10,000 values.
@@ -1314,7 +1324,7 @@ const file_api_types_proto_rawDesc = "" +
 	"\aCommand\x12\x12\n" +
 	"\x04argv\x18\x01 \x03(\fR\x04argv\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\fR\x03env\x12\x10\n" +
-	"\x03dir\x18\x03 \x01(\fR\x03dir\"\xaf\x02\n" +
+	"\x03dir\x18\x03 \x01(\fR\x03dir\"\xe6\x02\n" +
 	"\x03Ask\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x04size\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\x04size\x12\x14\n" +
@@ -1326,7 +1336,8 @@ const file_api_types_proto_rawDesc = "" +
 	"\x04gang\x18\b \x01(\bR\x04gang\x12\x16\n" +
 	"\x06master\x18\t \x01(\bR\x06master\x12\x1b\n" +
 	"\teach_node\x18\n" +
-	" \x01(\bR\beachNode\"\xd3\x01\n" +
+	" \x01(\bR\beachNode\x125\n" +
+	"\bduration\x18\v \x01(\v2\x19.google.protobuf.DurationR\bduration\"\xd3\x01\n" +
 	"\tPlacement\x12'\n" +
 	"\x04must\x18\x01 \x03(\v2\x13.sluice.v1.SelectorR\x04must\x12+\n" +
 	"\x06prefer\x18\x02 \x03(\v2\x13.sluice.v1.SelectorR\x06prefer\x12)\n" +
@@ -1396,15 +1407,16 @@ var file_api_types_proto_depIdxs = []int32{
 	2,  // 17: sluice.v1.Ask.size:type_name -> sluice.v1.Resources
 	17, // 18: sluice.v1.Ask.ttl:type_name -> google.protobuf.Duration
 	12, // 19: sluice.v1.Ask.placement:type_name -> sluice.v1.Placement
-	13, // 20: sluice.v1.Placement.must:type_name -> sluice.v1.Selector
-	13, // 21: sluice.v1.Placement.prefer:type_name -> sluice.v1.Selector
-	13, // 22: sluice.v1.Placement.avoid:type_name -> sluice.v1.Selector
-	17, // 23: sluice.v1.Placement.wait:type_name -> google.protobuf.Duration
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	17, // 20: sluice.v1.Ask.duration:type_name -> google.protobuf.Duration
+	13, // 21: sluice.v1.Placement.must:type_name -> sluice.v1.Selector
+	13, // 22: sluice.v1.Placement.prefer:type_name -> sluice.v1.Selector
+	13, // 23: sluice.v1.Placement.avoid:type_name -> sluice.v1.Selector
+	17, // 24: sluice.v1.Placement.wait:type_name -> google.protobuf.Duration
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_api_types_proto_init() }

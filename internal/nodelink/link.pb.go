@@ -162,7 +162,9 @@ type Report struct {
 	// In a stream's first report, and when it has changed enough to matter.
 	Load *api.Load `protobuf:"bytes,9,opt,name=load,proto3" json:"load,omitempty"`
 	// Repeated for as long as the host stays short of memory.
-	Pressure      *Pressure `protobuf:"bytes,10,opt,name=pressure,proto3" json:"pressure,omitempty"`
+	Pressure *Pressure `protobuf:"bytes,10,opt,name=pressure,proto3" json:"pressure,omitempty"`
+	// Mesos wants the node gone, and it will stop after this long. Also in the first report of each later stream.
+	StoppingIn    *durationpb.Duration `protobuf:"bytes,11,opt,name=stopping_in,json=stoppingIn,proto3" json:"stopping_in,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -263,6 +265,13 @@ func (x *Report) GetLoad() *api.Load {
 func (x *Report) GetPressure() *Pressure {
 	if x != nil {
 		return x.Pressure
+	}
+	return nil
+}
+
+func (x *Report) GetStoppingIn() *durationpb.Duration {
+	if x != nil {
+		return x.StoppingIn
 	}
 	return nil
 }
@@ -1451,7 +1460,7 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\x06cutoff\x18\a \x01(\v2\x19.google.protobuf.DurationR\x06cutoff\x12\x1d\n" +
 	"\n" +
 	"load_aware\x18\b \x01(\bR\tloadAware\x12,\n" +
-	"\x12memory_reserve_mib\x18\t \x01(\x03R\x10memoryReserveMib\"\x9a\x03\n" +
+	"\x12memory_reserve_mib\x18\t \x01(\x03R\x10memoryReserveMib\"\xd6\x03\n" +
 	"\x06Report\x12/\n" +
 	"\x05hello\x18\x01 \x01(\v2\x19.sluice.nodelink.v1.HelloR\x05hello\x123\n" +
 	"\aarrived\x18\x02 \x03(\v2\x19.sluice.nodelink.v1.BlockR\aarrived\x12/\n" +
@@ -1463,7 +1472,9 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\arenewed\x18\b \x03(\tR\arenewed\x12#\n" +
 	"\x04load\x18\t \x01(\v2\x0f.sluice.v1.LoadR\x04load\x128\n" +
 	"\bpressure\x18\n" +
-	" \x01(\v2\x1c.sluice.nodelink.v1.PressureR\bpressure\":\n" +
+	" \x01(\v2\x1c.sluice.nodelink.v1.PressureR\bpressure\x12:\n" +
+	"\vstopping_in\x18\v \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"stoppingIn\":\n" +
 	"\bReshaped\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x18\n" +
 	"\arefusal\x18\x02 \x01(\tR\arefusal\"\xce\x01\n" +
@@ -1607,38 +1618,39 @@ var file_internal_nodelink_link_proto_depIdxs = []int32{
 	2,  // 4: sluice.nodelink.v1.Report.reshaped:type_name -> sluice.nodelink.v1.Reshaped
 	18, // 5: sluice.nodelink.v1.Report.load:type_name -> sluice.v1.Load
 	3,  // 6: sluice.nodelink.v1.Report.pressure:type_name -> sluice.nodelink.v1.Pressure
-	16, // 7: sluice.nodelink.v1.Pressure.used_mib:type_name -> sluice.nodelink.v1.Pressure.UsedMibEntry
-	10, // 8: sluice.nodelink.v1.Hello.leases:type_name -> sluice.nodelink.v1.Grant
-	19, // 9: sluice.nodelink.v1.Block.size:type_name -> sluice.v1.Resources
-	17, // 10: sluice.nodelink.v1.Block.age:type_name -> google.protobuf.Duration
-	10, // 11: sluice.nodelink.v1.Ended.grant:type_name -> sluice.nodelink.v1.Grant
-	20, // 12: sluice.nodelink.v1.Ended.ending:type_name -> sluice.v1.Ending
-	8,  // 13: sluice.nodelink.v1.Orders.welcome:type_name -> sluice.nodelink.v1.Welcome
-	9,  // 14: sluice.nodelink.v1.Orders.orders:type_name -> sluice.nodelink.v1.Order
-	21, // 15: sluice.nodelink.v1.Welcome.now:type_name -> google.protobuf.Timestamp
-	10, // 16: sluice.nodelink.v1.Order.grant:type_name -> sluice.nodelink.v1.Grant
-	14, // 17: sluice.nodelink.v1.Order.release:type_name -> sluice.nodelink.v1.Release
-	15, // 18: sluice.nodelink.v1.Order.start:type_name -> sluice.nodelink.v1.Start
-	13, // 19: sluice.nodelink.v1.Order.reshape:type_name -> sluice.nodelink.v1.Reshape
-	19, // 20: sluice.nodelink.v1.Grant.size:type_name -> sluice.v1.Resources
-	21, // 21: sluice.nodelink.v1.Grant.granted_at:type_name -> google.protobuf.Timestamp
-	17, // 22: sluice.nodelink.v1.Grant.ttl:type_name -> google.protobuf.Duration
-	11, // 23: sluice.nodelink.v1.Grant.delegations:type_name -> sluice.nodelink.v1.Delegation
-	21, // 24: sluice.nodelink.v1.Grant.preempt_at:type_name -> google.protobuf.Timestamp
-	12, // 25: sluice.nodelink.v1.Grant.worker:type_name -> sluice.nodelink.v1.Worker
-	22, // 26: sluice.nodelink.v1.Delegation.info:type_name -> sluice.v1.Delegation
-	23, // 27: sluice.nodelink.v1.Worker.command:type_name -> sluice.v1.Command
-	10, // 28: sluice.nodelink.v1.Worker.returns_as:type_name -> sluice.nodelink.v1.Grant
-	10, // 29: sluice.nodelink.v1.Reshape.grants:type_name -> sluice.nodelink.v1.Grant
-	20, // 30: sluice.nodelink.v1.Release.ending:type_name -> sluice.v1.Ending
-	23, // 31: sluice.nodelink.v1.Start.command:type_name -> sluice.v1.Command
-	1,  // 32: sluice.nodelink.v1.Link.Join:input_type -> sluice.nodelink.v1.Report
-	7,  // 33: sluice.nodelink.v1.Link.Join:output_type -> sluice.nodelink.v1.Orders
-	33, // [33:34] is the sub-list for method output_type
-	32, // [32:33] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	17, // 7: sluice.nodelink.v1.Report.stopping_in:type_name -> google.protobuf.Duration
+	16, // 8: sluice.nodelink.v1.Pressure.used_mib:type_name -> sluice.nodelink.v1.Pressure.UsedMibEntry
+	10, // 9: sluice.nodelink.v1.Hello.leases:type_name -> sluice.nodelink.v1.Grant
+	19, // 10: sluice.nodelink.v1.Block.size:type_name -> sluice.v1.Resources
+	17, // 11: sluice.nodelink.v1.Block.age:type_name -> google.protobuf.Duration
+	10, // 12: sluice.nodelink.v1.Ended.grant:type_name -> sluice.nodelink.v1.Grant
+	20, // 13: sluice.nodelink.v1.Ended.ending:type_name -> sluice.v1.Ending
+	8,  // 14: sluice.nodelink.v1.Orders.welcome:type_name -> sluice.nodelink.v1.Welcome
+	9,  // 15: sluice.nodelink.v1.Orders.orders:type_name -> sluice.nodelink.v1.Order
+	21, // 16: sluice.nodelink.v1.Welcome.now:type_name -> google.protobuf.Timestamp
+	10, // 17: sluice.nodelink.v1.Order.grant:type_name -> sluice.nodelink.v1.Grant
+	14, // 18: sluice.nodelink.v1.Order.release:type_name -> sluice.nodelink.v1.Release
+	15, // 19: sluice.nodelink.v1.Order.start:type_name -> sluice.nodelink.v1.Start
+	13, // 20: sluice.nodelink.v1.Order.reshape:type_name -> sluice.nodelink.v1.Reshape
+	19, // 21: sluice.nodelink.v1.Grant.size:type_name -> sluice.v1.Resources
+	21, // 22: sluice.nodelink.v1.Grant.granted_at:type_name -> google.protobuf.Timestamp
+	17, // 23: sluice.nodelink.v1.Grant.ttl:type_name -> google.protobuf.Duration
+	11, // 24: sluice.nodelink.v1.Grant.delegations:type_name -> sluice.nodelink.v1.Delegation
+	21, // 25: sluice.nodelink.v1.Grant.preempt_at:type_name -> google.protobuf.Timestamp
+	12, // 26: sluice.nodelink.v1.Grant.worker:type_name -> sluice.nodelink.v1.Worker
+	22, // 27: sluice.nodelink.v1.Delegation.info:type_name -> sluice.v1.Delegation
+	23, // 28: sluice.nodelink.v1.Worker.command:type_name -> sluice.v1.Command
+	10, // 29: sluice.nodelink.v1.Worker.returns_as:type_name -> sluice.nodelink.v1.Grant
+	10, // 30: sluice.nodelink.v1.Reshape.grants:type_name -> sluice.nodelink.v1.Grant
+	20, // 31: sluice.nodelink.v1.Release.ending:type_name -> sluice.v1.Ending
+	23, // 32: sluice.nodelink.v1.Start.command:type_name -> sluice.v1.Command
+	1,  // 33: sluice.nodelink.v1.Link.Join:input_type -> sluice.nodelink.v1.Report
+	7,  // 34: sluice.nodelink.v1.Link.Join:output_type -> sluice.nodelink.v1.Orders
+	34, // [34:35] is the sub-list for method output_type
+	33, // [33:34] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_internal_nodelink_link_proto_init() }

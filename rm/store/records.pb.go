@@ -154,7 +154,12 @@ type NodeRecord struct {
 	Host      string                 `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
 	KeySha256 []byte                 `protobuf:"bytes,3,opt,name=key_sha256,json=keySha256,proto3" json:"key_sha256,omitempty"`
 	// The adapter's description of the executor, which every launch must repeat.
-	Executor      []byte `protobuf:"bytes,4,opt,name=executor,proto3" json:"executor,omitempty"`
+	Executor []byte `protobuf:"bytes,4,opt,name=executor,proto3" json:"executor,omitempty"`
+	// Names the program that it runs. Empty in format 1.
+	Program string `protobuf:"bytes,5,opt,name=program,proto3" json:"program,omitempty"`
+	// When a manager of another program first saw it.
+	OutdatedAt    *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=outdated_at,json=outdatedAt,proto3" json:"outdated_at,omitempty"`
+	Drain         *api.NodeDrain         `protobuf:"bytes,7,opt,name=drain,proto3" json:"drain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -217,17 +222,40 @@ func (x *NodeRecord) GetExecutor() []byte {
 	return nil
 }
 
+func (x *NodeRecord) GetProgram() string {
+	if x != nil {
+		return x.Program
+	}
+	return ""
+}
+
+func (x *NodeRecord) GetOutdatedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.OutdatedAt
+	}
+	return nil
+}
+
+func (x *NodeRecord) GetDrain() *api.NodeDrain {
+	if x != nil {
+		return x.Drain
+	}
+	return nil
+}
+
 // A detached job, by app id.
 type JobRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	User  string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
 	Queue string                 `protobuf:"bytes,2,opt,name=queue,proto3" json:"queue,omitempty"`
 	// Its command and files are dropped when the job ends.
-	Request       *api.SubmitRequest     `protobuf:"bytes,3,opt,name=request,proto3" json:"request,omitempty"`
-	StartedAt     *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
-	EndedAt       *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
-	State         api.App_State          `protobuf:"varint,6,opt,name=state,proto3,enum=sluice.v1.App_State" json:"state,omitempty"`
-	Message       string                 `protobuf:"bytes,7,opt,name=message,proto3" json:"message,omitempty"`
+	Request   *api.SubmitRequest     `protobuf:"bytes,3,opt,name=request,proto3" json:"request,omitempty"`
+	StartedAt *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	EndedAt   *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	State     api.App_State          `protobuf:"varint,6,opt,name=state,proto3,enum=sluice.v1.App_State" json:"state,omitempty"`
+	Message   string                 `protobuf:"bytes,7,opt,name=message,proto3" json:"message,omitempty"`
+	// Set if it is a copy of a service.
+	Service       string `protobuf:"bytes,8,opt,name=service,proto3" json:"service,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -307,6 +335,13 @@ func (x *JobRecord) GetState() api.App_State {
 func (x *JobRecord) GetMessage() string {
 	if x != nil {
 		return x.Message
+	}
+	return ""
+}
+
+func (x *JobRecord) GetService() string {
+	if x != nil {
+		return x.Service
 	}
 	return ""
 }
@@ -413,6 +448,200 @@ func (x *AttemptRecord) GetSize() *api.Resources {
 	return nil
 }
 
+// A node that an operator asked for, by instance id.
+type InstanceRecord struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Profile string                 `protobuf:"bytes,1,opt,name=profile,proto3" json:"profile,omitempty"`
+	// As the profile was then.
+	Size        *api.Resources         `protobuf:"bytes,2,opt,name=size,proto3" json:"size,omitempty"`
+	Constraints []string               `protobuf:"bytes,3,rep,name=constraints,proto3" json:"constraints,omitempty"`
+	CreatedAt   *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
+	// Where it was last placed.
+	Agent         string `protobuf:"bytes,5,opt,name=agent,proto3" json:"agent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InstanceRecord) Reset() {
+	*x = InstanceRecord{}
+	mi := &file_rm_store_records_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InstanceRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InstanceRecord) ProtoMessage() {}
+
+func (x *InstanceRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_rm_store_records_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InstanceRecord.ProtoReflect.Descriptor instead.
+func (*InstanceRecord) Descriptor() ([]byte, []int) {
+	return file_rm_store_records_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *InstanceRecord) GetProfile() string {
+	if x != nil {
+		return x.Profile
+	}
+	return ""
+}
+
+func (x *InstanceRecord) GetSize() *api.Resources {
+	if x != nil {
+		return x.Size
+	}
+	return nil
+}
+
+func (x *InstanceRecord) GetConstraints() []string {
+	if x != nil {
+		return x.Constraints
+	}
+	return nil
+}
+
+func (x *InstanceRecord) GetCreatedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreatedAt
+	}
+	return nil
+}
+
+func (x *InstanceRecord) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+// A recent flex, by a digest of its user and key. The key "startup" has what the configuration has asked for so far.
+type FlexRecord struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Instances []string               `protobuf:"bytes,1,rep,name=instances,proto3" json:"instances,omitempty"`
+	At        *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=at,proto3" json:"at,omitempty"`
+	// By profile.
+	Startup       map[string]uint32 `protobuf:"bytes,3,rep,name=startup,proto3" json:"startup,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FlexRecord) Reset() {
+	*x = FlexRecord{}
+	mi := &file_rm_store_records_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FlexRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FlexRecord) ProtoMessage() {}
+
+func (x *FlexRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_rm_store_records_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FlexRecord.ProtoReflect.Descriptor instead.
+func (*FlexRecord) Descriptor() ([]byte, []int) {
+	return file_rm_store_records_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *FlexRecord) GetInstances() []string {
+	if x != nil {
+		return x.Instances
+	}
+	return nil
+}
+
+func (x *FlexRecord) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
+func (x *FlexRecord) GetStartup() map[string]uint32 {
+	if x != nil {
+		return x.Startup
+	}
+	return nil
+}
+
+// By lease id: a lease with a ttl that ended while its node could not be told, until it has been.
+type ReleasedRecord struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Ending        *api.Ending            `protobuf:"bytes,2,opt,name=ending,proto3" json:"ending,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleasedRecord) Reset() {
+	*x = ReleasedRecord{}
+	mi := &file_rm_store_records_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleasedRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleasedRecord) ProtoMessage() {}
+
+func (x *ReleasedRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_rm_store_records_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleasedRecord.ProtoReflect.Descriptor instead.
+func (*ReleasedRecord) Descriptor() ([]byte, []int) {
+	return file_rm_store_records_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ReleasedRecord) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *ReleasedRecord) GetEnding() *api.Ending {
+	if x != nil {
+		return x.Ending
+	}
+	return nil
+}
+
 // By pool id.
 type PoolRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -425,7 +654,7 @@ type PoolRecord struct {
 
 func (x *PoolRecord) Reset() {
 	*x = PoolRecord{}
-	mi := &file_rm_store_records_proto_msgTypes[5]
+	mi := &file_rm_store_records_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -437,7 +666,7 @@ func (x *PoolRecord) String() string {
 func (*PoolRecord) ProtoMessage() {}
 
 func (x *PoolRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_rm_store_records_proto_msgTypes[5]
+	mi := &file_rm_store_records_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -450,7 +679,7 @@ func (x *PoolRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolRecord.ProtoReflect.Descriptor instead.
 func (*PoolRecord) Descriptor() ([]byte, []int) {
-	return file_rm_store_records_proto_rawDescGZIP(), []int{5}
+	return file_rm_store_records_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *PoolRecord) GetOwner() string {
@@ -471,7 +700,7 @@ var File_rm_store_records_proto protoreflect.FileDescriptor
 
 const file_rm_store_records_proto_rawDesc = "" +
 	"\n" +
-	"\x16rm/store/records.proto\x12\x0fsluice.store.v1\x1a\x11api/manager.proto\x1a\x0eapi/pool.proto\x1a\x0fapi/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x82\x01\n" +
+	"\x16rm/store/records.proto\x12\x0fsluice.store.v1\x1a\x11api/manager.proto\x1a\x0eapi/pool.proto\x1a\x11api/scaling.proto\x1a\x0fapi/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x82\x01\n" +
 	"\rClusterRecord\x12!\n" +
 	"\fframework_id\x18\x01 \x01(\tR\vframeworkId\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12%\n" +
@@ -479,14 +708,18 @@ const file_rm_store_records_proto_rawDesc = "" +
 	"\x06ca_key\x18\x04 \x01(\fR\x05caKey\"\\\n" +
 	"\vTokenRecord\x12(\n" +
 	"\x04info\x18\x01 \x01(\v2\x14.sluice.v1.TokenInfoR\x04info\x12#\n" +
-	"\rsecret_sha256\x18\x02 \x01(\fR\fsecretSha256\"q\n" +
+	"\rsecret_sha256\x18\x02 \x01(\fR\fsecretSha256\"\xf4\x01\n" +
 	"\n" +
 	"NodeRecord\x12\x14\n" +
 	"\x05agent\x18\x01 \x01(\tR\x05agent\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x1d\n" +
 	"\n" +
 	"key_sha256\x18\x03 \x01(\fR\tkeySha256\x12\x1a\n" +
-	"\bexecutor\x18\x04 \x01(\fR\bexecutor\"\xa1\x02\n" +
+	"\bexecutor\x18\x04 \x01(\fR\bexecutor\x12\x18\n" +
+	"\aprogram\x18\x05 \x01(\tR\aprogram\x12;\n" +
+	"\voutdated_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"outdatedAt\x12*\n" +
+	"\x05drain\x18\a \x01(\v2\x14.sluice.v1.NodeDrainR\x05drain\"\xbb\x02\n" +
 	"\tJobRecord\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x122\n" +
@@ -495,7 +728,8 @@ const file_rm_store_records_proto_rawDesc = "" +
 	"started_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n" +
 	"\bended_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12*\n" +
 	"\x05state\x18\x06 \x01(\x0e2\x14.sluice.v1.App.StateR\x05state\x12\x18\n" +
-	"\amessage\x18\a \x01(\tR\amessage\"\xa5\x02\n" +
+	"\amessage\x18\a \x01(\tR\amessage\x12\x18\n" +
+	"\aservice\x18\b \x01(\tR\aservice\"\xa5\x02\n" +
 	"\rAttemptRecord\x12,\n" +
 	"\aattempt\x18\x01 \x01(\v2\x12.sluice.v1.AttemptR\aattempt\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x12\n" +
@@ -505,7 +739,25 @@ const file_rm_store_records_proto_rawDesc = "" +
 	"\x06ending\x18\x05 \x01(\v2\x11.sluice.v1.EndingR\x06ending\x12\x18\n" +
 	"\adevices\x18\x06 \x03(\tR\adevices\x12\x14\n" +
 	"\x05ports\x18\a \x03(\rR\x05ports\x12(\n" +
-	"\x04size\x18\b \x01(\v2\x14.sluice.v1.ResourcesR\x04size\"K\n" +
+	"\x04size\x18\b \x01(\v2\x14.sluice.v1.ResourcesR\x04size\"\xc7\x01\n" +
+	"\x0eInstanceRecord\x12\x18\n" +
+	"\aprofile\x18\x01 \x01(\tR\aprofile\x12(\n" +
+	"\x04size\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\x04size\x12 \n" +
+	"\vconstraints\x18\x03 \x03(\tR\vconstraints\x129\n" +
+	"\n" +
+	"created_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x12\x14\n" +
+	"\x05agent\x18\x05 \x01(\tR\x05agent\"\xd6\x01\n" +
+	"\n" +
+	"FlexRecord\x12\x1c\n" +
+	"\tinstances\x18\x01 \x03(\tR\tinstances\x12*\n" +
+	"\x02at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12B\n" +
+	"\astartup\x18\x03 \x03(\v2(.sluice.store.v1.FlexRecord.StartupEntryR\astartup\x1a:\n" +
+	"\fStartupEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"O\n" +
+	"\x0eReleasedRecord\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12)\n" +
+	"\x06ending\x18\x02 \x01(\v2\x11.sluice.v1.EndingR\x06ending\"K\n" +
 	"\n" +
 	"PoolRecord\x12\x14\n" +
 	"\x05owner\x18\x01 \x01(\tR\x05owner\x12'\n" +
@@ -523,39 +775,51 @@ func file_rm_store_records_proto_rawDescGZIP() []byte {
 	return file_rm_store_records_proto_rawDescData
 }
 
-var file_rm_store_records_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_rm_store_records_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_rm_store_records_proto_goTypes = []any{
 	(*ClusterRecord)(nil),         // 0: sluice.store.v1.ClusterRecord
 	(*TokenRecord)(nil),           // 1: sluice.store.v1.TokenRecord
 	(*NodeRecord)(nil),            // 2: sluice.store.v1.NodeRecord
 	(*JobRecord)(nil),             // 3: sluice.store.v1.JobRecord
 	(*AttemptRecord)(nil),         // 4: sluice.store.v1.AttemptRecord
-	(*PoolRecord)(nil),            // 5: sluice.store.v1.PoolRecord
-	(*api.TokenInfo)(nil),         // 6: sluice.v1.TokenInfo
-	(*api.SubmitRequest)(nil),     // 7: sluice.v1.SubmitRequest
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
-	(api.App_State)(0),            // 9: sluice.v1.App.State
-	(*api.Attempt)(nil),           // 10: sluice.v1.Attempt
-	(*api.Ending)(nil),            // 11: sluice.v1.Ending
-	(*api.Resources)(nil),         // 12: sluice.v1.Resources
-	(*api.PoolSpec)(nil),          // 13: sluice.v1.PoolSpec
+	(*InstanceRecord)(nil),        // 5: sluice.store.v1.InstanceRecord
+	(*FlexRecord)(nil),            // 6: sluice.store.v1.FlexRecord
+	(*ReleasedRecord)(nil),        // 7: sluice.store.v1.ReleasedRecord
+	(*PoolRecord)(nil),            // 8: sluice.store.v1.PoolRecord
+	nil,                           // 9: sluice.store.v1.FlexRecord.StartupEntry
+	(*api.TokenInfo)(nil),         // 10: sluice.v1.TokenInfo
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*api.NodeDrain)(nil),         // 12: sluice.v1.NodeDrain
+	(*api.SubmitRequest)(nil),     // 13: sluice.v1.SubmitRequest
+	(api.App_State)(0),            // 14: sluice.v1.App.State
+	(*api.Attempt)(nil),           // 15: sluice.v1.Attempt
+	(*api.Ending)(nil),            // 16: sluice.v1.Ending
+	(*api.Resources)(nil),         // 17: sluice.v1.Resources
+	(*api.PoolSpec)(nil),          // 18: sluice.v1.PoolSpec
 }
 var file_rm_store_records_proto_depIdxs = []int32{
-	6,  // 0: sluice.store.v1.TokenRecord.info:type_name -> sluice.v1.TokenInfo
-	7,  // 1: sluice.store.v1.JobRecord.request:type_name -> sluice.v1.SubmitRequest
-	8,  // 2: sluice.store.v1.JobRecord.started_at:type_name -> google.protobuf.Timestamp
-	8,  // 3: sluice.store.v1.JobRecord.ended_at:type_name -> google.protobuf.Timestamp
-	9,  // 4: sluice.store.v1.JobRecord.state:type_name -> sluice.v1.App.State
-	10, // 5: sluice.store.v1.AttemptRecord.attempt:type_name -> sluice.v1.Attempt
-	8,  // 6: sluice.store.v1.AttemptRecord.granted_at:type_name -> google.protobuf.Timestamp
-	11, // 7: sluice.store.v1.AttemptRecord.ending:type_name -> sluice.v1.Ending
-	12, // 8: sluice.store.v1.AttemptRecord.size:type_name -> sluice.v1.Resources
-	13, // 9: sluice.store.v1.PoolRecord.spec:type_name -> sluice.v1.PoolSpec
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	10, // 0: sluice.store.v1.TokenRecord.info:type_name -> sluice.v1.TokenInfo
+	11, // 1: sluice.store.v1.NodeRecord.outdated_at:type_name -> google.protobuf.Timestamp
+	12, // 2: sluice.store.v1.NodeRecord.drain:type_name -> sluice.v1.NodeDrain
+	13, // 3: sluice.store.v1.JobRecord.request:type_name -> sluice.v1.SubmitRequest
+	11, // 4: sluice.store.v1.JobRecord.started_at:type_name -> google.protobuf.Timestamp
+	11, // 5: sluice.store.v1.JobRecord.ended_at:type_name -> google.protobuf.Timestamp
+	14, // 6: sluice.store.v1.JobRecord.state:type_name -> sluice.v1.App.State
+	15, // 7: sluice.store.v1.AttemptRecord.attempt:type_name -> sluice.v1.Attempt
+	11, // 8: sluice.store.v1.AttemptRecord.granted_at:type_name -> google.protobuf.Timestamp
+	16, // 9: sluice.store.v1.AttemptRecord.ending:type_name -> sluice.v1.Ending
+	17, // 10: sluice.store.v1.AttemptRecord.size:type_name -> sluice.v1.Resources
+	17, // 11: sluice.store.v1.InstanceRecord.size:type_name -> sluice.v1.Resources
+	11, // 12: sluice.store.v1.InstanceRecord.created_at:type_name -> google.protobuf.Timestamp
+	11, // 13: sluice.store.v1.FlexRecord.at:type_name -> google.protobuf.Timestamp
+	9,  // 14: sluice.store.v1.FlexRecord.startup:type_name -> sluice.store.v1.FlexRecord.StartupEntry
+	16, // 15: sluice.store.v1.ReleasedRecord.ending:type_name -> sluice.v1.Ending
+	18, // 16: sluice.store.v1.PoolRecord.spec:type_name -> sluice.v1.PoolSpec
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_rm_store_records_proto_init() }
@@ -569,7 +833,7 @@ func file_rm_store_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rm_store_records_proto_rawDesc), len(file_rm_store_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -2,13 +2,9 @@
 package store
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"time"
 
-	bolt "go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-scheduler/sluice/internal/mailbox"
@@ -22,67 +18,46 @@ type Table string
 
 // The tables; records.proto says what each holds.
 const (
-	Cluster  Table = "cluster"
-	Tokens   Table = "tokens"
-	Nodes    Table = "nodes"
-	Jobs     Table = "jobs"
-	Attempts Table = "attempts"
-	Pools    Table = "pools"
+	Cluster   Table = "cluster"
+	Tokens    Table = "tokens"
+	Nodes     Table = "nodes"
+	Jobs      Table = "jobs"
+	Attempts  Table = "attempts"
+	Pools     Table = "pools"
+	Instances Table = "instances"
+	Flexes    Table = "flexes"
+	Released  Table = "released"
 )
 
-var (
-	metaBucket = []byte("meta")
-	versionKey = []byte("version")
-	epochKey   = []byte("epoch")
-)
+// Tables lists them all.
+var Tables = []Table{Cluster, Tokens, Nodes, Jobs, Attempts, Pools, Instances, Flexes, Released}
 
-// Store is an open state file. Only one process can have it open.
+// Store queues writes to a Backend.
 type Store struct {
-	// Epoch is higher at every Open.
+	// Epoch is higher at every opening.
 	Epoch uint64
 
-	db      *bolt.DB
+	backend Backend
 	writes  *mailbox.Mailbox[write]
+	batch   []write
 	closing chan struct{}
 	// stopped closes when the writer has ended, by Close or with err.
 	stopped chan struct{}
 	err     error
 }
 
-// Open opens or creates the file at path, and starts a new epoch.
-func Open(path string) (*Store, error) {
-	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: 2 * time.Second})
-	if errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, fmt.Errorf("%s is in use by another sluice", path)
-	} else if err != nil {
-		return nil, fmt.Errorf("opening the store %s: %w", path, err)
-	}
-	s := &Store{db: db, writes: mailbox.New[write](), closing: make(chan struct{}), stopped: make(chan struct{})}
-	if err := db.Update(s.beginEpoch); err != nil {
-		return nil, errors.Join(fmt.Errorf("opening the store %s: %w", path, err), db.Close())
-	}
+// On returns a store that writes in the background.
+func On(backend Backend) *Store {
+	s := Stepped(backend)
 	go s.writeLoop()
-	return s, nil
+	return s
 }
 
-func (s *Store) beginEpoch(tx *bolt.Tx) error {
-	meta, err := tx.CreateBucketIfNotExists(metaBucket)
-	if err != nil {
-		return err
+// Stepped returns a store that writes only in Flush, for a simulation. It is never closed.
+func Stepped(backend Backend) *Store {
+	return &Store{
+		Epoch: backend.Epoch(), backend: backend, writes: mailbox.New[write](), closing: make(chan struct{}), stopped: make(chan struct{}),
 	}
-	if version, _ := binary.Uvarint(meta.Get(versionKey)); version > FormatVersion {
-		return fmt.Errorf("it has format %d, from a newer Sluice; this one reads up to %d", version, FormatVersion)
-	}
-	for _, table := range []Table{Cluster, Tokens, Nodes, Jobs, Attempts, Pools} {
-		if _, err := tx.CreateBucketIfNotExists([]byte(table)); err != nil {
-			return err
-		}
-	}
-	last, _ := binary.Uvarint(meta.Get(epochKey))
-	s.Epoch = last + 1
-	return errors.Join(
-		meta.Put(versionKey, binary.AppendUvarint(nil, FormatVersion)),
-		meta.Put(epochKey, binary.AppendUvarint(nil, s.Epoch)))
 }
 
 // Load returns every record of a table, by key.
@@ -91,21 +66,19 @@ func Load[R any, P interface {
 	proto.Message
 }](s *Store, table Table) (map[string]P, error) {
 	records := map[string]P{}
-	return records, s.db.View(func(tx *bolt.Tx) error {
-		return tx.Bucket([]byte(table)).ForEach(func(key, value []byte) error {
-			record := P(new(R))
-			if err := proto.Unmarshal(value, record); err != nil {
-				return fmt.Errorf("the store %s has a damaged record %q in %s: %w", s.db.Path(), key, table, err)
-			}
-			records[string(key)] = record
-			return nil
-		})
+	return records, s.backend.Each(table, func(key string, value []byte) error {
+		record := P(new(R))
+		if err := proto.Unmarshal(value, record); err != nil {
+			return fmt.Errorf("the store %s has a damaged record %q in %s: %w", s.backend, key, table, err)
+		}
+		records[key] = record
+		return nil
 	})
 }
 
-// Close writes what is queued and closes the file.
+// Close writes what is queued and closes the backend.
 func (s *Store) Close() error {
 	close(s.closing)
 	<-s.stopped
-	return errors.Join(s.err, s.db.Close())
+	return errors.Join(s.err, s.backend.Close())
 }

@@ -55,7 +55,7 @@ func TestAFailedWriteStopsTheStoreAndIsNeverConfirmed(t *testing.T) {
 func TestWhatCannotBeReadIsRefusedAndLeftAlone(t *testing.T) {
 	newer, garbage := filepath.Join(t.TempDir(), "newer"), filepath.Join(t.TempDir(), "garbage")
 	s := open(t, newer)
-	check(t, s.db.Update(func(tx *bolt.Tx) error {
+	check(t, s.backend.(*file).db.Update(func(tx *bolt.Tx) error {
 		return tx.Bucket(metaBucket).Put(versionKey, binary.AppendUvarint(nil, FormatVersion+1))
 	}))
 	check(t, s.Close())

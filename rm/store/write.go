@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 
-	bolt "go.etcd.io/bbolt"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -51,54 +50,46 @@ func (s *Store) Err() error { return cmp.Or(s.err, errors.New("the store is clos
 
 func (s *Store) writeLoop() {
 	defer close(s.stopped)
-	var batch []write
-	for last := false; !last; {
+	for last := false; !last && s.err == nil; {
 		select {
 		case <-s.writes.Ready():
 		case <-s.closing:
 			last = true
 		}
-		batch = s.writes.Take(batch)
-		if err := s.commit(batch); err != nil {
-			s.err = fmt.Errorf("writing the store %s: %w", s.db.Path(), err)
-			return
-		}
-		for _, w := range batch {
-			if w.then != nil {
-				w.then()
-			}
-		}
+		s.err = s.Flush()
 	}
 }
 
-func (s *Store) commit(batch []write) error {
-	for len(batch) > 0 && batch[0].table == "" {
-		batch = batch[1:]
+// Flush commits what is queued, and then calls back. Only a Stepped store's owner calls it.
+func (s *Store) Flush() error {
+	s.batch = s.writes.Take(s.batch)
+	if err := s.commit(); err != nil {
+		return fmt.Errorf("writing the store %s: %w", s.backend, err)
 	}
-	if len(batch) == 0 {
-		return nil
+	for _, w := range s.batch {
+		if w.then != nil {
+			w.then()
+		}
 	}
-	return s.db.Update(func(tx *bolt.Tx) error {
-		for _, w := range batch {
-			if err := w.apply(tx); err != nil {
+	return nil
+}
+
+func (s *Store) commit() (err error) {
+	var changes []Change
+	for _, w := range s.batch {
+		change := Change{Table: w.table, Key: w.key}
+		if w.record != nil {
+			// An empty record must not read as a deletion.
+			if change.Value, err = (proto.MarshalOptions{}).MarshalAppend([]byte{}, w.record); err != nil {
 				return err
 			}
 		}
+		if w.table != "" {
+			changes = append(changes, change)
+		}
+	}
+	if len(changes) == 0 {
 		return nil
-	})
-}
-
-func (w write) apply(tx *bolt.Tx) error {
-	if w.table == "" {
-		return nil
 	}
-	bucket := tx.Bucket([]byte(w.table))
-	if w.record == nil {
-		return bucket.Delete([]byte(w.key))
-	}
-	value, err := proto.Marshal(w.record)
-	if err != nil {
-		return err
-	}
-	return bucket.Put([]byte(w.key), value)
+	return s.backend.Commit(changes)
 }

@@ -41,6 +41,12 @@ type Agent struct {
 	cluster *Cluster
 	holding
 
+	keeping *Keeping
+	// lacking is set while the cluster counts the agent as wanting offers for its keeping.
+	closed, lacking bool
+	// commitment is the agent's part of what counts against the ceiling.
+	commitment resource.Vector
+
 	// aside is wanted beyond the load, and claimed is the part of it that keeps old blocks.
 	aside, claimed resource.Vector
 	declined       resource.Vector
@@ -62,6 +68,8 @@ type holding struct {
 	uncapped bool
 	// blocks have reached the node, and are in order of arrival. launching have not.
 	blocks, launching []*block
+	// leaving were retired, and Mesos has yet to say that they have ended. They are noted only under a ceiling.
+	leaving []*block
 	// young and old are the sums of blocks, by age; coming is the sum of launching.
 	young, old, coming resource.Vector
 
@@ -119,7 +127,7 @@ type Room struct {
 
 // wholeRoom is Room as if there were no limit.
 func (a *Agent) wholeRoom() Room {
-	if a.state == Away || a.state == Unfit {
+	if a.state == Away || a.state == Unfit || a.closed {
 		return Room{}
 	}
 	room := Room{Held: a.capacity(), Aged: a.old.Sub(a.pinned)}
@@ -133,12 +141,18 @@ func (a *Agent) wholeRoom() Room {
 func (a *Agent) usable(bundle *offers.Bundle) resource.Vector {
 	left := bundle.Left()
 	if a.state == Absent {
-		if _, found := bundle.RoleWith(Overhead); !found {
+		if !a.canStart(bundle) {
 			return resource.Vector{}
 		}
 		left = LessNode(left)
 	}
-	return a.capped(left)
+	return a.withinFixed(a.capped(left))
+}
+
+func (a *Agent) canStart(bundle *offers.Bundle) bool {
+	_, found := bundle.RoleWith(Overhead)
+	_, affordable := a.affordable(resource.Vector{})
+	return found && affordable
 }
 
 // SetAside has the node gather room beyond its leases, and keep it. The claimed part of it may be aged room.
@@ -166,7 +180,9 @@ func (a *Agent) Place(size resource.Vector) Era {
 			a.grain = a.grain.Add(resource.Of(name, amount-grain))
 		}
 	}
-	a.grown = a.grown || !a.load.Fits(a.capacity())
+	if a.grown = a.grown || !a.load.Fits(a.capacity()); a.grown {
+		a.recommit()
+	}
 	return a.era
 }
 
@@ -183,6 +199,7 @@ func (a *Agent) Grant(size resource.Vector) bool {
 func (a *Agent) Adopt(size resource.Vector) Era {
 	era := a.Place(size)
 	a.granted, a.grown = a.granted.Add(size), false
+	a.recommit()
 	return era
 }
 
@@ -204,6 +221,9 @@ func (a *Agent) Unplace(size resource.Vector, era Era, now time.Time) {
 		}
 		a.pinned = a.pinned.Min(a.load)
 		a.change()
+	}
+	if a.grown {
+		a.recommit()
 	}
 	if a.passedOver > a.cluster.pacer.revives {
 		// What was too little by itself may be enough with the room just freed.
@@ -235,10 +255,12 @@ func (a *Agent) capped(more resource.Vector) resource.Vector {
 	if held, _ := a.Held(); !a.uncapped {
 		more.MilliCPU = max(min(more.MilliCPU, MaxMilliCPU-held.MilliCPU), 0)
 	}
+	more, _ = a.affordable(more)
 	return more
 }
 
 func (a *Agent) change() {
+	a.recommit()
 	if !a.isChanged {
 		a.isChanged = true
 		a.cluster.changed = append(a.cluster.changed, a)

@@ -28,6 +28,8 @@ type Config struct {
 	Linger time.Duration
 	// BlockAge is how long a block's room serves new asks.
 	BlockAge time.Duration
+	// Ceiling is the most to hold on all agents together, in the dimensions that it has.
+	Ceiling resource.Vector
 	// Prefix makes the ids of nodes and blocks differ from those of every other Cluster. It has no dot.
 	Prefix string
 }
@@ -37,6 +39,8 @@ type Effects struct {
 	Accepts  []Accept
 	Declines []string
 	Retires  []Retire
+	// Short has the agents that did not get all that was placed on them: see Stranded.
+	Short    []*Agent
 	Revive   bool
 	Suppress bool
 }
@@ -81,8 +85,11 @@ type Cluster struct {
 	// unreviewed lists the agents that the next Step must look at; changed those whose Room may differ.
 	unreviewed, changed []*Agent
 	// swaps counts the agents that want offers in order to shrink.
-	swaps  int
-	serial uint64
+	swaps int
+	// lacking counts those that want offers in order to be kept.
+	lacking int
+	budget  budget
+	serial  uint64
 }
 
 // New returns a cluster with no agents and no connection to Mesos.
@@ -100,6 +107,8 @@ func (c *Cluster) AddAgent(id string, owner any) *Agent {
 
 // RemoveAgent forgets an agent that has no node and no offers.
 func (c *Cluster) RemoveAgent(a *Agent) {
+	a.keeping = nil
+	a.noteLack()
 	c.timers.Set(&a.timer, time.Time{})
 	delete(c.agents, a.ID)
 }
@@ -114,15 +123,21 @@ func (c *Cluster) Subscribed() {
 // Disconnected voids all offers.
 func (c *Cluster) Disconnected() {
 	c.pacer.connected = false
-	for _, bundle := range c.book.Drain() {
+	for _, bundle := range c.drainOffers() {
 		c.agents[bundle.Agent].change()
 	}
 }
 
 // Offer enters an offer for an agent that has been added. The next Step answers it.
 func (c *Cluster) Offer(offer offers.Offer) {
+	a, first := c.agents[offer.Agent], c.book.Of(offer.Agent) == nil
 	c.book.Add(offer)
-	c.agents[offer.Agent].change()
+	a.change()
+	if b := &c.budget; c.hasCeiling() {
+		if b.largestOffer = b.largestOffer.Max(c.book.Of(a.ID).Left()); first {
+			b.offered = append(b.offered, a)
+		}
+	}
 }
 
 // Rescind withdraws an offer.
@@ -158,7 +173,7 @@ func (c *Cluster) Advance(now time.Time) {
 // Demand says whether anything still waits for room.
 func (c *Cluster) Step(now time.Time, demand bool) Effects {
 	var effects Effects
-	for _, bundle := range c.book.Drain() {
+	for _, bundle := range c.drainOffers() {
 		c.agents[bundle.Agent].answer(bundle, now, &effects)
 	}
 	for _, a := range c.unreviewed {
@@ -166,8 +181,13 @@ func (c *Cluster) Step(now time.Time, demand bool) Effects {
 		a.isUnreviewed = false
 	}
 	c.unreviewed = c.unreviewed[:0]
-	c.pacer.step(now, demand || c.swaps > 0, &effects)
+	c.pacer.step(now, demand || c.swaps+c.lacking > 0, &effects)
 	return effects
+}
+
+func (c *Cluster) drainOffers() []*offers.Bundle {
+	c.budget.offered, c.budget.largestOffer = nil, resource.Vector{}
+	return c.book.Drain()
 }
 
 // Next returns when Advance and Step are next due, or the zero time.

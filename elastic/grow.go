@@ -21,13 +21,14 @@ func (a *Agent) answer(bundle *offers.Bundle, now time.Time, effects *Effects) {
 	var accepts []Accept
 	var want resource.Vector
 	bundle.Turn = uint32(a.cluster.serial)
-	if (a.grown || !a.aside.IsZero()) && a.state <= Ready && !a.Resting() {
+	open := a.state <= Ready && !a.Resting() && !a.closed
+	if open && (a.grown || !a.aside.IsZero() || a.lacks()) {
 		want = a.goal().Beyond(a.capacity().Add(a.claimed.Min(a.old.Sub(a.pinned)))).Min(a.usable(bundle))
 	}
-	if want.IsZero() {
-		want = a.startSwap(bundle.Left())
-	} else if a.state == Absent {
+	if a.state == Absent && (!want.IsZero() || open && a.lacks() && a.canStart(bundle)) {
 		accepts = append(accepts, a.launchNode(bundle))
+	} else if want.IsZero() && !a.closed {
+		want = a.startSwap(bundle.Left())
 	}
 	for _, size := range ladder(want, a.grain, a.young.Add(a.coming)) {
 		for _, claim := range bundle.Take(size) {
@@ -53,8 +54,12 @@ func (a *Agent) answer(bundle *offers.Bundle, now time.Time, effects *Effects) {
 	if !bundle.Left().IsZero() {
 		a.passedOver = a.cluster.pacer.revives + 1
 	}
+	if a.grown && a.Stranded() {
+		effects.Short = append(effects.Short, a)
+	}
 	a.grown, a.declined, a.declinedUntil = false, a.usable(bundle), now.Add(declinedMemory)
 	a.change()
+	a.notePinch(bundle.Left())
 }
 
 func (a *Agent) launchNode(bundle *offers.Bundle) Accept {

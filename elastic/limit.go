@@ -39,8 +39,14 @@ func (a *Agent) Room() Room {
 	return room
 }
 
-// goal is what the node should hold: its leases, and as much of what is set aside as the limit allows.
-func (a *Agent) goal() resource.Vector { return a.load.Add(a.within(a.aside, a.load)) }
+// goal is what the node should hold: its leases and as much of what is set aside as the limit allows, or else its floor.
+func (a *Agent) goal() resource.Vector {
+	goal := a.load.Add(a.within(a.aside, a.load))
+	if a.keeping != nil {
+		goal = goal.Max(a.floor())
+	}
+	return goal
+}
 
 // within returns as much of more as the limit allows on top of base.
 func (a *Agent) within(more, base resource.Vector) resource.Vector {

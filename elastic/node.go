@@ -36,7 +36,7 @@ func (a *Agent) Expect(node string) {
 // Joined takes a node's full list of blocks. Adopt its leases first.
 // A node that cannot enforce is not fit; one on cgroup v1 need not keep to MaxMilliCPU.
 func (a *Agent) Joined(blocks []Block, fit, uncapped bool, now time.Time) {
-	a.blocks, a.uncapped = nil, uncapped
+	a.blocks, a.leaving, a.uncapped = nil, nil, uncapped
 	a.young, a.old, a.pinned = resource.Vector{}, resource.Vector{}, resource.Vector{}
 	for _, b := range slices.SortedFunc(slices.Values(blocks), func(x, y Block) int { return cmp.Compare(y.Age, x.Age) }) {
 		a.Arrived(b, now)
@@ -76,6 +76,10 @@ func (a *Agent) Arrived(b Block, now time.Time) {
 
 // Lost records that a block never started or was killed, and reports whether it was known.
 func (a *Agent) Lost(id string) bool {
+	if len(a.leaving) > 0 {
+		a.leaving = slices.DeleteFunc(a.leaving, func(b *block) bool { return b.id == id })
+		a.recommit()
+	}
 	if at := slices.IndexFunc(a.blocks, func(b *block) bool { return b.id == id }); at >= 0 {
 		a.dropBlock(a.blocks[at])
 	} else if !a.dropLaunching(id) {

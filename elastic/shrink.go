@@ -66,7 +66,7 @@ func (a *Agent) advance(now time.Time) {
 // oldestYoung returns the next block to age. One with GPUs or ports never does: no other block could stand in for it.
 func (a *Agent) oldestYoung() *block {
 	for _, b := range a.blocks {
-		if !b.old && b.size.Get(resource.GPUs) == 0 && len(b.ports) == 0 {
+		if !b.old && b.size.Get(resource.GPUs) == 0 && len(b.ports) == 0 && !a.holdsUpFloor(b) {
 			return b
 		}
 	}
@@ -92,6 +92,7 @@ func (a *Agent) review(now time.Time, effects *Effects) {
 			a.considerSwap(now)
 		}
 	}
+	a.noteLack()
 	next := deadline.Earliest(deadline.Earliest(a.restUntil, a.swap.until), a.declinedUntil)
 	if len(a.peaks) > 0 {
 		next = deadline.Earliest(next, a.peaks[0].since.Add(a.cluster.config.Linger))
@@ -118,6 +119,9 @@ func (a *Agent) retire(old bool, effects *Effects, spare func() resource.Vector)
 	})
 	for _, b := range candidates {
 		if b.size.Fits(spare()) {
+			if a.cluster.hasCeiling() {
+				a.leaving = append(a.leaving, b)
+			}
 			a.dropBlock(b)
 			effects.Retires = append(effects.Retires, Retire{a, b.id})
 		}

@@ -23,7 +23,7 @@ type swap struct {
 
 // oversized returns the block to swap and what must replace it, or nil.
 func (a *Agent) oversized() (*block, resource.Vector) {
-	if a.state != Ready || len(a.launching) > 0 {
+	if a.state != Ready || len(a.launching) > 0 || a.closed {
 		return nil, resource.Vector{}
 	}
 	held, need := a.young.Add(a.old), a.need()

@@ -39,6 +39,9 @@ func OpenBinary(path, baseURL string) (Binary, error) {
 	return b, nil
 }
 
+// Digest names the program.
+func (b Binary) Digest() string { return b.digest }
+
 // Close closes the program's file.
 func (b Binary) Close() error { return b.file.Close() }
 

@@ -4,7 +4,9 @@ import (
 	"maps"
 	"time"
 
+	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/elastic"
+	"github.com/sluice-scheduler/sluice/internal/deadline"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/rm/fair"
 )
@@ -21,8 +23,14 @@ type agent struct {
 	// attributes is replaced, never changed.
 	attributes map[string]string
 	// pending is in order of placement, and may hold settled ones.
-	pending []*placement
-	load    hostLoad
+	pending  []*placement
+	load     hostLoad
+	instance *instance
+	// excluded is set if the operator's constraints rule the agent out.
+	excluded bool
+	// windowDrain is set from when its maintenance is near until it is over.
+	windowDrain  *api.NodeDrain
+	windowReview deadline.Entry[func()]
 	// problem is why the last launch here failed.
 	problem   string
 	problemAt time.Time
@@ -39,6 +47,8 @@ func (m *Manager) agentFor(id, host string) *agent {
 		a.slot = m.scheduler.AddNode(host, a)
 		m.agents[id] = a
 		m.relabel(a)
+		a.windowReview.Value = func() { m.reviewWindow(a) }
+		m.reviewWindow(a)
 	}
 	return a
 }
@@ -47,6 +57,15 @@ func agentOf(slot *fair.Node) *agent { return slot.Owner.(*agent) }
 
 // learn records an agent's size and attributes.
 func (m *Manager) learn(a *agent, size resource.Vector, attributes map[string]string) {
+	if excluded := !m.config.Scaling.Constraints.Allow(a.host, attributes); excluded != a.excluded {
+		if a.excluded = excluded; excluded && a.node != nil {
+			m.drainNode(a.node, drainBy(m.now.Add(m.config.Scaling.DrainTime), "the operator's constraints rule its agent out"))
+		}
+		m.updateAgent(a)
+	}
+	if a.excluded {
+		size = resource.Vector{}
+	}
 	if size != a.size || !maps.Equal(attributes, a.attributes) {
 		// Ports are not what queues compete for, so they count in no share.
 		m.fleet.total = m.fleet.total.Sub(withoutPorts(a.size)).Add(withoutPorts(size))
@@ -65,6 +84,9 @@ func (m *Manager) relabel(a *agent) {
 	if elastic.Overhead.Fits(a.size) {
 		room = elastic.LessNode(a.size)
 		room.MilliCPU = min(room.MilliCPU, elastic.MaxMilliCPU)
+	}
+	if i := a.instance; i != nil && i.keeping.Fixed {
+		room.MilliCPU, room.MemMiB = i.keeping.Floor.MilliCPU, i.keeping.Floor.MemMiB
 	}
 	m.scheduler.Describe(a.slot, room, labels)
 }

@@ -14,11 +14,12 @@ import (
 // ask is unfinished while it is in its app's asks. A growth, and an agent's part of an each-node ask, are asks too, but are not there.
 type ask struct {
 	fair.Ask
-	app       *app
-	id        uint64
-	ttl       time.Duration
-	since     time.Time
-	nextIndex uint32
+	app *app
+	id  uint64
+	// lasts is how long the leases say that they are needed.
+	ttl, lasts time.Duration
+	since      time.Time
+	nextIndex  uint32
 	// placed counts the members of pending that are not settled, and backed those of a gang that wait only for the rest.
 	placed, backed int64
 	pending        []*placement
@@ -66,6 +67,8 @@ func (m *Manager) enterAsk(a *app, wish *api.Ask, wanted int64, nextIndex uint32
 		return
 	}
 	k.App, k.Owner, a.asks[k.id] = a.share, k, k
+	k.lasts = max(k.ttl, wish.GetDuration().AsDuration())
+	m.heedWindows(k)
 	if p != nil {
 		m.askCrew(m.crewFor(p, a.user), k)
 	}

@@ -46,6 +46,7 @@ func (m *Manager) describeWait(k *ask) *api.AskWaiting {
 	if e.Cause != fair.NoOffers && e.Cause != fair.Fairness && e.Cause != fair.GangIncomplete {
 		return w
 	}
+	m.explainScaling(k, w)
 	m.explainLoad(k, w)
 	switch a := m.fleet.troubled; {
 	case !m.link.up:

@@ -24,6 +24,8 @@ type fleet struct {
 	waiters []listWaiter
 	// troubled is the agent whose launch failed last.
 	troubled *agent
+	// unheard counts the nodes of an earlier manager that have yet to report, and replacing those that drain for being outdated.
+	unheard, replacing int
 	// openAgentSeen is set once the log has said that an agent lets any executor in.
 	openAgentSeen bool
 }
@@ -40,6 +42,7 @@ func (m *Manager) noteOffer(offer offers.Offer) {
 	a := m.agentFor(offer.Agent, offer.Host)
 	m.learn(a, a.size.Max(offers.Sum(offer.Parts)), offer.Attributes)
 	a.offeredAt = m.now
+	m.consider(a)
 	m.coverAgent(a)
 }
 
@@ -86,6 +89,10 @@ func (m *Manager) agentsListed(list []AgentInfo, asked time.Time, err error) {
 
 func (m *Manager) forgetAgent(a *agent) {
 	if a.node == nil {
+		if a.instance != nil {
+			m.unseat(a.instance)
+		}
+		m.timers.Set(&a.windowReview, time.Time{})
 		m.scheduler.RemoveNode(a.slot)
 		m.cluster.RemoveAgent(a.Agent)
 		delete(m.agents, a.ID)

@@ -21,10 +21,13 @@ type history struct {
 func (m *Manager) rememberLease(l *lease) {
 	h := &m.history
 	if h.leases = append(h.leases, l); len(h.leases) > endedLeasesKept {
-		oldest := shift(&h.leases)
-		m.leases.drop(oldest.id, oldest.serial)
-		oldest.app.leases.remove(oldest.serial)
+		m.forgetLease(shift(&h.leases))
 	}
+}
+
+func (m *Manager) forgetLease(l *lease) {
+	m.leases.drop(l.id, l.serial)
+	l.app.leases.remove(l.serial)
 }
 
 func (m *Manager) rememberApp(a *app) {

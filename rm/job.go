@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -26,6 +27,9 @@ type job struct {
 	again             []*api.Attempt
 	succeeded, failed uint32
 	nextIndex         uint32
+	// service is set if the job is a copy of one.
+	service string
+	restarter
 }
 
 // attempt is what makes a lease a job's.
@@ -37,21 +41,24 @@ type attempt struct {
 
 func (j *job) copies() uint32 { return cmp.Or(j.request.GetCopies(), 1) }
 
-func (m *Manager) startJob(a *app, request *api.SubmitRequest) {
-	a.job = &job{app: a, request: request}
-	m.refill(a.job)
-	m.saveJob(a.job)
-	m.finishIfIdle(a)
+func (m *Manager) startJob(j *job) {
+	j.app.job = j
+	m.refill(j)
+	m.saveJob(j)
+	m.finishIfIdle(j.app)
 }
 
 func askOf(request *api.SubmitRequest) *api.Ask {
-	return &api.Ask{Id: jobAsk, Size: request.GetSize(), Count: request.GetCopies(), Placement: request.GetPlacement(), Gang: request.GetGang()}
+	return &api.Ask{
+		Id: jobAsk, Size: request.GetSize(), Count: request.GetCopies(), Placement: request.GetPlacement(), Gang: request.GetGang(),
+		Duration: request.GetDuration(),
+	}
 }
 
 // refill asks for a lease for every copy that may start.
 func (m *Manager) refill(j *job) {
 	a := j.app
-	if a.killed != nil {
+	if a.killed != nil || j.paused() {
 		return
 	}
 	startable := int64(j.copies()-j.unstarted) + int64(len(j.again))
@@ -94,7 +101,9 @@ func (m *Manager) startAttempt(l *lease) {
 
 func (m *Manager) endAttempt(j *job, l *lease) {
 	m.saveAttempt(l)
-	j.score(l)
+	if j.score(l); j.restarts() {
+		m.afterTry(j, l)
+	}
 	m.refill(j)
 }
 
@@ -104,6 +113,8 @@ func (j *job) score(l *lease) {
 	next := &api.Attempt{Copy: l.attempt.GetCopy(), Try: l.attempt.GetTry() + 1, Preemptions: l.attempt.GetPreemptions()}
 	stopped := cause == api.Ending_KILLED || cause == api.Ending_RELEASED
 	switch {
+	case j.restarts():
+		j.again = append(j.again, next)
 	case cause == api.Ending_EXITED && l.ending.GetExitCode() == 0:
 		j.succeeded++
 	case cause == api.Ending_PREEMPTED && !j.request.GetGang():
@@ -118,6 +129,7 @@ func (j *job) score(l *lease) {
 }
 
 func (m *Manager) endJob(j *job) {
+	m.timers.Set(&j.resume, time.Time{})
 	// The environment may hold secrets, and the files take room.
 	j.request = proto.CloneOf(j.request)
 	j.request.Command, j.request.Files = nil, nil
@@ -129,7 +141,7 @@ func (m *Manager) saveJob(j *job) {
 	a := j.app
 	record := &store.JobRecord{
 		User: a.user, Queue: a.queue, Request: j.request, StartedAt: timestamppb.New(a.startedAt),
-		State: a.state(), Message: cmp.Or(a.killed.GetMessage(), a.failure),
+		Service: j.service, State: a.state(), Message: cmp.Or(a.killed.GetMessage(), a.failure),
 	}
 	if !a.isLive() {
 		record.EndedAt = timestamppb.New(a.endedAt)

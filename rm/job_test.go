@@ -17,7 +17,9 @@ func TestAnAttemptStartsOnlyOnceItIsStored(t *testing.T) {
 	r, s, leases := withLeases(t, askFor(1, 1))
 	r.request(s, &api.SessionRequest{Release: []string{leases[0].GetId()}})
 	who, _ := identify(alice, nil)
-	r.step(r.clock, []func(){func() { r.startJob(r.openApp(who.identity, "root.alice"), &api.SubmitRequest{Size: oneCPU.Proto()}) }})
+	r.step(r.clock, []func(){func() {
+		r.startJob(&job{app: r.openApp(who.identity, "root.alice"), request: &api.SubmitRequest{Size: oneCPU.Proto()}})
+	}})
 	if orders := r.stream.outbox.Take(nil); len(orders) != 1 || orders[0].kind != grantOrder {
 		t.Fatalf("the first orders are %v", orders)
 	}

@@ -192,6 +192,9 @@ func (m *Manager) setTTL(l *lease, ttl time.Duration) {
 // release ends a lease on the manager's word.
 func (m *Manager) release(l *lease, ending *api.Ending) {
 	if l.live() {
+		if l.node.link == nil && l.ttl > 0 {
+			m.rememberReleased(l, ending)
+		}
 		m.order(l.node, order{kind: releaseOrder, id: l.id, ending: ending})
 		m.endLease(l, ending)
 	}
@@ -209,7 +212,9 @@ func (m *Manager) endLease(l *lease, ending *api.Ending) {
 	if l.reshape == nil && l.charge != nil {
 		m.uncharge(l)
 	}
-	l.node.leases.remove(l.serial)
+	if l.node.leases.remove(l.serial); l.node.leases.size() == 0 {
+		m.noteEmpty(l.node)
+	}
 	m.timers.Set(&l.expiry, time.Time{})
 	m.tally(l, -1)
 	if l.ended != nil {

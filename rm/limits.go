@@ -20,6 +20,7 @@ const (
 	maxResumeBytes       = 64 << 20
 	maxLeasesPerAsk      = 1_000_000
 	maxLeasesPerCall     = 10_000
+	maxAppsPerUser       = 20_000
 	maxAsksPerApp        = 100_000
 	maxLeasesPerMerge    = 100_000
 	maxCopies            = 100_000
@@ -74,6 +75,8 @@ func checkAsk(wish *api.Ask) error {
 		return fmt.Errorf("the node's name has %d bytes; the limit is %d", len(wish.GetNode()), maxNameBytes)
 	case wish.GetGang() && wish.GetCount() > maxGang:
 		return fmt.Errorf("the gang has %d leases; the limit is %d", wish.GetCount(), maxGang)
+	case wish.GetDuration().AsDuration() < 0:
+		return fmt.Errorf("the duration cannot be %v", wish.GetDuration().AsDuration())
 	case wish.GetTtl() != nil:
 		if err := checkTTL(wish.GetTtl().AsDuration()); err != nil {
 			return err

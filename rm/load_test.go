@@ -71,7 +71,7 @@ func TestANewNodeOnABusyHostGetsOnlyWhatIsFree(t *testing.T) {
 	r, s := loadAware(t, outside(3000, 100), askFor(1, 3), &api.Ask{Id: 2, Size: &api.Resources{MemMib: 512}})
 	r.expectLeases(2)
 	r.expectBusy(s, 1, "uses 3 CPU, 100 MiB", "1.11 CPU, 4092 MiB may be leased")
-	if info := describeNode(r.theNode()); info.GetUsable().GetMilliCpu() != 1110 || info.GetLoad().GetOutside().GetMilliCpu() != 3000 {
+	if info := r.describeNode(r.theNode()); info.GetUsable().GetMilliCpu() != 1110 || info.GetLoad().GetOutside().GetMilliCpu() != 3000 {
 		t.Errorf("the node is shown as %v", info)
 	}
 	r.hear(&nodelink.Report{Load: outside(4110, 100)})

@@ -40,6 +40,9 @@ type Config struct {
 	// Unenforced turns cgroups off.
 	Unenforced bool
 	Load       LoadConfig
+	Scaling    Scaling
+	// Program names the program that new nodes run. Nodes of another are replaced.
+	Program string
 	// AllowRoot lets work run as uid 0.
 	AllowRoot bool
 	// DevUser is who started `sluice dev`, if every node is on this machine.
@@ -85,7 +88,15 @@ type Manager struct {
 	leases  table[*lease]
 	history history
 
-	pools pools
+	pools     pools
+	instances instances
+	// flexes is the table of that name.
+	flexes map[string]*store.FlexRecord
+	// windows has the planned maintenance, by agent id.
+	windows map[string]Window
+	// recovery ends the wait for the nodes of an earlier manager, and farewell the manager itself, by setting fatal.
+	recovery, farewell deadline.Entry[func()]
+	fatal              error
 	// everywhere has the each-node asks, and relist looks for new agents while there are any.
 	everywhere map[*ask]struct{}
 	relist     deadline.Entry[func()]
@@ -108,6 +119,7 @@ type Manager struct {
 
 // New returns a manager with what the store holds. Nothing happens until Run.
 func New(config Config, s *store.Store, tokens *auth.Tokens, key []byte) (*Manager, error) {
+	config.Scaling = config.Scaling.WithDefaults()
 	m := &Manager{
 		config: config, log: config.Log, store: s, tokens: tokens, key: key,
 		inbox:     mailbox.New[func()](),
@@ -116,20 +128,21 @@ func New(config Config, s *store.Store, tokens *auth.Tokens, key []byte) (*Manag
 		startedAt: time.Now(),
 		scheduler: fair.New(),
 		cluster: elastic.New(elastic.Config{
-			Linger: config.Linger, BlockAge: config.BlockAge, Prefix: strings.ToLower(rand.Text()[:6]),
+			Linger: config.Linger, BlockAge: config.BlockAge, Ceiling: config.Scaling.Ceiling, Prefix: strings.ToLower(rand.Text()[:6]),
 		}),
-		agents: map[string]*agent{}, everywhere: map[*ask]struct{}{},
+		agents: map[string]*agent{}, everywhere: map[*ask]struct{}{}, windows: map[string]Window{},
 		pools: pools{byID: map[string]*pool{}, byName: map[poolName]*pool{}, untended: map[*crew]struct{}{}},
 		fleet: fleet{doubted: map[*ask]struct{}{}},
 	}
 	m.scheduler.Notice = config.PreemptionNotice
+	m.scheduler.SetCeiling(config.Scaling.leasable())
 	m.scheduler.SetTotalGuessed(true)
 	m.scheduler.Advance(m.now)
 	m.setPolicy(config.Queues)
 	return m, m.restore()
 }
 
-// Run is the event loop. It returns when ctx ends, or with an error when the store fails.
+// Run is the event loop. It returns when ctx ends, or with an error when the store fails or after a teardown.
 func (m *Manager) Run(ctx context.Context, outer Outer) error {
 	defer close(m.stopped)
 	m.outer = outer
@@ -148,7 +161,9 @@ func (m *Manager) Run(ctx context.Context, outer Outer) error {
 			return nil
 		}
 		batch = m.inbox.Take(batch)
-		m.step(time.Now(), batch)
+		if m.step(time.Now(), batch); m.fatal != nil {
+			return m.fatal
+		}
 		// An alarm that rings early is harmless, and cheaper than moving it in every batch.
 		if next := m.nextDue(); deadline.Earliest(armedFor, next) != armedFor {
 			armedFor = next
@@ -174,6 +189,8 @@ func (m *Manager) step(now time.Time, events []func()) {
 	for due := range m.timers.Due(now) {
 		due()
 	}
+	m.cluster.SetBlind(m.recovering())
+	m.seatInstances()
 	m.scheduler.SetTotal(m.fleet.total)
 	m.obeyScheduler()
 	m.syncRooms()
@@ -181,7 +198,7 @@ func (m *Manager) step(now time.Time, events []func()) {
 	for m.schedule(); len(m.pools.untended) > 0; m.schedule() {
 		m.tendCrews()
 	}
-	m.apply(m.cluster.Step(now, m.scheduler.WantsRoom() || m.learnsAgentsByOffers()))
+	m.apply(m.cluster.Step(now, m.scheduler.WantsRoom() || m.wantsNodes() || m.learnsAgentsByOffers()))
 	if m.syncRooms() && m.scheduler.WantsRoom() {
 		m.post(func() {}) // The step may have made room: a swap does.
 	}
@@ -199,7 +216,9 @@ func (m *Manager) schedule() {
 		if wish == nil {
 			return
 		}
-		m.place(wish.Owner.(*ask), charge)
+		if m.place(wish.Owner.(*ask), charge); !m.scheduler.InGang() && m.cluster.Tighten() {
+			m.syncRooms()
+		}
 	}
 	m.cluster.LookAgain()
 	m.post(func() {})

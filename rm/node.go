@@ -3,6 +3,7 @@ package rm
 import (
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,6 +39,8 @@ type node struct {
 	secret, keyDigest []byte
 
 	link *link
+	// unheard is set in a node of an earlier manager until it reports.
+	unheard bool
 	// facts is from the latest join, or nil if the node has not reported to this manager or has gone.
 	facts  *nodeFacts
 	leases roll[*lease]
@@ -49,6 +52,16 @@ type node struct {
 	// claims has the leases that reconnecting apps say are here, until the node reports.
 	claims map[string]*app
 
+	tenure
+	// ordered is a drain that cannot be called off, and drain the one in force, which maintenance may have begun.
+	ordered, drain *api.NodeDrain
+	// flexedDown is the instance that it drains for.
+	flexedDown *instance
+	// released has the stored endings of leases that it could not be told of.
+	released map[string]*api.Ending
+
+	// review decides whether the node goes.
+	review deadline.Entry[func()]
 	// expiry gives up on a node that is not ready; checkup follows up blocks that have not arrived.
 	expiry, checkup deadline.Entry[func()]
 }
@@ -69,6 +82,8 @@ func (n *node) anchor() Task { return Task{n.id + anchorSuffix, n.agent.ID} }
 func (m *Manager) addNode(id string, a *agent, executor []byte) *node {
 	n := &node{id: id, host: a.host, agent: a, executor: executor}
 	n.serial = m.nodes.put(id, n)
+	n.program, n.idleSince = m.config.Program, m.now
+	n.review.Value = func() { m.reviewNode(n) }
 	n.expiry.Value = func() { m.giveUp(n) }
 	n.checkup.Value = func() { m.checkUp(n) }
 	a.node = n
@@ -79,6 +94,10 @@ func (m *Manager) addNode(id string, a *agent, executor []byte) *node {
 func (m *Manager) apply(effects elastic.Effects) {
 	for _, accept := range effects.Accepts {
 		m.launch(accept)
+	}
+	for _, short := range effects.Short {
+		m.settle(short.Owner.(*agent))
+		m.post(func() {})
 	}
 	if len(effects.Declines) > 0 {
 		m.outer.Decline(effects.Declines)
@@ -127,12 +146,17 @@ func (m *Manager) taskUpdate(u Update) {
 	n := m.nodes.byID[u.Task.node()]
 	switch {
 	case u.State == TaskUnreachable:
-		// The node's own stream tells more than the master's view of its agent.
+		// The node's own stream tells more than the master's view of its agent. But no ask should wait for a launch there.
+		if n != nil && slices.Contains(n.agent.Launching(m.now), u.Task.ID) && n.agent.Lost(u.Task.ID) {
+			m.shake(n.agent)
+		}
 	case n == nil && u.State == TaskAlive:
 		m.outer.Kill(u.Task)
 	case u.State == TaskAlive:
 	case n == nil:
 		m.cluster.LookAgain()
+	case strings.HasSuffix(u.Task.ID, anchorSuffix) && n.drain != nil && u.State == TaskEnded:
+		m.loseNode(n, "it was drained, since "+n.drain.GetReason())
 	case strings.HasSuffix(u.Task.ID, anchorSuffix):
 		if u.State != TaskDropped {
 			m.rest(n.agent, u.Message)
@@ -223,6 +247,12 @@ func (m *Manager) loseNode(n *node, why string) {
 	m.settleClaims(n, ending)
 	m.timers.Set(&n.expiry, time.Time{})
 	m.timers.Set(&n.checkup, time.Time{})
+	m.timers.Set(&n.review, time.Time{})
+	m.forgetReleased(n, nil)
+	m.noteHeard(n)
+	if n.replacing {
+		m.fleet.replacing--
+	}
 	m.nodes.drop(n.id, n.serial)
 	if n.keyDigest != nil {
 		m.store.Delete(store.Nodes, n.id)
@@ -230,4 +260,8 @@ func (m *Manager) loseNode(n *node, why string) {
 	n.agent.Gone()
 	m.forgetLoad(n.agent)
 	n.agent.node, n.facts = nil, nil
+	if i := n.agent.instance; i != nil {
+		m.unseat(i)
+	}
+	m.updateAgent(n.agent)
 }

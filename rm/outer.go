@@ -1,6 +1,7 @@
 package rm
 
 import (
+	"context"
 	"strings"
 	"time"
 
@@ -24,6 +25,8 @@ type Outer interface {
 	Reconcile([]Task)
 	// ListAgents asks for Events.Agents soon.
 	ListAgents()
+	// Teardown ends every task and forgets the framework's id. It alone waits, and is not called on the loop.
+	Teardown(context.Context) error
 }
 
 // Launch accepts one role's offers on one agent.
@@ -145,6 +148,9 @@ func (e Events) Rescind(id string) { e.m.post(func() { e.m.cluster.Rescind(id) }
 
 // Update reports a task's state. Repeats are harmless.
 func (e Events) Update(u Update) { e.m.post(func() { e.m.taskUpdate(u) }) }
+
+// Maintenance reports an agent's next window, or with the zero Window that it has none. Repeats are harmless.
+func (e Events) Maintenance(agent string, w Window) { e.m.post(func() { e.m.setWindow(agent, w) }) }
 
 // Agents reports every agent, or why they could not be listed. The list is no older than asked.
 func (e Events) Agents(list []AgentInfo, asked time.Time, err error) {

@@ -1,6 +1,10 @@
 package rm
 
-import "github.com/sluice-scheduler/sluice/api"
+import (
+	"time"
+
+	"github.com/sluice-scheduler/sluice/api"
+)
 
 // obeyScheduler carries out what the scheduler has decided besides placements.
 func (m *Manager) obeyScheduler() {
@@ -14,13 +18,12 @@ func (m *Manager) obeyScheduler() {
 		}
 		for _, charge := range effects.Notices {
 			if l := charge.Owner.(*lease); l.live() {
-				m.tell(l.app, preemptionNotice(l))
-				m.order(l.node, grantOf(l))
+				m.announceNotice(l)
 			}
 		}
 		for _, charge := range effects.Evictions {
-			if l := charge.Owner.(*lease); l.underNotice() {
-				_, reason := charge.Notice()
+			at, reason := charge.Notice()
+			if l := charge.Owner.(*lease); l.live() && !at.IsZero() {
 				m.log.Info("preempting a lease", "lease", l.id, "user", l.app.user, "why", reason)
 				m.release(l, m.ending(api.Ending_PREEMPTED, "its room was taken after %v of notice: %s", m.config.PreemptionNotice, reason))
 			}
@@ -38,15 +41,30 @@ func (m *Manager) obeyScheduler() {
 	}
 }
 
-func (l *lease) underNotice() bool {
-	if !l.live() {
-		return false
+// notice returns when a booked lease will be ended, by preemption or its node's drain, and why; or the zero time.
+func (l *lease) notice() (at time.Time, reason string) {
+	if !l.live() || l.charge == nil {
+		return at, ""
 	}
-	at, _ := l.charge.Notice()
+	at, reason = l.charge.Notice()
+	if drain := l.node.drain; drain != nil && (at.IsZero() || drain.GetDeadline().AsTime().Before(at)) {
+		return drain.GetDeadline().AsTime(), "its node on " + l.node.host + " is being drained: " + drain.GetReason()
+	}
+	return at, reason
+}
+
+func (l *lease) underNotice() bool {
+	at, _ := l.notice()
 	return !at.IsZero()
 }
 
+// announceNotice tells a lease's owner and its node that a notice was given or withdrawn.
+func (m *Manager) announceNotice(l *lease) {
+	m.tell(l.app, preemptionNotice(l))
+	m.order(l.node, grantOf(l))
+}
+
 func preemptionNotice(l *lease) notice {
-	at, reason := l.charge.Notice()
+	at, reason := l.notice()
 	return notice{kind: preemptNotice, preemption: &api.Preemption{Lease: l.id, At: timestamp(at), Reason: reason}}
 }

@@ -44,7 +44,11 @@ func refusalOf(err error) error {
 	return invalid(err)
 }
 
+// queueFor places an app that is about to be opened.
 func (m *Manager) queueFor(who applicant) (string, error) {
+	if m.scheduler.AppsOf(who.caller.Name) >= maxAppsPerUser {
+		return "", refuse(connect.CodeResourceExhausted, "%s has %d live apps, which is the limit", who.caller.Name, maxAppsPerUser)
+	}
 	queue, err := m.policy.Place(who.caller, who.requested)
 	if err != nil {
 		return "", refusalOf(err)
@@ -111,7 +115,7 @@ func (s service) Move(ctx context.Context, request *api.MoveRequest) (*api.App, 
 func (s service) ListQueues(context.Context, *api.ListQueuesRequest) (*api.ListQueuesResponse, error) {
 	response := &api.ListQueuesResponse{File: s.config.QueueFile}
 	states, err := afterStep(s.Manager, func() ([]fair.QueueState, error) {
-		response.Total, response.Notes = s.fleet.total.Proto(), s.policy.Notes
+		response.Total, response.Notes = s.scheduler.Total().Proto(), s.policy.Notes
 		if s.policyProblem != nil {
 			response.Problem = strings.ToValidUTF8(s.policyProblem.Error(), "?")
 		}

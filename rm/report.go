@@ -1,6 +1,7 @@
 package rm
 
 import (
+	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"time"
@@ -11,7 +12,6 @@ import (
 	"github.com/sluice-scheduler/sluice/elastic"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/resource"
-	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
 const nodeKeyBytes = 32
@@ -24,7 +24,7 @@ func (m *Manager) admit(hello *nodelink.Hello) (*node, error) {
 	case n == nil || n.agent.ID != hello.GetAgent() || len(hello.GetKey()) != nodeKeyBytes:
 	case n.keyDigest == nil && hmac.Equal(n.secret, hello.GetSecret()):
 		n.secret, n.keyDigest = nil, digest[:]
-		m.store.Put(store.Nodes, n.id, &store.NodeRecord{Agent: n.agent.ID, Host: n.host, KeySha256: n.keyDigest, Executor: n.executor})
+		m.saveNode(n)
 		return n, nil
 	case hmac.Equal(n.keyDigest, digest[:]):
 		return n, nil
@@ -82,6 +82,11 @@ func (m *Manager) join(n *node, first *nodelink.Report) (*link, error) {
 	m.loadReported(n, first)
 	m.settle(n.agent)
 	m.announce(n)
+	m.noteHeard(n)
+	m.forgetReleased(n, hello.GetLeases())
+	m.stoppingReported(n, first)
+	m.consider(n.agent)
+	m.timers.Set(&n.review, m.now)
 	return n.link, nil
 }
 
@@ -139,10 +144,17 @@ func (m *Manager) report(n *node, from *link, r *nodelink.Report) {
 		n.agent.Lost(id)
 	}
 	m.loadReported(n, r)
+	m.stoppingReported(n, r)
 	if len(r.GetKilled()) > 0 {
 		m.shake(n.agent)
 	} else {
 		m.settle(n.agent)
+	}
+}
+
+func (m *Manager) stoppingReported(n *node, r *nodelink.Report) {
+	if r.GetStoppingIn() != nil {
+		m.drainNode(n, drainBy(m.now.Add(r.GetStoppingIn().AsDuration()), "Mesos wants it off its agent"))
 	}
 }
 
@@ -168,7 +180,7 @@ func (m *Manager) leaseReported(n *node, grant *nodelink.Grant) *lease {
 		}
 		return l
 	}
-	ending := m.ending(api.Ending_RELEASED, "its owner no longer holds it")
+	ending := cmp.Or(n.released[grant.GetLease()], m.ending(api.Ending_RELEASED, "its owner no longer holds it"))
 	if l != nil && l.node == n {
 		ending = l.ending
 	}

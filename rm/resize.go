@@ -84,9 +84,9 @@ func checkReshapable(l *lease) error {
 // checkRearrangeable keeps an owner from hiding what is wanted back.
 func checkRearrangeable(leases ...*lease) error {
 	for _, l := range leases {
-		if at, _ := l.charge.Notice(); !at.IsZero() {
-			return refuse(connect.CodeFailedPrecondition, "the lease %s is under notice of preemption until %s, and can only shrink",
-				l.id, at.UTC().Format(time.TimeOnly+" MST"))
+		if at, reason := l.notice(); !at.IsZero() {
+			return refuse(connect.CodeFailedPrecondition, "the lease %s is under notice until %s, and can only shrink: %s",
+				l.id, at.UTC().Format(time.TimeOnly+" MST"), reason)
 		}
 	}
 	return nil

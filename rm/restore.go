@@ -12,22 +12,36 @@ import (
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
-// restore reads the nodes, pools and jobs of earlier managers. Other leases come back with their nodes' reports.
+// restore reads what earlier managers stored. Leases other than jobs' come back with their nodes' reports.
 func (m *Manager) restore() error {
 	nodes, nodesErr := store.Load[store.NodeRecord](m.store, store.Nodes)
 	jobs, jobsErr := store.Load[store.JobRecord](m.store, store.Jobs)
 	attempts, attemptsErr := store.Load[store.AttemptRecord](m.store, store.Attempts)
 	pools, poolsErr := store.Load[store.PoolRecord](m.store, store.Pools)
-	if err := errors.Join(nodesErr, jobsErr, attemptsErr, poolsErr); err != nil {
+	instances, instancesErr := store.Load[store.InstanceRecord](m.store, store.Instances)
+	flexes, flexesErr := store.Load[store.FlexRecord](m.store, store.Flexes)
+	released, releasedErr := store.Load[store.ReleasedRecord](m.store, store.Released)
+	if err := errors.Join(nodesErr, jobsErr, attemptsErr, poolsErr, instancesErr, flexesErr, releasedErr); err != nil {
 		return err
 	}
 	for _, id := range slices.Sorted(maps.Keys(nodes)) {
-		record := nodes[id]
-		n := m.addNode(id, m.agentFor(record.GetAgent(), record.GetHost()), record.GetExecutor())
-		n.keyDigest = record.GetKeySha256()
-		n.agent.Expect(id)
-		m.awaitReturn(n)
+		m.restoreNode(id, nodes[id])
 	}
+	m.recovery.Value = func() {}
+	m.timers.Set(&m.recovery, m.now.Add(recoveryWindow))
+	for id, record := range released {
+		if n := m.nodes.byID[record.GetNode()]; n != nil {
+			n.noteReleased(id, record.GetEnding())
+		} else {
+			m.store.Delete(store.Released, id)
+		}
+	}
+	if err := m.restoreInstances(instances); err != nil {
+		return err
+	}
+	m.addFloor()
+	m.flexes = flexes
+	m.post(m.flexToStartup)
 	for _, id := range slices.Sorted(maps.Keys(pools)) {
 		if p := m.addPool(id, pools[id].GetOwner(), pools[id].GetSpec()); !p.spec.GetShared() {
 			m.crewFor(p, p.owner)
@@ -50,6 +64,23 @@ func (m *Manager) restore() error {
 	return nil
 }
 
+func (m *Manager) restoreNode(id string, record *store.NodeRecord) {
+	n := m.addNode(id, m.agentFor(record.GetAgent(), record.GetHost()), record.GetExecutor())
+	n.keyDigest, n.ordered, n.unheard = record.GetKeySha256(), record.GetDrain(), true
+	m.fleet.unheard++
+	m.restoreTenure(n, record.GetProgram(), record.GetOutdatedAt())
+	n.agent.Expect(id)
+	m.awaitReturn(n)
+	m.updateAgent(n.agent)
+}
+
+func (m *Manager) noteHeard(n *node) {
+	if n.unheard {
+		n.unheard = false
+		m.fleet.unheard--
+	}
+}
+
 func (m *Manager) storedLease(id string, ask uint64, index uint32, record *store.AttemptRecord) *lease {
 	l := &lease{
 		id: id, ask: ask, index: index, node: m.nodes.byID[record.GetNode()], grantedAt: record.GetGrantedAt().AsTime(),
@@ -65,7 +96,7 @@ func (m *Manager) storedLease(id string, ask uint64, index uint32, record *store
 
 func (m *Manager) restoreJob(id string, record *store.JobRecord, leases []*lease) {
 	a := m.openApp(identity{id: id, user: record.GetUser(), name: record.GetRequest().GetApp().GetName()}, record.GetQueue())
-	j := &job{app: a, request: record.GetRequest()}
+	j := &job{app: a, request: record.GetRequest(), service: record.GetService()}
 	a.job, a.startedAt = j, record.GetStartedAt().AsTime()
 	slices.SortFunc(leases, func(x, y *lease) int { return cmp.Compare(x.index, y.index) })
 	latest := map[uint32]*lease{}
@@ -110,6 +141,5 @@ const recoveryWindow = 10 * time.Second
 
 // recovering reports whether an id that is unknown now may yet turn up in a node's report.
 func (m *Manager) recovering() bool {
-	unheard := func(n *node) bool { return n.facts == nil && n.keyDigest != nil }
-	return m.now.Sub(m.startedAt) < recoveryWindow && len(m.nodes.where(unheard)) > 0
+	return m.fleet.unheard > 0 && m.now.Sub(m.startedAt) < recoveryWindow
 }

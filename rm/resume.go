@@ -1,6 +1,8 @@
 package rm
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"connectrpc.com/connect"
@@ -11,6 +13,7 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/rm/fair"
+	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
 // attach gives an app a new stream, and makes the books agree with what its client holds.
@@ -146,7 +149,7 @@ func (m *Manager) adopt(n *node, grant *nodelink.Grant) *lease {
 	queue, err := fair.QueuePath(grant.GetQueue())
 	known := m.apps.byID[owner]
 	// A detached lease that is not on the books was never stored, so it never started.
-	if !wellFormed || err != nil || grant.GetDetached() {
+	if !wellFormed || err != nil || grant.GetDetached() || n.released[id] != nil {
 		return nil
 	}
 	if grant.GetWorker().GetIdle() {
@@ -176,6 +179,9 @@ func (m *Manager) adopt(n *node, grant *nodelink.Grant) *lease {
 	if claimed && l.version > 0 {
 		m.tell(a, changeNotice(l))
 	}
+	if l.underNotice() {
+		m.tell(a, preemptionNotice(l))
+	}
 	if k := a.asks[l.ask]; k != nil && k.each != nil {
 		m.markCovered(k, n.agent)
 	}
@@ -186,6 +192,37 @@ func recordedLease(a *app, n *node, grant *nodelink.Grant) *lease {
 	l := &lease{id: grant.GetLease(), app: a, node: n, master: grant.GetMaster(), shape: shapeOf(grant), grantedAt: grant.GetGrantedAt().AsTime()}
 	_, l.ask, l.index, _ = parseLeaseID(l.id)
 	return l
+}
+
+// rememberReleased keeps a lease that lives by its ttl from coming back with its node, should the manager restart first.
+func (m *Manager) rememberReleased(l *lease, ending *api.Ending) {
+	l.node.noteReleased(l.id, ending)
+	m.store.Put(store.Released, l.id, &store.ReleasedRecord{Node: l.node.id, Ending: ending})
+}
+
+func (n *node) noteReleased(id string, ending *api.Ending) {
+	if n.released == nil {
+		n.released = map[string]*api.Ending{}
+	}
+	n.released[id] = ending
+}
+
+// forgetReleased drops the records of the leases that a node no longer has.
+func (m *Manager) forgetReleased(n *node, has []*nodelink.Grant) {
+	if len(n.released) == 0 {
+		return
+	}
+	before := n.released
+	n.released = nil
+	for _, grant := range has {
+		if ending := before[grant.GetLease()]; ending != nil {
+			n.noteReleased(grant.GetLease(), ending)
+			delete(before, grant.GetLease())
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(before)) {
+		m.store.Delete(store.Released, id)
+	}
 }
 
 // charge books a lease that the scheduler did not place.

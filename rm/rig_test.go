@@ -2,6 +2,7 @@ package rm
 
 import (
 	"bytes"
+	"context"
 	"log/slog"
 	"path/filepath"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
@@ -22,6 +24,8 @@ var (
 	alice     = &api.TokenInfo{User: "alice"}
 	testAgent = AgentInfo{ID: "agent", Host: "host", Size: resource.Vector{MilliCPU: 4110, MemMiB: 4192}}
 	oneCPU    = resource.Vector{MilliCPU: 1000, MemMiB: 128}
+
+	minute, hour, year = durationpb.New(time.Minute), durationpb.New(time.Hour), durationpb.New(maxTTL)
 )
 
 // rig drives a manager's loop by hand, on a clock of its own, and plays Mesos and one node.
@@ -30,6 +34,8 @@ type rig struct {
 	t     *testing.T
 	path  string
 	clock time.Time
+	// configure, if set, changes the configuration at each start.
+	configure func(*Config)
 
 	launches []Launch
 	kills    []Task
@@ -49,6 +55,7 @@ func (r *rig) Executor(node, _ string, _ []offers.Part) []byte { return []byte(n
 func (r *rig) Launch(l Launch)                                 { r.launches = append(r.launches, l) }
 func (r *rig) Kill(task Task)                                  { r.kills = append(r.kills, task) }
 func (*rig) Decline([]string)                                  {}
+func (*rig) Teardown(context.Context) error                    { return nil }
 func (*rig) Revive()                                           {}
 func (*rig) Suppress()                                         {}
 func (*rig) Reconcile([]Task)                                  {}
@@ -73,10 +80,14 @@ func (r *rig) check(err error) {
 func (r *rig) boot() {
 	s, err := store.Open(r.path)
 	r.check(err)
-	r.Manager, err = New(Config{
+	config := Config{
 		Linger: time.Second, BlockAge: time.Hour, ClientGrace: time.Minute, NodeCutoff: 15 * time.Minute,
 		Queues: policy.Default(), PreemptionNotice: 15 * time.Second, Log: slog.New(slog.DiscardHandler),
-	}, s, nil, []byte("key"))
+	}
+	if r.configure != nil {
+		r.configure(&config)
+	}
+	r.Manager, err = New(config, s, nil, []byte("key"))
 	r.check(err)
 	r.outer, r.clock, r.stream = r, r.now, nil
 	r.Events().Subscribed(Subscription{})
@@ -187,14 +198,18 @@ func (r *rig) offer() Launch {
 	}
 	r.offers++
 	r.launches = nil
-	r.Events().Offers([]offers.Offer{{
-		ID: strconv.Itoa(r.offers), Agent: testAgent.ID, Host: testAgent.Host, Role: "r", Ports: []offers.PortRange{{First: 1, Last: 1}},
-		Parts: []offers.Part{{Name: resource.CPUs, Amount: free.MilliCPU}, {Name: resource.Mem, Amount: free.MemMiB}},
-	}})
+	r.Events().Offers([]offers.Offer{offerOf(strconv.Itoa(r.offers), testAgent.ID, free)})
 	if r.run(); len(r.launches) != 1 {
 		r.t.Fatalf("the offer brought %d launches", len(r.launches))
 	}
 	return r.launches[0]
+}
+
+func offerOf(id, agent string, size resource.Vector) offers.Offer {
+	return offers.Offer{
+		ID: id, Agent: agent, Host: agent, Role: "r", Ports: []offers.PortRange{{First: 1, Last: 1}},
+		Parts: []offers.Part{{Name: resource.CPUs, Amount: size.MilliCPU}, {Name: resource.Mem, Amount: size.MemMiB}},
+	}
 }
 
 func helloFor(launch Launch) *nodelink.Hello {
@@ -257,7 +272,7 @@ func (r *rig) submit(key string, request *api.SubmitRequest) *app {
 	who, err := identify(alice, &api.AppSpec{Key: key})
 	r.check(err)
 	request.Size = oneCPU.Proto()
-	r.run(func() { r.startJob(r.openApp(who.identity, "root.alice"), request) })
+	r.run(func() { r.startJob(&job{app: r.openApp(who.identity, "root.alice"), request: request}) })
 	return r.apps.byID[who.id]
 }
 

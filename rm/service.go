@@ -39,7 +39,7 @@ func (s service) Status(ctx context.Context, _ *api.StatusRequest) (*api.StatusR
 func (s service) ListNodes(_ context.Context, request *api.ListNodesRequest) (*api.ListNodesResponse, error) {
 	return onLoop(s.Manager, func() (*api.ListNodesResponse, error) {
 		nodes, next := s.nodes.page(request.GetPage(), everything)
-		return &api.ListNodesResponse{Nodes: mapAll(nodes, describeNode), Next: next}, nil
+		return &api.ListNodesResponse{Nodes: mapAll(nodes, s.describeNode), Next: next}, nil
 	})
 }
 
@@ -72,7 +72,7 @@ func (s service) ListLeases(ctx context.Context, request *api.ListLeasesRequest)
 }
 
 func (s service) IssueToken(ctx context.Context, request *api.IssueTokenRequest) (*api.IssueTokenResponse, error) {
-	if err := requireAdmin(ctx); err != nil {
+	if err := requireAdmin(ctx, "manages tokens"); err != nil {
 		return nil, err
 	}
 	info, token, err := s.tokens.Issue(ctx, request)
@@ -83,7 +83,7 @@ func (s service) IssueToken(ctx context.Context, request *api.IssueTokenRequest)
 }
 
 func (s service) RevokeToken(ctx context.Context, request *api.RevokeTokenRequest) (*api.RevokeTokenResponse, error) {
-	if err := requireAdmin(ctx); err != nil {
+	if err := requireAdmin(ctx, "manages tokens"); err != nil {
 		return nil, err
 	}
 	err := s.tokens.Revoke(ctx, request.GetId())
@@ -94,15 +94,15 @@ func (s service) RevokeToken(ctx context.Context, request *api.RevokeTokenReques
 }
 
 func (s service) ListTokens(ctx context.Context, _ *api.ListTokensRequest) (*api.ListTokensResponse, error) {
-	if err := requireAdmin(ctx); err != nil {
+	if err := requireAdmin(ctx, "manages tokens"); err != nil {
 		return nil, err
 	}
 	return &api.ListTokensResponse{Tokens: s.tokens.List()}, nil
 }
 
-func requireAdmin(ctx context.Context) error {
+func requireAdmin(ctx context.Context, does string) error {
 	if caller := auth.Caller(ctx); !caller.GetAdmin() {
-		return refuse(connect.CodePermissionDenied, "only an administrator manages tokens, and %s's token is not one's", caller.GetUser())
+		return refuse(connect.CodePermissionDenied, "only an administrator %s, and %s's token is not one's", does, caller.GetUser())
 	}
 	return nil
 }

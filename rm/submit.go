@@ -37,7 +37,7 @@ func (s service) Submit(ctx context.Context, request *api.SubmitRequest) (*api.A
 				return nil, connect.NewError(connect.CodeFailedPrecondition, err)
 			}
 			a = s.openApp(who.identity, queue)
-			s.startJob(a, request)
+			s.startJob(&job{app: a, request: request})
 		} else if a.job == nil {
 			return nil, refuse(connect.CodeFailedPrecondition, "this key names the app %s, which is not a detached job", a.id)
 		}
@@ -103,6 +103,10 @@ func checkJob(request *api.SubmitRequest) error {
 		return fmt.Errorf("the job has %d copies; the limit is %d", request.GetCopies(), maxCopies)
 	case request.GetRetries() > maxRetries:
 		return fmt.Errorf("the job has %d retries; the limit is %d", request.GetRetries(), maxRetries)
+	case request.GetRestart() && (request.GetCopies() > 1 || request.GetRetries() > 0):
+		return errors.New("a job that restarts has one copy, and needs no retries")
+	case request.GetDuration().AsDuration() < 0:
+		return fmt.Errorf("the duration cannot be %v", request.GetDuration().AsDuration())
 	case request.GetGang() && request.GetParallel()+request.GetRetries() > 0:
 		return errors.New("a gang's copies start together, so it can have neither a limit on how many run nor retries")
 	}

@@ -45,6 +45,11 @@ func (r *roll[T]) where(keep func(T) bool) []T {
 	return values
 }
 
+func (r *roll[T]) has(match func(T) bool) bool {
+	var none T
+	return slices.ContainsFunc(r.entries, func(e rollEntry[T]) bool { return e.value != none && match(e.value) })
+}
+
 func (r *roll[T]) page(page *api.Page, keep func(T) bool) (values []T, next uint64) {
 	return r.scan(page.GetAfter(), int(min(cmp.Or(page.GetSize(), defaultPageSize), maxPageSize)), keep)
 }

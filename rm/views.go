@@ -39,7 +39,7 @@ type leaseView struct {
 func (l *lease) view(withAccess bool) leaseView {
 	v := leaseView{lease: l, shape: l.shape, expiresAt: l.expiry.At(), ending: l.ending, queue: l.app.queue}
 	if l.live() && l.charge != nil {
-		v.preemptAt, _ = l.charge.Notice()
+		v.preemptAt, _ = l.notice()
 		v.ready = l.charge.Ready()
 	}
 	if withAccess {
@@ -117,6 +117,9 @@ func (m *Manager) describeApp(a *app, asks int) *api.App {
 		message.Waiting = append(message.Waiting, m.describeWait(g.ask))
 	}
 	if j := a.job; j != nil {
+		if j.paused() && j.restarts() {
+			message.Message = j.lastEnding
+		}
 		message.Job = &api.JobProgress{Copies: j.copies(), Succeeded: j.succeeded, Failed: j.failed}
 	}
 	return message
@@ -129,12 +132,19 @@ var nodeStates = map[elastic.State]api.NodeInfo_State{
 	elastic.Unfit:    api.NodeInfo_UNFIT,
 }
 
-func describeNode(n *node) *api.NodeInfo {
+func (m *Manager) describeNode(n *node) *api.NodeInfo {
 	held, blocks := n.agent.Held()
 	message := &api.NodeInfo{
 		Id: n.id, Host: n.host, Agent: n.agent.ID, State: nodeStates[n.agent.State()], Problem: n.agent.problem,
 		Held: held.Proto(), Leased: n.agent.Leased().Proto(), Blocks: uint32(blocks), Leases: uint32(n.leases.size()),
 		Attributes: n.agent.attributes, Workers: n.readyWorkers(),
+	}
+	message.Drain, message.Maintenance, message.Outdated = n.drain, m.describeWindow(n.agent), !n.outdatedAt.IsZero()
+	if n.drain != nil && message.GetState() == api.NodeInfo_READY {
+		message.State = api.NodeInfo_DRAINING
+	}
+	if i := cmp.Or(n.agent.instance, n.flexedDown); i != nil {
+		message.Profile = i.profile
 	}
 	n.agent.describeLoad(message)
 	if n.facts != nil {
@@ -156,6 +166,6 @@ func (m *Manager) describe() *api.StatusResponse {
 		Waiting: uint64(m.scheduler.Waiting() + m.placed),
 		Total:   m.fleet.total.Proto(), Held: held.Proto(), Leased: m.leased.Proto(),
 		Overhead: elastic.Overhead.Times(int64(m.nodes.size())).Proto(),
-		Warnings: m.warnings(),
+		Warnings: m.warnings(), Ceiling: m.config.Scaling.describeCeiling(),
 	}
 }

@@ -97,7 +97,7 @@ func (s *Server) start(ctx context.Context) error {
 		return err
 	}
 
-	settings.URL, settings.CA = s.URL, s.CA
+	settings.URL, settings.CA, settings.Program = s.URL, s.CA, binary.Digest()
 	manager, err := rm.New(settings, s.store, s.Tokens, s.cluster.GetKey())
 	if err != nil {
 		return err

@@ -61,6 +61,14 @@ func (s *Scheduler) AddApp(path, userName, name string) *App {
 	return app
 }
 
+// AppsOf counts a user's apps, running or not.
+func (s *Scheduler) AppsOf(userName string) int {
+	if u := s.users[userName]; u != nil {
+		return u.registered
+	}
+	return 0
+}
+
 // RemoveApp forgets an app that wants and holds nothing.
 func (s *Scheduler) RemoveApp(app *App) {
 	app.unhold()

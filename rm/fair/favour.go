@@ -134,7 +134,7 @@ func (s *Scheduler) serveFavoured() (*Ask, *Lease) {
 			continue
 		}
 		for _, h := range ask.holds() {
-			if h.ready() {
+			if h.ready() && ask.Placement.allows(h.node) {
 				s.dropHold(h)
 				lease := s.place(ask, h.node)
 				lease.MayUseAged = h.claim

@@ -6,7 +6,7 @@ import "maps"
 // The one exception is the gang that is gathering, and there is only ever one.
 func (s *Scheduler) muster(gang *Ask) {
 	var nodes []*Node
-	if gang.nextStep().Fits(s.nodes.reach) {
+	if gang.nextStep().Fits(s.nodes.reach) && s.ceiling.Allows(s.root.used, gang.nextStep()) {
 		nodes = s.rehearse(gang)
 	}
 	if int64(len(nodes)) < gang.wanted {

@@ -14,6 +14,13 @@ func (s *Scheduler) NeverFits(ask *Ask, count int64) string {
 	if !ask.Gang {
 		count = 1
 	}
+	if need := ask.Size.Times(count); !s.ceiling.Allows(resource.Vector{}, need) {
+		return fmt.Sprintf("it needs %v at once, and the operator's ceiling leaves %v for leases", need, s.ceiling)
+	}
+	if p := ask.Placement; p != nil && p.Lasts > 0 {
+		// Maintenance passes.
+		ask = &Ask{Size: ask.Size, Placement: &Placement{Must: p.Must, Avoid: p.Avoid}}
+	}
 	if roomy := s.nodes.roomy; s.totalGuessed || count == 1 && roomy != nil && ask.Size.Fits(roomy.size) && ask.Placement.allows(roomy) {
 		return ""
 	}
@@ -67,5 +74,8 @@ func (p *Placement) describe() string {
 	for _, sel := range p.Avoid {
 		parts = append(parts, fmt.Sprintf("without %.200q", sel))
 	}
-	return strings.Join(parts[:min(len(parts), 4)], " and ")
+	if parts = parts[:min(len(parts), 4)]; p.Lasts > 0 {
+		parts = append(parts, fmt.Sprintf("without maintenance in the next %v", p.Lasts))
+	}
+	return strings.Join(parts, " and ")
 }

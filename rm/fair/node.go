@@ -2,6 +2,7 @@ package fair
 
 import (
 	"slices"
+	"time"
 
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
@@ -43,8 +44,9 @@ type Node struct {
 	Name  string
 	Owner any
 	// size is the most that the node could ever be charged with.
-	size   resource.Vector
-	labels []string
+	size    resource.Vector
+	labels  []string
+	closing *closing
 
 	// aside is the sum of holds, and doomed the sum of victims, the leases under notice.
 	holds         []*hold
@@ -75,15 +77,36 @@ func (s *Scheduler) Describe(node *Node, size resource.Vector, labels []string) 
 	for _, label := range labels {
 		s.nodes.set(label).add(node)
 	}
+	s.dropDisallowedHolds(node)
+	s.nodes.update(node)
+	s.nodes.noteGain(node)
+	// An ask that names several places is parked only by those that existed.
+	s.nodes.relabelled = true
+}
+
+// closing is when a node will be gone, by its scheduler's clock.
+type closing struct {
+	at  time.Time
+	now *time.Time
+}
+
+func (c *closing) left() time.Duration { return c.at.Sub(*c.now) }
+
+// SetClosing says when a node will be gone, or with the zero time that it will not.
+func (s *Scheduler) SetClosing(node *Node, at time.Time) {
+	if node.closing = nil; !at.IsZero() {
+		node.closing = &closing{at, &s.now}
+	}
+	s.dropDisallowedHolds(node)
+	s.nodes.noteGain(node)
+}
+
+func (s *Scheduler) dropDisallowedHolds(node *Node) {
 	for _, h := range slices.Clone(node.holds) {
 		if !h.ask.Placement.allows(node) && slices.Contains(node.holds, h) {
 			s.abandon(h)
 		}
 	}
-	s.nodes.update(node)
-	s.nodes.noteGain(node)
-	// An ask that names several places is parked only by those that existed.
-	s.nodes.relabelled = true
 }
 
 // RemoveNode forgets a node that is charged with nothing.

@@ -13,6 +13,8 @@ type Placement struct {
 	// Wait is how long the ask holds out for a preferred node, or for a new one to spread to.
 	Wait   time.Duration
 	Spread bool
+	// Lasts rules out the nodes that close sooner.
+	Lasts time.Duration
 }
 
 // Selector matches a node that has one of some labels. Make it with Select.
@@ -56,6 +58,9 @@ func (p *Placement) allows(node *Node) bool {
 	if p == nil {
 		return true
 	}
+	if p.Lasts > 0 && node.closing != nil && node.closing.left() < p.Lasts {
+		return false
+	}
 	for _, sel := range p.Must {
 		if !node.matches(sel) {
 			return false
@@ -65,7 +70,9 @@ func (p *Placement) allows(node *Node) bool {
 }
 
 // restricts reports whether some nodes may be ruled out for good.
-func (p *Placement) restricts() bool { return p != nil && len(p.Must)+len(p.Avoid) > 0 }
+func (p *Placement) restricts() bool {
+	return p != nil && (len(p.Must)+len(p.Avoid) > 0 || p.Lasts > 0)
+}
 
 // find returns the node for an ask's next lease, or nil.
 func (s *Scheduler) find(ask *Ask) *Node {

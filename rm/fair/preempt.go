@@ -58,7 +58,7 @@ func (a *audit) assume(app *App, size resource.Vector) {
 // preempt carries out and revises the standing notices, and gives new ones for whoever has starved long enough.
 func (s *Scheduler) preempt() {
 	// Shares are of what Sluice can get, since it can take nothing from other frameworks.
-	a := &audit{Scheduler: s, shares: s.divide(s.nodes.gettable, true), shift: map[*member]resource.Vector{}, work: workPerReview}
+	a := &audit{Scheduler: s, shares: s.divide(s.ceiling.clip(s.nodes.gettable), true), shift: map[*member]resource.Vector{}, work: workPerReview}
 	before := s.starvation
 	s.starvation = nil
 	var overdue []*member

@@ -30,8 +30,10 @@ type Scheduler struct {
 	// total is what shares are taken of. If it is only a guess, percentages hold back no queue's first lease.
 	total        resource.Vector
 	totalGuessed bool
-	nodes        nodeIndex
-	sizes        sizeTable
+	// ceiling bounds all leases together. The caller keeps to it, by the room that it gives.
+	ceiling Limit
+	nodes   nodeIndex
+	sizes   sizeTable
 	// serial numbers the members, so that ties go to the oldest.
 	serial uint64
 
@@ -94,11 +96,17 @@ func New() *Scheduler {
 
 // SetTotal sets the amount that shares and percentages are taken of.
 func (s *Scheduler) SetTotal(total resource.Vector) {
-	if total != s.total {
+	if total = s.ceiling.clip(total); total != s.total {
 		s.total = total
 		s.reconfigure(s.root)
 	}
 }
+
+// Total returns what shares are taken of.
+func (s *Scheduler) Total() resource.Vector { return s.total }
+
+// SetCeiling comes before SetTotal, which it lowers.
+func (s *Scheduler) SetCeiling(ceiling Limit) { s.ceiling = ceiling }
 
 // SetTotalGuessed says whether the total may be far too low.
 func (s *Scheduler) SetTotalGuessed(guessed bool) {

@@ -1,0 +1,107 @@
+package elastic
+
+import "github.com/sluice-scheduler/sluice/internal/resource"
+
+// budget keeps all that Mesos counts as Sluice's under Config.Ceiling. Without a ceiling it is left empty.
+type budget struct {
+	// committed is the sum of the agents' commitments.
+	committed resource.Vector
+	// offered has the agents with open offers, and largestOffer the most that any of them has.
+	offered      []*Agent
+	largestOffer resource.Vector
+	// pinched is set when the ceiling has hidden room, until some is given back.
+	pinched bool
+	// blind is set while nodes may hold blocks that they have yet to report.
+	blind bool
+}
+
+func (c *Cluster) hasCeiling() bool { return !c.config.Ceiling.IsZero() }
+
+// SetBlind stops growth under a ceiling for as long as it is not known what is held.
+func (c *Cluster) SetBlind(blind bool) {
+	if c.hasCeiling() && blind != c.budget.blind {
+		c.budget.blind = blind
+		c.LookAgain()
+	}
+}
+
+// Pinched reports whether the ceiling has kept Sluice from room that was on offer.
+func (c *Cluster) Pinched() bool { return c.budget.pinched }
+
+// Committed returns what counts against the ceiling.
+func (c *Cluster) Committed() resource.Vector { return c.budget.committed }
+
+// Tighten follows a placement, which may have left less for other agents. It reports whether any Room has changed.
+func (c *Cluster) Tighten() bool {
+	b := &c.budget
+	if len(b.offered) == 0 || c.clip(b.largestOffer, b.committed) == b.largestOffer {
+		return false
+	}
+	for _, a := range b.offered {
+		a.change()
+	}
+	return true
+}
+
+// clip lowers more to what the ceiling leaves above taken.
+func (c *Cluster) clip(more, taken resource.Vector) resource.Vector {
+	for name, most := range c.config.Ceiling.All {
+		if excess := more.Get(name) - max(most-taken.Get(name), 0); excess > 0 {
+			more = more.Sub(resource.Of(name, excess))
+		}
+	}
+	return more
+}
+
+// holds is what Mesos counts as Sluice's on the agent, or soon will.
+func (a *Agent) holds() resource.Vector {
+	if a.state == Absent {
+		return resource.Vector{}
+	}
+	held, _ := a.Held()
+	for _, b := range a.leaving {
+		held = held.Add(b.size)
+	}
+	return held.Add(Overhead)
+}
+
+// recommit counts what the agent holds, and what this step's placements will add.
+func (a *Agent) recommit() {
+	if !a.cluster.hasCeiling() {
+		return
+	}
+	b, now := &a.cluster.budget, a.holds()
+	if a.grown || a.lacks() && a.cluster.book.Of(a.ID) != nil {
+		if now = now.Add(a.load.Max(a.floor()).Beyond(a.capacity())); a.state == Absent {
+			now = now.Add(Overhead)
+		}
+	}
+	if b.pinched && !a.commitment.Fits(now) {
+		b.pinched = false
+		a.cluster.LookAgain()
+	}
+	b.committed, a.commitment = b.committed.Sub(a.commitment).Add(now), now
+}
+
+// affordable limits what may be added to the node. The second result is false if the node itself would be too much.
+func (a *Agent) affordable(more resource.Vector) (_ resource.Vector, node bool) {
+	c := a.cluster
+	if !c.hasCeiling() {
+		return more, true
+	}
+	taken := c.budget.committed.Sub(a.commitment).Add(a.holds())
+	if node = !c.budget.blind; a.state == Absent {
+		node, taken = node && c.clip(Overhead, taken) == Overhead, taken.Add(Overhead)
+	}
+	if !node {
+		return resource.Vector{}, false
+	}
+	return c.clip(more, taken), true
+}
+
+// notePinch follows the answer to an agent's offers.
+func (a *Agent) notePinch(left resource.Vector) {
+	if allowed, _ := a.affordable(left); allowed != left {
+		a.cluster.budget.pinched = true
+	}
+}

@@ -1,0 +1,78 @@
+package elastic
+
+import "github.com/sluice-scheduler/sluice/internal/resource"
+
+// Keeping is an operator's wish for a node that stays, whatever is leased.
+type Keeping struct {
+	// Floor is capacity that neither lingers out nor ages. It may be nothing.
+	Floor resource.Vector
+	// Fixed keeps the node from growing past its floor in CPU and memory.
+	Fixed bool
+}
+
+// Keep has the agent's next offers start a node and fill its floor. Nil ends that.
+func (a *Agent) Keep(keeping *Keeping) {
+	a.keeping, a.slack = keeping, true
+	a.change()
+}
+
+// CouldKeep reports whether the agent's node, with the offers at hand, could be kept so at once.
+func (a *Agent) CouldKeep(keeping *Keeping) bool {
+	bundle := a.cluster.book.Of(a.ID)
+	switch {
+	case a.state > Ready || a.Resting() || a.state == Absent && !a.canStart(bundle):
+		return false
+	case keeping.Fixed && (a.load.MilliCPU > keeping.Floor.MilliCPU || a.load.MemMiB > keeping.Floor.MemMiB):
+		return false
+	}
+	return keeping.Floor.Fits(a.capacity().Add(a.usable(bundle)))
+}
+
+// SetClosed hides all the agent's room and turns its offers down, or ends that. Take back what is placed there first.
+func (a *Agent) SetClosed(closed bool) {
+	if closed != a.closed {
+		a.closed, a.slack = closed, true
+		a.change()
+		a.cluster.LookAgain()
+	}
+}
+
+// Closed reports what SetClosed last set.
+func (a *Agent) Closed() bool { return a.closed }
+
+func (a *Agent) floor() resource.Vector {
+	if a.keeping == nil || a.closed {
+		return resource.Vector{}
+	}
+	return a.keeping.Floor
+}
+
+// lacks reports whether offers are needed to keep the node as wished.
+func (a *Agent) lacks() bool {
+	return a.keeping != nil && !a.closed && a.state <= Ready && (a.state == Absent || !a.keeping.Floor.Fits(a.capacity()))
+}
+
+func (a *Agent) noteLack() {
+	if lacks := a.lacks(); lacks && !a.lacking {
+		a.lacking = true
+		a.cluster.lacking++
+		a.cluster.LookAgain()
+	} else if !lacks && a.lacking {
+		a.lacking = false
+		a.cluster.lacking--
+	}
+}
+
+// holdsUpFloor reports whether the other young blocks would cover less of the floor.
+func (a *Agent) holdsUpFloor(b *block) bool {
+	return a.keeping != nil && !a.floor().Min(a.young).Fits(a.young.Sub(b.size))
+}
+
+// withinFixed limits what may be added to a node of a fixed size.
+func (a *Agent) withinFixed(more resource.Vector) resource.Vector {
+	if a.keeping != nil && a.keeping.Fixed {
+		left := a.keeping.Floor.Beyond(a.capacity())
+		more.MilliCPU, more.MemMiB = min(more.MilliCPU, left.MilliCPU), min(more.MemMiB, left.MemMiB)
+	}
+	return more
+}

@@ -1,0 +1,81 @@
+package offers
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const (
+	maxConstraints     = 64
+	maxConstraintBytes = 4096
+	hostnameKey        = "hostname"
+)
+
+var constraintForm = regexp.MustCompile(`(?is)^\s*(\S+)\s+LIKE\s+(\S.*?)\s*$`)
+
+// Constraint holds for an agent whose host name, or one attribute, matches a pattern as a whole.
+type Constraint struct {
+	key, pattern string
+	whole        *regexp.Regexp
+}
+
+// Constraints hold for an agent if each one does.
+type Constraints []Constraint
+
+// ParseConstraints reads Myriad's form, "<hostname|attribute> LIKE <regex>".
+func ParseConstraints(texts []string) (Constraints, error) {
+	if len(texts) > maxConstraints {
+		return nil, fmt.Errorf("there are %d constraints; the limit is %d", len(texts), maxConstraints)
+	}
+	var all Constraints
+	for _, text := range texts {
+		if len(text) > maxConstraintBytes {
+			return nil, fmt.Errorf("a constraint has %d bytes; the limit is %d", len(text), maxConstraintBytes)
+		}
+		parts := constraintForm.FindStringSubmatch(text)
+		if parts == nil {
+			return nil, fmt.Errorf("the constraint %.200q is not of the form \"<hostname|attribute> LIKE <regex>\"", text)
+		}
+		// Alone first, or "a)(b" would pass once it is wrapped.
+		_, err := regexp.Compile(parts[2])
+		c := Constraint{key: strings.ToLower(parts[1]), pattern: parts[2]}
+		if err == nil {
+			c.whole, err = regexp.Compile(`^(?:` + c.pattern + `)$`)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("the constraint %.200q: %w", text, err)
+		}
+		all = append(all, c)
+	}
+	return all, nil
+}
+
+func (c Constraint) String() string { return c.key + " LIKE " + c.pattern }
+
+// Strings returns what ParseConstraints reads back.
+func (cs Constraints) Strings() []string {
+	var texts []string
+	for _, c := range cs {
+		texts = append(texts, c.String())
+	}
+	return texts
+}
+
+// Allow reports whether they hold for an agent.
+func (cs Constraints) Allow(host string, attributes map[string]string) bool {
+	return !slices.ContainsFunc(cs, func(c Constraint) bool { return !c.allows(host, attributes) })
+}
+
+func (c Constraint) allows(host string, attributes map[string]string) bool {
+	if c.key == hostnameKey {
+		return c.whole.MatchString(host)
+	}
+	for key, value := range attributes {
+		if strings.EqualFold(key, c.key) && c.whole.MatchString(value) {
+			return true
+		}
+	}
+	return false
+}

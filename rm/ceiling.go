@@ -1,0 +1,67 @@
+package rm
+
+import (
+	"fmt"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/elastic"
+	"github.com/sluice-scheduler/sluice/rm/fair"
+)
+
+// leasable is the ceiling as it bears on leases: less the one node that any lease needs.
+func (s Scaling) leasable() (limit fair.Limit) {
+	for name, most := range s.Ceiling.All {
+		limit = append(limit, fair.Cap{Name: name, Amount: max(most-elastic.Overhead.Get(name), 0)})
+	}
+	return limit
+}
+
+func (s Scaling) describeCeiling() map[string]int64 {
+	limited := map[string]int64{}
+	for name, most := range s.Ceiling.All {
+		limited[name] = most
+	}
+	return limited
+}
+
+func (m *Manager) ceilingText() string {
+	var ceiling fair.Limit
+	for name, most := range m.config.Scaling.Ceiling.All {
+		ceiling = append(ceiling, fair.Cap{Name: name, Amount: most})
+	}
+	return fmt.Sprintf("Sluice holds %v with its nodes' overhead, and its ceiling is %v", m.cluster.Committed().Only(m.config.Scaling.Ceiling), ceiling)
+}
+
+// explainScaling rewrites why an ask waits for room, if the operator's choices are the cause.
+func (m *Manager) explainScaling(k *ask, w *api.AskWaiting) {
+	scaling := m.config.Scaling
+	if !scaling.Ceiling.IsZero() && w.GetCause() != api.AskWaiting_FAIRNESS {
+		step := k.Size
+		if k.Gang {
+			step = step.Times(k.Wanted())
+		}
+		// Counting a node too many covers the ask that lacks only room for one.
+		if !scaling.leasable().Allows(m.cluster.Committed(), step) {
+			w.Cause, w.Help = api.AskWaiting_CEILING, "wait for leases to end, or have the operator raise the ceiling"
+			w.Reason = fmt.Sprintf("no node has %v free; %s", k.Size, m.ceilingText())
+			return
+		}
+	}
+	var draining, unflexed int
+	for _, a := range m.agents {
+		switch {
+		case !a.Closed() || !a.slot.Suits(&k.Ask):
+		case a.windowDrain != nil || a.node != nil && a.node.drain != nil:
+			draining++
+		default:
+			unflexed++
+		}
+	}
+	if draining > 0 {
+		w.Reason += fmt.Sprintf("; %d agents that could hold it are being drained, or have maintenance", draining)
+	}
+	if unflexed > 0 {
+		w.Reason += fmt.Sprintf("; %d agents that could hold it have no node, and none is started on demand", unflexed)
+		w.Help = "have the operator flex up"
+	}
+}

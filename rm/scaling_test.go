@@ -1,0 +1,244 @@
+package rm
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/elastic"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/offers"
+)
+
+func scaledRig(t *testing.T, scaling Scaling) *rig {
+	r := newRig(t)
+	r.configure = func(c *Config) { c.Scaling = scaling }
+	r.restart()
+	return r
+}
+
+func (r *rig) node() *node { return r.nodes.byID[r.hello.GetNode()] }
+
+func (r *rig) held() (sum resource.Vector) {
+	for _, b := range r.blocks {
+		sum = sum.Add(resource.FromProto(b.GetSize()))
+	}
+	return sum
+}
+
+func (r *rig) retired() bool {
+	return slices.ContainsFunc(r.kills, func(task Task) bool { return task.ID == r.hello.GetNode()+anchorSuffix })
+}
+
+// endNode has Mesos report the end of the node's anchor.
+func (r *rig) endNode(state TaskState) {
+	r.Events().Update(Update{Task: r.node().anchor(), State: state})
+	r.stream = nil
+	clear(r.blocks)
+	clear(r.grants)
+	r.run()
+}
+
+func (r *rig) flex(do func(flex) ([]string, error), f flex) (ids []string) {
+	r.run(func() {
+		var err error
+		ids, err = do(f)
+		r.check(err)
+	})
+	return ids
+}
+
+func (r *rig) wantInstances(states ...api.Instance_State) {
+	r.t.Helper()
+	if got := mapAll(r.describeInstances(), (*api.Instance).GetState); !slices.Equal(got, states) {
+		r.t.Fatalf("the instances are %v; want %v", r.describeInstances(), states)
+	}
+}
+
+func TestAFixedNodeKeepsItsSizeAndIsStartedAgainWhenLost(t *testing.T) {
+	r, small := scaledRig(t, Scaling{Startup: map[string]uint32{"small": 2}}), DefaultProfiles()["small"]
+	r.grow()
+	r.wantInstances(api.Instance_ACTIVE, api.Instance_PENDING)
+	r.wait(3 * time.Hour)
+	s := r.connect(nil)
+	r.request(s, &api.SessionRequest{Asks: []*api.Ask{askFor(1, 3)}})
+	if granted := heard(s).GetGranted(); len(granted) != 2 || r.held() != small || r.retired() {
+		t.Fatalf("granted %d on a node of %v", len(granted), r.held())
+	}
+	r.request(s, &api.SessionRequest{Goodbye: true})
+	r.restart()
+	r.rejoin()
+	r.wait(time.Minute)
+	r.wantInstances(api.Instance_ACTIVE, api.Instance_PENDING)
+	r.endNode(TaskFailed)
+	r.wait(time.Minute)
+	if r.grow(); r.held() != small {
+		t.Errorf("the new node holds %v", r.held())
+	}
+}
+
+func TestFlexingDownTakesThePendingFirstAndThenDrains(t *testing.T) {
+	r := scaledRig(t, Scaling{Startup: map[string]uint32{"zero": 2}})
+	r.grow()
+	s := r.connect(nil)
+	r.request(s, &api.SessionRequest{Asks: []*api.Ask{askFor(1, 1)}})
+	r.grow()
+	down := flex{profile: "zero", count: 1, deadline: r.clock.Add(time.Minute), by: "op"}
+	r.flex(r.flexDown, down)
+	r.wantInstances(api.Instance_ACTIVE)
+	heard(s)
+	r.flex(r.flexDown, down)
+	r.wantInstances(api.Instance_DRAINING)
+	if told := heard(s).GetPreemptions(); len(told) != 1 || !told[0].GetAt().AsTime().Equal(down.deadline) || !strings.Contains(told[0].GetReason(), "op flexed") {
+		t.Fatalf("the owner was told %v", told)
+	}
+	r.request(s, &api.SessionRequest{Asks: []*api.Ask{{Id: 2, Size: &api.Resources{MilliCpu: 1}}}})
+	if r.wait(59 * time.Second); r.retired() || r.liveLeases != 1 {
+		t.Fatalf("before the deadline there are %d leases, and the kills %v", r.liveLeases, r.kills)
+	}
+	if r.wait(time.Second); !r.retired() || heard(s).GetEnded()[0].GetEnding().GetCause() != api.Ending_PREEMPTED {
+		t.Fatal("the deadline ended nothing")
+	}
+	r.endNode(TaskEnded)
+	r.restart()
+	r.wantInstances()
+}
+
+func TestADrainEndsNoLeaseOnANodeThatCannotBeTold(t *testing.T) {
+	r := newRig(t)
+	job := r.submit("job", &api.SubmitRequest{})
+	r.grow()
+	r.run(func() { r.drainNode(r.node(), drainBy(r.clock.Add(time.Minute), "test")) })
+	r.restart()
+	job = r.apps.byID[job.id]
+	if r.wait(2 * time.Minute); !r.retired() || job.live != 1 {
+		t.Errorf("the job has %d leases, and the kills are %v", job.live, r.kills)
+	}
+}
+
+func TestIdleNodesRetireButForTheFloor(t *testing.T) {
+	for floor := range uint32(2) {
+		r := scaledRig(t, Scaling{FloorNodes: floor, FloorSize: oneCPU})
+		s := r.connect(nil)
+		r.request(s, &api.SessionRequest{Asks: []*api.Ask{askFor(1, 3)}})
+		r.grow()
+		r.wait(time.Minute)
+		r.request(s, &api.SessionRequest{Goodbye: true})
+		if r.wait(DefaultIdleTimeout - time.Second); r.retired() || r.held() != oneCPU.Times(int64(floor)) {
+			t.Fatalf("with a floor of %d, the node holds %v, and the kills are %v", floor, r.held(), r.kills)
+		}
+		if r.wait(time.Second); r.retired() != (floor == 0) {
+			t.Errorf("with a floor of %d, the kills are %v", floor, r.kills)
+		}
+	}
+}
+
+func TestTheCeilingBoundsWhatIsLaunchedOnAllAgentsTogether(t *testing.T) {
+	ceiling := resource.Vector{MilliCPU: 5500}
+	r := scaledRig(t, Scaling{Ceiling: ceiling})
+	s := r.connect(nil)
+	r.request(s, &api.SessionRequest{Asks: []*api.Ask{askFor(1, 20), {Id: 2, Size: oneCPU.Proto(), Count: 6, Gang: true}}})
+	var agents []AgentInfo
+	var offered []offers.Offer
+	for _, id := range []string{"a", "b", "c"} {
+		agents = append(agents, AgentInfo{ID: id, Host: id, Size: testAgent.Size})
+		offered = append(offered, offerOf(id, id, testAgent.Size))
+	}
+	r.Events().Agents(agents, r.clock, nil)
+	r.Events().Offers(offered)
+	r.run()
+	var launched resource.Vector
+	for _, launch := range r.launches {
+		launched = launched.Add(elastic.Overhead)
+		for _, b := range launch.Blocks {
+			launched = launched.Add(offers.Sum(b.Parts))
+		}
+	}
+	closed, waiting := heard(s).GetClosed(), r.describeWait(s.app.asks[1])
+	if launched.MilliCPU != 5220 || waiting.GetCause() != api.AskWaiting_CEILING || len(closed) != 1 || !strings.Contains(closed[0].GetReason(), "ceiling") {
+		t.Errorf("launched %v; the ask waits with %v, and %v was refused", launched, waiting, closed)
+	}
+}
+
+func TestMaintenanceKeepsLongLeasesAwayAndDrainsAhead(t *testing.T) {
+	r, s, _ := withLeases(t, askFor(1, 2))
+	window := Window{Start: r.clock.Add(30 * time.Minute), End: r.clock.Add(40 * time.Minute)}
+	r.Events().Maintenance(testAgent.ID, window)
+	long, short := askFor(2, 1), askFor(3, 1)
+	long.Duration, short.Duration = hour, minute
+	r.request(s, &api.SessionRequest{Asks: []*api.Ask{long, short}})
+	r.grow()
+	if granted := heard(s).GetGranted(); len(granted) != 1 || granted[0].GetAsk() != 3 || !strings.Contains(r.describeWait(s.app.asks[2]).GetReason(), "maintenance") {
+		t.Fatalf("granted %v, while the other waits with %v", granted, r.describeWait(s.app.asks[2]))
+	}
+	r.wait(30*time.Minute - DefaultDrainTime)
+	if told := heard(s).GetPreemptions(); len(told) != 3 || !told[0].GetAt().AsTime().Equal(window.Start) {
+		t.Fatalf("the owner was told %v", told)
+	}
+	r.Events().Maintenance(testAgent.ID, Window{})
+	r.grow()
+	if told := heard(s); len(told.GetGranted()) != 1 || len(told.GetPreemptions()) != 3 || told.GetPreemptions()[0].GetAt() != nil {
+		t.Errorf("with the window called off, the owner was told %v", told)
+	}
+}
+
+func TestAnOutdatedNodeWorksUntilItIsIdleOrItsTimeIsUp(t *testing.T) {
+	for _, ends := range []bool{true, false} {
+		r, _, leases := withLeases(t, &api.Ask{Id: 1, Size: oneCPU.Proto(), Ttl: year})
+		r.configure = func(c *Config) { c.Program = "newer" }
+		r.restart()
+		r.rejoin()
+		if r.wait(time.Minute); r.node().drain != nil || !r.describeNode(r.node()).GetOutdated() {
+			t.Fatalf("the busy node is %v", r.describeNode(r.node()))
+		}
+		if ends {
+			r.send(&nodelink.Report{Ended: []*nodelink.Ended{r.exit(leases[0].GetId(), 0)}})
+		} else {
+			r.wait(DefaultReplaceWithin)
+			r.wait(DefaultDrainTime)
+		}
+		if !r.retired() || r.liveLeases > 0 {
+			t.Errorf("the node is %v", r.describeNode(r.node()))
+		}
+	}
+}
+
+func TestAServiceIsRestartedEverMoreSlowlyAndRemembersLittle(t *testing.T) {
+	r := scaledRig(t, Scaling{Services: map[string]Service{"web": {User: "web", Size: oneCPU, Startup: 1, MaxInstances: 1}}})
+	if _, err := r.startService("web", 1); err == nil {
+		t.Fatal("its maximum was passed")
+	}
+	for range 30 * 60 {
+		if r.scheduler.WantsRoom() {
+			r.grow()
+		}
+		for id := range r.grants {
+			r.send(&nodelink.Report{Ended: []*nodelink.Ended{r.exit(id, 1)}})
+		}
+		r.wait(time.Second)
+	}
+	if r.restart(); len(r.starts) < 33 || len(r.starts) > 37 || r.leases.size() != triesKept {
+		t.Fatalf("%d starts in half an hour, and %d remembered", len(r.starts), r.leases.size())
+	}
+	r.flex(r.flexDown, flex{service: "web", count: 5})
+	if r.wantInstances(); r.liveApps > 0 {
+		t.Error("it lives on")
+	}
+}
+
+func TestALeaseReleasedWhileItsNodeIsCutOffStaysReleased(t *testing.T) {
+	r, s, leases := withLeases(t, &api.Ask{Id: 1, Size: oneCPU.Proto(), Ttl: hour})
+	r.cutLink()
+	r.request(s, &api.SessionRequest{Release: []string{leases[0].GetId()}})
+	r.restart()
+	if r.rejoin(); len(r.grants)+r.liveLeases > 0 {
+		t.Fatalf("the node has %v", r.grants)
+	}
+	r.rejoin()
+	if r.restart(); len(r.node().released) > 0 {
+		t.Error("its record was kept")
+	}
+}

@@ -30,6 +30,13 @@ type Config struct {
 	User            string
 	Roles           []string
 	FailoverTimeout time.Duration
+	// TLS has every master and agent called over HTTPS, and CAFile is what signed them, if not a system root.
+	TLS    bool
+	CAFile string
+	// Image, if set, is the Docker image that nodes run in.
+	Image string
+	// DrainTime is how long a node that Mesos wants gone asks to keep its leases.
+	DrainTime time.Duration
 	// ID is the stored framework id, or "". SaveID must have stored a new one by the time it returns.
 	ID     string
 	SaveID func(context.Context, string) error

@@ -151,7 +151,7 @@ func (m *Manager) saveJob(j *job) {
 
 func (m *Manager) saveAttempt(l *lease) {
 	m.store.Put(store.Attempts, l.id, &store.AttemptRecord{
-		Attempt: l.attempt.Attempt, Node: l.node.id, Host: l.node.host, GrantedAt: timestamppb.New(l.grantedAt), Ending: l.ending,
+		Attempt: l.attempt.Attempt, Node: l.node.id, Host: l.node.host, Agent: l.node.agentID, GrantedAt: timestamppb.New(l.grantedAt), Ending: l.ending,
 		Devices: l.devices, Ports: l.ports, Size: l.size.Proto(),
 	})
 }

@@ -43,6 +43,9 @@ type Config struct {
 	Scaling    Scaling
 	// Program names the program that new nodes run. Nodes of another are replaced.
 	Program string
+	Guards  Guards
+	// Discovery is as in nodelink.Bootstrap.
+	Discovery string
 	// AllowRoot lets work run as uid 0.
 	AllowRoot bool
 	// DevUser is who started `sluice dev`, if every node is on this machine.
@@ -57,12 +60,13 @@ var errStopped = connect.NewError(connect.CodeUnavailable, errors.New("the manag
 
 // Manager is the resource manager.
 type Manager struct {
-	config  Config
-	log     *slog.Logger
-	store   *store.Store
-	tokens  *auth.Tokens
-	inbox   *mailbox.Mailbox[func()]
-	stopped chan struct{}
+	config    Config
+	log       *slog.Logger
+	store     *store.Store
+	tokens    *auth.Tokens
+	inbox     *mailbox.Mailbox[func()]
+	stopped   chan struct{}
+	sandboxes Sandboxes
 	// key is the root of the nodes' keys for lease tokens.
 	key []byte
 

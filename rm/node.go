@@ -31,10 +31,10 @@ const (
 
 // node is one run of a node manager. Ended leases keep pointing to it after it has gone.
 type node struct {
-	id, host string
-	serial   uint64
-	agent    *agent
-	executor []byte
+	id, host, agentID string
+	serial            uint64
+	agent             *agent
+	executor          []byte
 	// secret is set until the first join, and keyDigest from then on.
 	secret, keyDigest []byte
 
@@ -80,7 +80,7 @@ type nodeFacts struct {
 func (n *node) anchor() Task { return Task{n.id + anchorSuffix, n.agent.ID} }
 
 func (m *Manager) addNode(id string, a *agent, executor []byte) *node {
-	n := &node{id: id, host: a.host, agent: a, executor: executor}
+	n := &node{id: id, host: a.host, agentID: a.ID, agent: a, executor: executor}
 	n.serial = m.nodes.put(id, n)
 	n.program, n.idleSince = m.config.Program, m.now
 	n.review.Value = func() { m.reviewNode(n) }
@@ -134,6 +134,7 @@ func (m *Manager) bootstrap(n *node, port uint32) []byte {
 	data, err := proto.Marshal(&nodelink.Bootstrap{
 		ManagerUrl: m.config.URL, Ca: m.config.CA, Secret: n.secret, Port: port,
 		Unenforced: m.config.Unenforced, AllowRoot: m.config.AllowRoot, Cutoff: durationpb.New(m.config.NodeCutoff),
+		Discovery: m.config.Discovery, DiskLimitMib: m.config.Guards.DiskLimitMiB,
 		LoadAware: m.config.Load.Aware, MemoryReserveMib: m.config.Load.MemoryReserveMiB,
 	})
 	if err != nil {

@@ -88,7 +88,7 @@ func (m *Manager) storedLease(id string, ask uint64, index uint32, record *store
 		shape: &shape{size: resource.FromProto(record.GetSize()), devices: record.GetDevices(), ports: record.GetPorts()},
 	}
 	if l.node == nil {
-		l.node = &node{id: record.GetNode(), host: record.GetHost()}
+		l.node = &node{id: record.GetNode(), host: record.GetHost(), agentID: record.GetAgent()}
 		l.ending = cmp.Or(l.ending, m.ending(api.Ending_LOST, "node %s on %s is gone", l.node.id, l.node.host))
 	}
 	return l

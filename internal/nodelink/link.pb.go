@@ -43,8 +43,12 @@ type Bootstrap struct {
 	LoadAware bool `protobuf:"varint,8,opt,name=load_aware,json=loadAware,proto3" json:"load_aware,omitempty"`
 	// The host is short of memory while less than this is available. Zero leaves the figure to the node.
 	MemoryReserveMib int64 `protobuf:"varint,9,opt,name=memory_reserve_mib,json=memoryReserveMib,proto3" json:"memory_reserve_mib,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// A zk:// address at which the leading manager can be looked up, should it leave manager_url. It has no credentials.
+	Discovery string `protobuf:"bytes,10,opt,name=discovery,proto3" json:"discovery,omitempty"`
+	// The most that a lease with no "disk" of its own may keep in its private directory. Zero leaves the figure to the node.
+	DiskLimitMib  int64 `protobuf:"varint,11,opt,name=disk_limit_mib,json=diskLimitMib,proto3" json:"disk_limit_mib,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Bootstrap) Reset() {
@@ -136,6 +140,20 @@ func (x *Bootstrap) GetLoadAware() bool {
 func (x *Bootstrap) GetMemoryReserveMib() int64 {
 	if x != nil {
 		return x.MemoryReserveMib
+	}
+	return 0
+}
+
+func (x *Bootstrap) GetDiscovery() string {
+	if x != nil {
+		return x.Discovery
+	}
+	return ""
+}
+
+func (x *Bootstrap) GetDiskLimitMib() int64 {
+	if x != nil {
+		return x.DiskLimitMib
 	}
 	return 0
 }
@@ -1445,7 +1463,7 @@ var File_internal_nodelink_link_proto protoreflect.FileDescriptor
 
 const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\n" +
-	"\x1cinternal/nodelink/link.proto\x12\x12sluice.nodelink.v1\x1a\x0fapi/types.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa7\x02\n" +
+	"\x1cinternal/nodelink/link.proto\x12\x12sluice.nodelink.v1\x1a\x0fapi/types.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xeb\x02\n" +
 	"\tBootstrap\x12\x1f\n" +
 	"\vmanager_url\x18\x01 \x01(\tR\n" +
 	"managerUrl\x12\x0e\n" +
@@ -1460,7 +1478,10 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\x06cutoff\x18\a \x01(\v2\x19.google.protobuf.DurationR\x06cutoff\x12\x1d\n" +
 	"\n" +
 	"load_aware\x18\b \x01(\bR\tloadAware\x12,\n" +
-	"\x12memory_reserve_mib\x18\t \x01(\x03R\x10memoryReserveMib\"\xd6\x03\n" +
+	"\x12memory_reserve_mib\x18\t \x01(\x03R\x10memoryReserveMib\x12\x1c\n" +
+	"\tdiscovery\x18\n" +
+	" \x01(\tR\tdiscovery\x12$\n" +
+	"\x0edisk_limit_mib\x18\v \x01(\x03R\fdiskLimitMib\"\xd6\x03\n" +
 	"\x06Report\x12/\n" +
 	"\x05hello\x18\x01 \x01(\v2\x19.sluice.nodelink.v1.HelloR\x05hello\x123\n" +
 	"\aarrived\x18\x02 \x03(\v2\x19.sluice.nodelink.v1.BlockR\aarrived\x12/\n" +

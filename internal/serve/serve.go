@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -34,6 +35,14 @@ type Config struct {
 	// Manager's URL, CA and Queues, and Mesos's ID, SaveID, Binary and Log, are filled in here.
 	Manager rm.Config
 	Mesos   framework.Config
+	// Store is a zk:// address at which to keep the store and elect a leader. If empty, the store is a file in Dir.
+	Store string
+	// StoreKeyFile has the key that encrypts what is kept in ZooKeeper.
+	StoreKeyFile string
+	// ZooKeeperTimeout is the session's, and so how long a dead leader goes unnoticed.
+	ZooKeeperTimeout time.Duration
+	// Wrap, if set, adds routes in front of the manager's.
+	Wrap func(http.Handler) http.Handler
 	// Ephemeral starts as a new framework with no nodes, whatever the store says, and tears down at the end.
 	Ephemeral bool
 }
@@ -103,6 +112,7 @@ func (s *Server) start(ctx context.Context) error {
 		return err
 	}
 	mesos.ID, mesos.Binary, mesos.Log = s.cluster.GetFrameworkId(), binary, settings.Log
+	mesos.DrainTime = settings.Scaling.WithDefaults().DrainTime
 	mesos.SaveID = func(ctx context.Context, id string) error {
 		s.cluster.FrameworkId = id
 		return s.saveCluster(ctx)
@@ -110,6 +120,7 @@ func (s *Server) start(ctx context.Context) error {
 	if s.Framework, err = framework.New(mesos, manager.Events()); err != nil {
 		return err
 	}
+	manager.ReadSandboxesWith(s.Framework)
 	s.running.Go(func() error { return manager.Run(ctx, s.Framework) })
 	s.running.Go(func() error { return s.Framework.Run(ctx) })
 	if settings.QueueFile != "" {
@@ -118,7 +129,11 @@ func (s *Server) start(ctx context.Context) error {
 			return nil
 		})
 	}
-	s.serve(ctx, transport.NewServer(manager.Handler(), certificate, settings.Log), site.api)
+	handler := manager.Handler()
+	if s.config.Wrap != nil {
+		handler = s.config.Wrap(handler)
+	}
+	s.serve(ctx, transport.NewServer(handler, certificate, settings.Log), site.api)
 	s.serve(ctx, transport.NewServer(binary, nil, settings.Log), site.fetch)
 	return nil
 }

@@ -357,7 +357,9 @@ type AttemptRecord struct {
 	Devices   []string               `protobuf:"bytes,6,rep,name=devices,proto3" json:"devices,omitempty"`
 	Ports     []uint32               `protobuf:"varint,7,rep,packed,name=ports,proto3" json:"ports,omitempty"`
 	// Unset in format 1, where it is the job's.
-	Size          *api.Resources `protobuf:"bytes,8,opt,name=size,proto3" json:"size,omitempty"`
+	Size *api.Resources `protobuf:"bytes,8,opt,name=size,proto3" json:"size,omitempty"`
+	// Unset in format 1.
+	Agent         string `protobuf:"bytes,9,opt,name=agent,proto3" json:"agent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -446,6 +448,13 @@ func (x *AttemptRecord) GetSize() *api.Resources {
 		return x.Size
 	}
 	return nil
+}
+
+func (x *AttemptRecord) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
 }
 
 // A node that an operator asked for, by instance id.
@@ -729,7 +738,7 @@ const file_rm_store_records_proto_rawDesc = "" +
 	"\bended_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x12*\n" +
 	"\x05state\x18\x06 \x01(\x0e2\x14.sluice.v1.App.StateR\x05state\x12\x18\n" +
 	"\amessage\x18\a \x01(\tR\amessage\x12\x18\n" +
-	"\aservice\x18\b \x01(\tR\aservice\"\xa5\x02\n" +
+	"\aservice\x18\b \x01(\tR\aservice\"\xbb\x02\n" +
 	"\rAttemptRecord\x12,\n" +
 	"\aattempt\x18\x01 \x01(\v2\x12.sluice.v1.AttemptR\aattempt\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x12\n" +
@@ -739,7 +748,8 @@ const file_rm_store_records_proto_rawDesc = "" +
 	"\x06ending\x18\x05 \x01(\v2\x11.sluice.v1.EndingR\x06ending\x12\x18\n" +
 	"\adevices\x18\x06 \x03(\tR\adevices\x12\x14\n" +
 	"\x05ports\x18\a \x03(\rR\x05ports\x12(\n" +
-	"\x04size\x18\b \x01(\v2\x14.sluice.v1.ResourcesR\x04size\"\xc7\x01\n" +
+	"\x04size\x18\b \x01(\v2\x14.sluice.v1.ResourcesR\x04size\x12\x14\n" +
+	"\x05agent\x18\t \x01(\tR\x05agent\"\xc7\x01\n" +
 	"\x0eInstanceRecord\x12\x18\n" +
 	"\aprofile\x18\x01 \x01(\tR\aprofile\x12(\n" +
 	"\x04size\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\x04size\x12 \n" +

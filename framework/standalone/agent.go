@@ -3,7 +3,8 @@ package standalone
 import (
 	"errors"
 	"fmt"
-	"net/http"
+	"net"
+	"path/filepath"
 	"time"
 
 	mesos "github.com/mesos/mesos-go/api/v1/lib"
@@ -18,6 +19,7 @@ const (
 	agentRegistered agentState = iota
 	agentDown
 	agentRecovering // serving executors' SUBSCRIBE, but not yet back with the master
+	agentGone
 )
 
 type containerKey struct{ frameworkID, executorID string }
@@ -29,9 +31,18 @@ type agent struct {
 	free       bundle // neither offered nor used
 	containers map[containerKey]*container
 
-	state    agentState
-	recovery timer
-	deferred []func() // traffic with the master, held while the agent is away
+	sandboxes map[string]string // by virtual path
+	socket    string            // empty without domain sockets
+
+	deactivated bool
+	drain       *mesos.DrainInfo // replaced, never changed
+	notices     map[*framework]*notice
+
+	unreachable bool
+	awaited     bool // by a new leader
+	state       agentState
+	recovery    timer
+	deferred    []func() // traffic with the master, held while the agent is away
 }
 
 func (a *agent) port() int   { return int(a.info.GetPort()) }
@@ -56,10 +67,21 @@ func (c *Cluster) addAgent(spec Agent, ports *portFinder) error {
 	if err != nil {
 		return err
 	}
-	a := &agent{registered: c.cfg.clock.Now(), total: total, free: total, containers: map[containerKey]*container{}}
-	port, err := c.listen(handler(func(w http.ResponseWriter, r *http.Request) *refusal { return c.serveExecutor(a, w, r) }))
+	a := &agent{
+		registered: c.cfg.clock.Now(), total: total, free: total,
+		containers: map[containerKey]*container{}, sandboxes: map[string]string{}, notices: map[*framework]*notice{},
+	}
+	port, err := c.listen(c.serveAgent(a))
 	if err != nil {
 		return err
+	}
+	if c.socketDir != "" {
+		a.socket = filepath.Join(c.socketDir, fmt.Sprint(port, ".sock"))
+		listener, err := net.Listen("unix", a.socket)
+		if err != nil {
+			return err
+		}
+		c.serve(listener, c.serveAgent(a))
 	}
 	a.info = mesos.AgentInfo{
 		ID:         &mesos.AgentID{Value: fmt.Sprintf("%s-S%d", c.id, len(c.agents))},
@@ -83,7 +105,7 @@ func (c *Cluster) agentWithID(id string) *agent {
 
 func (c *Cluster) findAgent(match func(*agent) bool) *agent {
 	for _, a := range c.agents {
-		if match(a) {
+		if a.state != agentGone && match(a) {
 			return a
 		}
 	}
@@ -92,7 +114,7 @@ func (c *Cluster) findAgent(match func(*agent) bool) *agent {
 
 // whenRegistered runs f now, or as soon as the agent is back with the master.
 func (a *agent) whenRegistered(f func()) {
-	if a.state == agentRegistered {
+	if a.connected() {
 		f()
 	} else {
 		a.deferred = append(a.deferred, f)
@@ -101,7 +123,7 @@ func (a *agent) whenRegistered(f func()) {
 
 func (c *Cluster) restartAgent(a *agent, downtime time.Duration) {
 	a.state = agentDown
-	c.rescind(func(o *offer) bool { return o.agent == a })
+	c.rescindOn(a)
 	for _, ct := range a.containers {
 		ct.stream.end()
 		ct.stream, ct.subscribed = nil, false
@@ -127,15 +149,5 @@ func (c *Cluster) reregister(a *agent) {
 			ct.destroy(outcome{mesos.TASK_GONE, mesos.REASON_EXECUTOR_REREGISTRATION_TIMEOUT, "Executor did not reregister within 2secs"})
 		}
 	}
-	for _, f := range c.frameworks { // a task's updates can outlast its container
-		for _, t := range f.sortedTasks() {
-			if t.container.agent == a {
-				c.forward(t, c.cfg.UpdateRetryInterval)
-			}
-		}
-	}
-	for _, f := range a.deferred {
-		f()
-	}
-	a.deferred = nil
+	c.rejoin(a)
 }

@@ -63,7 +63,7 @@ func (c *Cluster) allocate() {
 	made := map[*framework][]mesos.Offer{}
 	for _, i := range rand.Perm(len(c.agents)) {
 		a := c.agents[i]
-		if a.state != agentRegistered || len(a.free) == 0 {
+		if !a.active() || len(a.free) == 0 {
 			continue
 		}
 		for _, cl := range c.claimsByShare() {
@@ -74,6 +74,9 @@ func (c *Cluster) allocate() {
 	}
 	for f, offers := range made {
 		f.stream.send(&scheduler.Event{Type: scheduler.Event_OFFERS, Offers: &scheduler.Event_Offers{Offers: offers}})
+	}
+	for _, a := range c.agents {
+		c.askToVacate(a)
 	}
 }
 
@@ -151,21 +154,34 @@ func (cl *claim) setSuppressed(suppressed bool) {
 	cl.suppressed = suppressed
 }
 
-func (c *Cluster) makeOffer(cl *claim, a *agent, resources bundle) mesos.Offer {
-	o := &offer{fmt.Sprintf("%s-O%d", c.id, c.offersMade), hold(cl, a, resources)}
-	c.offers[o.id] = o
+func (c *Cluster) nextOfferID() string {
 	c.offersMade++
+	return fmt.Sprintf("%s-O%d", c.id, c.offersMade-1)
+}
+
+func (c *Cluster) urlOf(a *agent) *mesos.URL {
+	scheme := "http"
+	if c.cfg.TLS != nil {
+		scheme = "https"
+	}
+	return &mesos.URL{
+		Scheme:  scheme,
+		Address: mesos.Address{Hostname: &a.info.Hostname, IP: new(loopback), Port: a.info.GetPort()},
+		Path:    new("/slave(1)"),
+	}
+}
+
+func (c *Cluster) makeOffer(cl *claim, a *agent, resources bundle) mesos.Offer {
+	o := &offer{c.nextOfferID(), hold(cl, a, resources)}
+	c.offers[o.id] = o
 	cl.offersMade++
 	wire := mesos.Offer{
-		ID:          mesos.OfferID{Value: o.id},
-		FrameworkID: *cl.framework.info.ID,
-		AgentID:     *a.info.ID,
-		Hostname:    a.info.Hostname,
-		URL: &mesos.URL{
-			Scheme:  "http",
-			Address: mesos.Address{Hostname: &a.info.Hostname, IP: new(loopback), Port: a.info.GetPort()},
-			Path:    new("/slave(1)"),
-		},
+		ID:             mesos.OfferID{Value: o.id},
+		FrameworkID:    *cl.framework.info.ID,
+		AgentID:        *a.info.ID,
+		Hostname:       a.info.Hostname,
+		URL:            c.urlOf(a),
+		Unavailability: c.unavailability(a),
 		Resources:      resources.wire(cl.role),
 		Attributes:     a.info.Attributes,
 		AllocationInfo: &mesos.Resource_AllocationInfo{Role: &cl.role},
@@ -212,13 +228,15 @@ func (c *Cluster) decline(f *framework, call *scheduler.Call_Decline) {
 }
 
 func (c *Cluster) addFilter(cl *claim, a *agent, refused bundle, filters *mesos.Filters) {
-	wait := filters.GetRefuseSeconds()
-	if wait == 0 || len(refused) == 0 {
-		return
+	if wait := refusalTime(filters); wait > 0 && len(refused) > 0 {
+		until := c.cfg.clock.Now().Add(max(wait, c.cfg.AllocationInterval))
+		cl.filters[a] = append(cl.filters[a], filter{refused, until})
 	}
-	if wait < 0 {
-		wait = mesos.Default_Filters_RefuseSeconds
+}
+
+func refusalTime(filters *mesos.Filters) time.Duration {
+	if wait := filters.GetRefuseSeconds(); wait >= 0 {
+		return seconds(wait)
 	}
-	until := c.cfg.clock.Now().Add(max(seconds(wait), c.cfg.AllocationInterval))
-	cl.filters[a] = append(cl.filters[a], filter{refused, until})
+	return seconds(mesos.Default_Filters_RefuseSeconds)
 }

@@ -3,17 +3,20 @@ package standalone
 import (
 	"cmp"
 	"crypto/rand"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
 	"net"
 	"net/http"
+	"os"
 	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/mesos/mesos-go/api/v1/lib/maintenance"
 
 	"github.com/sluice-scheduler/sluice/nm/cgroup"
 )
@@ -33,6 +36,12 @@ type Config struct {
 	AllocationInterval, HeartbeatInterval, UpdateRetryInterval time.Duration
 	// Cgroups is the parent of the containers' cgroups. With nil, nothing is isolated or limited.
 	Cgroups *cgroup.Group
+	// Masters is how many masters there are, each on a port of its own. Zero means one.
+	Masters int
+	// TLS, if set, makes the masters and agents speak only HTTPS. Executors are not told, as in Mesos.
+	TLS *tls.Config
+	// DomainSockets is the agents' --http_executor_domain_sockets.
+	DomainSockets bool
 	// Log may be nil.
 	Log *slog.Logger
 
@@ -53,17 +62,21 @@ type Agent struct {
 // Cluster is a running master with its agents. Its methods are safe for concurrent use.
 type Cluster struct {
 	cfg        Config
-	id         string
-	port       int
-	agents     []*agent
-	capacity   quantities // of all agents together
-	servers    []*http.Server
+	masters    []int // their ports
+	socketDir  string
 	containers sync.WaitGroup
 
 	// mu guards all that changes in the master and the agents. Unexported methods expect it to be held, except
 	// HTTP handlers and those that say otherwise.
 	mu                          sync.Mutex
 	closed                      bool
+	id                          string // the leader's
+	port, deadMaster            int    // the leader's port, and during an election the last leader's
+	election                    timer
+	agents                      []*agent
+	capacity                    quantities // of all agents together
+	servers                     []*http.Server
+	schedule                    maintenance.Schedule
 	cleanupErr                  error
 	secrets                     map[string]string // by principal
 	frameworks                  map[string]*framework
@@ -117,15 +130,24 @@ func (c *Cluster) open() (err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	mux := http.NewServeMux()
-	mux.Handle("/api/v1/scheduler", c.authenticated(c.serveScheduler))
-	mux.Handle("/api/v1", c.authenticated(c.serveOperator))
+	for _, prefix := range []string{"", "/master"} {
+		mux.Handle(prefix+"/api/v1/scheduler", c.authenticated(c.serveScheduler))
+		mux.Handle(prefix+"/api/v1", c.authenticated(c.serveOperator))
+		mux.HandleFunc("GET "+prefix+"/slaves", c.serveSlaves)
+	}
 	mux.Handle("/", c.authenticated(func(_ http.ResponseWriter, r *http.Request, _ string) *refusal {
 		return refuse(http.StatusNotFound, "Standalone Mesos does not serve %s %s", r.Method, r.URL.Path)
 	}))
-	mux.HandleFunc("GET /slaves", c.serveSlaves)
-	mux.HandleFunc("GET /master/slaves", c.serveSlaves)
-	if c.port, err = c.listen(mux); err != nil {
-		return err
+	for range max(1, c.cfg.Masters) {
+		if err := c.listenAsMaster(mux); err != nil {
+			return err
+		}
+	}
+	c.port = c.masters[0]
+	if c.cfg.DomainSockets { // not in the work directory, since a socket's path must be short
+		if c.socketDir, err = os.MkdirTemp("", "mesos"); err != nil {
+			return err
+		}
 	}
 	var ports portFinder
 	defer ports.release()
@@ -143,6 +165,14 @@ func (c *Cluster) listen(handler http.Handler) (port int, err error) {
 	if err != nil {
 		return 0, err
 	}
+	if c.cfg.TLS != nil {
+		listener = tls.NewListener(listener, c.cfg.TLS)
+	}
+	c.serve(listener, handler)
+	return port, nil
+}
+
+func (c *Cluster) serve(listener net.Listener, handler http.Handler) {
 	server := &http.Server{
 		Handler:           handler,
 		ReadHeaderTimeout: time.Minute,
@@ -151,10 +181,9 @@ func (c *Cluster) listen(handler http.Handler) (port int, err error) {
 	c.servers = append(c.servers, server)
 	go func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			c.cfg.Log.Error("standalone Mesos stopped listening", "port", port, "error", err)
+			c.cfg.Log.Error("standalone Mesos stopped listening", "address", listener.Addr(), "error", err)
 		}
 	}()
-	return port, nil
 }
 
 func listenOnLoopback() (net.Listener, int, error) {
@@ -167,8 +196,12 @@ func listenOnLoopback() (net.Listener, int, error) {
 
 func address(port int) string { return fmt.Sprintf("%s:%d", loopback, port) }
 
-// Addr returns the master's host:port.
-func (c *Cluster) Addr() string { return address(c.port) }
+// Addr returns the leading master's host:port.
+func (c *Cluster) Addr() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return address(c.port)
+}
 
 // Calls returns how many scheduler calls of each type, such as "REVIVE", have arrived.
 func (c *Cluster) Calls() map[string]int {
@@ -194,5 +227,5 @@ func (c *Cluster) Close() error {
 		err = errors.Join(err, server.Close())
 	}
 	c.containers.Wait()
-	return errors.Join(err, c.cleanupErr)
+	return errors.Join(err, c.cleanupErr, os.RemoveAll(c.socketDir))
 }

@@ -79,6 +79,7 @@ func (c *Cluster) startContainer(ct *container) {
 		ct.destroy(outcome{mesos.TASK_FAILED, mesos.REASON_EXECUTOR_REGISTRATION_TIMEOUT, "Executor did not register within 1mins"})
 	})
 	sandbox := c.sandboxOf(ct)
+	ct.agent.sandboxes[ct.virtualPath()] = sandbox
 	environment := ct.environment(sandbox)
 	c.containers.Go(func() {
 		defer kill()

@@ -9,5 +9,6 @@
 //   - LAUNCH is the only offer operation, so reservations are static. There are no quotas or role weights.
 //   - The fetcher neither caches nor extracts archives.
 //   - A task with a command and no executor runs directly, with no executor process around it.
+//   - Maintenance stops at the schedule: no machine goes down. An agent marked gone stays silent.
 //   - Nothing is stored: the cluster ends with this process.
 package standalone

@@ -11,12 +11,9 @@ import (
 
 func (c *Cluster) serveExecutor(a *agent, w http.ResponseWriter, r *http.Request) *refusal {
 	c.mu.Lock()
-	ct, down := a.bearer(r), a.state == agentDown
+	ct := a.bearer(r)
 	c.mu.Unlock()
 	switch {
-	case down:
-		// The listener stays, so that nobody else takes the port, but no answer comes from a dead agent.
-		panic(http.ErrAbortHandler)
 	case ct == nil:
 		w.Header().Set("WWW-Authenticate", `Bearer realm="mesos-agent-executor"`)
 		return refuse(http.StatusUnauthorized, "The token in MESOS_EXECUTOR_AUTHENTICATION_TOKEN is required")

@@ -1,22 +1,18 @@
 package standalone
 
 import (
+	"errors"
 	"fmt"
 	"time"
+
+	mesos "github.com/mesos/mesos-go/api/v1/lib"
 )
 
 // RestartAgent takes an agent down, and returns at once. Its offers are rescinded and its executors lose their
 // streams. After downtime they have 2 s to subscribe again; then the agent is back with the master. Frameworks that
 // do not checkpoint lose their tasks.
 func (c *Cluster) RestartAgent(hostname string, downtime time.Duration) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	a := c.agentNamed(hostname)
-	if a == nil {
-		return fmt.Errorf("no agent is named %q", hostname)
-	}
-	c.restartAgent(a, downtime)
-	return nil
+	return c.withAgent(hostname, func(a *agent) { c.restartAgent(a, downtime) })
 }
 
 // KillExecutor sends SIGKILL to the executors on one agent, and returns how many there were.
@@ -44,13 +40,13 @@ func (c *Cluster) killExecutors(on func(*agent) bool) (count int) {
 	return count
 }
 
-// KillTask kills a task behind its scheduler's back, as an operator's drain does: its executor receives KILL.
+// KillTask kills a task behind its scheduler's back, with no grace: its executor receives KILL.
 func (c *Cluster) KillTask(id string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, f := range sortedByKey(c.frameworks) {
 		if t := f.tasks[id]; t != nil {
-			t.container.agent.whenRegistered(func() { c.killTask(t, nil) })
+			t.container.agent.whenRegistered(func() { c.killTask(t, &mesos.KillPolicy{GracePeriod: &mesos.DurationInfo{}}) })
 			return nil
 		}
 	}
@@ -88,4 +84,67 @@ func (c *Cluster) FailNextCalls(count, status int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.callsToFail, c.failureStatus = count, status
+}
+
+// withAgent takes the lock.
+func (c *Cluster) withAgent(hostname string, do func(*agent)) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	a := c.agentNamed(hostname)
+	if a == nil {
+		return fmt.Errorf("no agent is named %q", hostname)
+	}
+	do(a)
+	return nil
+}
+
+// PartitionAgent cuts an agent off from the master, which marks it unreachable at once. Its executors run on.
+func (c *Cluster) PartitionAgent(hostname string) error {
+	return c.withAgent(hostname, c.markUnreachable)
+}
+
+// HealAgent brings an unreachable agent back, with its tasks.
+func (c *Cluster) HealAgent(hostname string) error { return c.withAgent(hostname, c.markReachable) }
+
+// AddAgent starts one more agent. It may take the hostname of one that was removed.
+func (c *Cluster) AddAgent(spec Agent) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return errors.New("the cluster is closed")
+	}
+	var ports portFinder
+	defer ports.release()
+	defer c.allocate()
+	return c.addAgent(spec, &ports)
+}
+
+// RemoveAgent loses an agent's machine: its executors get SIGKILL, and it is marked gone.
+func (c *Cluster) RemoveAgent(hostname string) error {
+	return c.withAgent(hostname, func(a *agent) {
+		for _, ct := range a.containers {
+			ct.ending = true
+			ct.kill()
+		}
+		c.markGone(a)
+	})
+}
+
+// CollectSandboxes makes an agent stop serving the sandboxes of ended executors, as it does after --gc_delay.
+func (c *Cluster) CollectSandboxes(hostname string) error {
+	return c.withAgent(hostname, func(a *agent) {
+		clear(a.sandboxes)
+		for _, ct := range a.containers {
+			a.sandboxes[ct.virtualPath()] = c.sandboxOf(ct)
+		}
+	})
+}
+
+// FailOverMaster kills the leading master, and returns at once. After election the next of Config.Masters leads, or
+// the only one is back; the old leader then follows. After reregistration more, the agents have found the leader.
+// Until then it offers nothing, and is silent when asked about their tasks.
+func (c *Cluster) FailOverMaster(election, reregistration time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.failOver(election, reregistration)
 }

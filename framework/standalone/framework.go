@@ -94,7 +94,7 @@ func (c *Cluster) masterInfo() *mesos.MasterInfo {
 		ID:       c.id,
 		IP:       0x0100007f, // 127.0.0.1 in network order
 		Port:     new(uint32(c.port)),
-		PID:      new("master@" + c.Addr()),
+		PID:      new("master@" + address(c.port)),
 		Hostname: new(loopback),
 		Version:  new(mesosVersion),
 		Address:  &mesos.Address{Hostname: new(loopback), IP: new(loopback), Port: int32(c.port)},
@@ -161,6 +161,9 @@ func (c *Cluster) detach(f *framework) {
 	stop(f.heartbeat)
 	stop(f.failover)
 	c.rescind(func(o *offer) bool { return o.claim.framework == f })
+	for _, a := range c.agents {
+		delete(a.notices, f)
+	}
 }
 
 func (c *Cluster) disconnect(f *framework) {
@@ -187,5 +190,6 @@ func (c *Cluster) removeFramework(f *framework) {
 				a.whenRegistered(func() { c.shutDown(ct) })
 			}
 		}
+		c.checkDrained(a)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	mesos "github.com/mesos/mesos-go/api/v1/lib"
@@ -15,55 +16,80 @@ func (c *Cluster) serveOperator(w http.ResponseWriter, r *http.Request, _ string
 	if no := readCall(w, r, &call); no != nil {
 		return no
 	}
-	media, no := answerType(r)
-	if no != nil {
-		return no
+	response, no := c.operatorCall(&call)
+	if response == nil {
+		return no // success is an empty 200
 	}
-	var response master.Response
+	return respond(w, r, response)
+}
+
+// operatorCall takes the lock.
+func (c *Cluster) operatorCall(call *master.Call) (*master.Response, *refusal) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	switch call.Type {
 	case master.Call_GET_AGENTS:
-		response = master.Response{Type: master.Response_GET_AGENTS, GetAgents: c.listAgents()}
+		return &master.Response{Type: master.Response_GET_AGENTS, GetAgents: c.listAgents()}, nil
 	case master.Call_GET_TASKS:
-		response = master.Response{Type: master.Response_GET_TASKS, GetTasks: c.listTasks()}
+		return &master.Response{Type: master.Response_GET_TASKS, GetTasks: c.listTasks()}, nil
+	case master.Call_GET_MAINTENANCE_SCHEDULE:
+		return &master.Response{Type: master.Response_GET_MAINTENANCE_SCHEDULE,
+			GetMaintenanceSchedule: &master.Response_GetMaintenanceSchedule{Schedule: c.schedule}}, nil
+	case master.Call_GET_MAINTENANCE_STATUS:
+		return &master.Response{Type: master.Response_GET_MAINTENANCE_STATUS,
+			GetMaintenanceStatus: &master.Response_GetMaintenanceStatus{Status: c.maintenanceStatus()}}, nil
+	case master.Call_UPDATE_MAINTENANCE_SCHEDULE:
+		return nil, c.updateSchedule(call.UpdateMaintenanceSchedule.GetSchedule())
+	case master.Call_DRAIN_AGENT:
+		return nil, c.onAgent(call.DrainAgent.GetAgentID(), func(a *agent) *refusal { return c.drain(a, call.DrainAgent) })
+	case master.Call_DEACTIVATE_AGENT:
+		return nil, c.onAgent(call.DeactivateAgent.GetAgentID(), c.deactivate)
+	case master.Call_REACTIVATE_AGENT:
+		return nil, c.onAgent(call.ReactivateAgent.GetAgentID(), c.reactivate)
+	case master.Call_MARK_AGENT_GONE:
+		return nil, c.onAgent(call.MarkAgentGone.GetAgentID(), c.markGone)
 	default:
-		return refuse(http.StatusNotImplemented, "Standalone Mesos answers only GET_AGENTS and GET_TASKS, not %v", call.Type)
+		return nil, refuse(http.StatusNotImplemented, "Standalone Mesos does not answer %v", call.Type)
 	}
-	body, err := media.marshal(&response)
-	if err != nil {
-		return refuse(http.StatusInternalServerError, "%v", err)
+}
+
+// holdings lists what executors and tasks use on an agent, and what is on offer there.
+func (c *Cluster) holdings(a *agent) []holding {
+	return slices.Concat(c.used(a), c.offered(a))
+}
+
+func (c *Cluster) used(a *agent) (used []holding) {
+	for _, ct := range a.containers {
+		used = append(used, ct.holding)
 	}
-	w.Header().Set("Content-Type", string(media))
-	w.Header().Set("Content-Length", fmt.Sprint(len(body))) // without it, mesos-go expects RecordIO
-	_, _ = w.Write(body)                                    // fails only if the client has gone
-	return nil
+	for _, t := range c.tasksOn(a) {
+		used = append(used, t.holding)
+	}
+	return used
+}
+
+func (c *Cluster) offered(a *agent) (offered []holding) {
+	for _, o := range c.offers {
+		if o.agent == a {
+			offered = append(offered, o.holding)
+		}
+	}
+	return offered
 }
 
 // usage returns what is used and what is offered on an agent, by role.
 func (c *Cluster) usage(a *agent) (used, offered map[string]bundle) {
-	used, offered = map[string]bundle{}, map[string]bundle{}
-	add := func(sums map[string]bundle, h holding) {
-		if h.agent == a {
+	byRole := func(holdings []holding) map[string]bundle {
+		sums := map[string]bundle{}
+		for _, h := range holdings {
 			sums[h.claim.role] = sums[h.claim.role].plus(h.resources)
 		}
+		return sums
 	}
-	for _, o := range c.offers {
-		add(offered, o.holding)
-	}
-	for _, ct := range a.containers {
-		add(used, ct.holding)
-	}
-	for _, f := range c.frameworks {
-		for _, t := range f.tasks {
-			add(used, t.holding)
-		}
-	}
-	return used, offered
+	return byRole(c.used(a)), byRole(c.offered(a))
 }
 
-// listAgents takes the lock.
 func (c *Cluster) listAgents() *master.Response_GetAgents {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	wire := func(byRole map[string]bundle) (resources []mesos.Resource) {
 		for role, b := range byRole {
 			resources = append(resources, b.wire(role)...)
@@ -72,11 +98,18 @@ func (c *Cluster) listAgents() *master.Response_GetAgents {
 	}
 	list := &master.Response_GetAgents{}
 	for _, a := range c.agents {
+		if !a.listed() {
+			if a.awaited && !a.unreachable && a.state != agentGone {
+				list.RecoveredAgents = append(list.RecoveredAgents, a.info)
+			}
+			continue
+		}
 		used, offered := c.usage(a)
 		list.Agents = append(list.Agents, master.Response_GetAgents_Agent{
 			AgentInfo:          a.info,
-			Active:             a.state == agentRegistered,
-			Deactivated:        new(false),
+			Active:             a.active(),
+			Deactivated:        new(a.deactivated),
+			DrainInfo:          a.drain,
 			Version:            mesosVersion,
 			PID:                new(a.pid()),
 			RegisteredTime:     &mesos.TimeInfo{Nanoseconds: a.registered.UnixNano()},
@@ -88,10 +121,8 @@ func (c *Cluster) listAgents() *master.Response_GetAgents {
 	return list
 }
 
-// listTasks takes the lock. Completed tasks are forgotten, so none is listed.
+// listTasks lists no completed task, as those are forgotten.
 func (c *Cluster) listTasks() *master.Response_GetTasks {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	list := &master.Response_GetTasks{}
 	for _, f := range sortedByKey(c.frameworks) {
 		for _, t := range f.sortedTasks() {
@@ -110,7 +141,12 @@ func (c *Cluster) listTasks() *master.Response_GetTasks {
 				status.Data = nil
 				entry.Statuses, entry.StatusUpdateState, entry.StatusUpdateUUID = []mesos.TaskStatus{status}, status.State, status.UUID
 			}
-			list.Tasks = append(list.Tasks, entry)
+			if a := t.container.agent; a.unreachable {
+				entry.State = mesos.TASK_UNREACHABLE.Enum()
+				list.UnreachableTasks = append(list.UnreachableTasks, entry)
+			} else if a.listed() {
+				list.Tasks = append(list.Tasks, entry)
+			}
 		}
 	}
 	return list
@@ -120,7 +156,9 @@ func (c *Cluster) serveSlaves(w http.ResponseWriter, _ *http.Request) {
 	c.mu.Lock()
 	slaves := make([]map[string]any, 0, len(c.agents))
 	for _, a := range c.agents {
-		slaves = append(slaves, c.describe(a))
+		if a.listed() {
+			slaves = append(slaves, c.describe(a))
+		}
 	}
 	c.mu.Unlock()
 	w.Header().Set("Content-Type", string(mediaJSON))
@@ -153,8 +191,8 @@ func (c *Cluster) describe(a *agent) map[string]any {
 		"offered_resources":    summary(sortedByKey(offered)...),
 		"reserved_resources":   reserved,
 		"unreserved_resources": reservedFor(unreserved),
-		"active":               a.state == agentRegistered,
-		"deactivated":          false,
+		"active":               a.active(),
+		"deactivated":          a.deactivated,
 		"version":              mesosVersion,
 	}
 }

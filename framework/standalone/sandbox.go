@@ -39,6 +39,9 @@ func (ct *container) environment(sandbox string) []string {
 		"MESOS_EXECUTOR_AUTHENTICATION_TOKEN=" + ct.token,
 		fmt.Sprintf("MESOS_EXECUTOR_SHUTDOWN_GRACE_PERIOD=%gsecs", ct.shutdownGrace().Seconds()),
 	}
+	if ct.agent.socket != "" {
+		env = append(env, "MESOS_DOMAIN_SOCKET="+ct.agent.socket)
+	}
 	if ct.framework.info.GetCheckpoint() {
 		env = append(env, "MESOS_CHECKPOINT=1", "MESOS_RECOVERY_TIMEOUT=15mins", "MESOS_SUBSCRIPTION_BACKOFF_MAX=2secs")
 	} else {

@@ -3,6 +3,7 @@ package standalone
 import (
 	"net/http"
 
+	"github.com/mesos/mesos-go/api/v1/lib/allocator"
 	"github.com/mesos/mesos-go/api/v1/lib/scheduler"
 )
 
@@ -101,7 +102,7 @@ func (c *Cluster) dispatch(f *framework, call *scheduler.Call) {
 	case scheduler.Call_SUPPRESS:
 		f.setSuppressed(call.Suppress.GetRoles(), true)
 	case scheduler.Call_KILL:
-		if t := f.tasks[call.Kill.TaskID.Value]; t == nil {
+		if t := f.tasks[call.Kill.TaskID.Value]; t == nil || !t.container.agent.listed() {
 			c.reconcile(f, []scheduler.Call_Reconcile_Task{{TaskID: call.Kill.TaskID, AgentID: call.Kill.AgentID}})
 		} else if call.Kill.AgentID == nil || call.Kill.AgentID.Value == t.info.AgentID.Value {
 			t.container.agent.whenRegistered(func() { c.killTask(t, call.Kill.KillPolicy) })
@@ -118,13 +119,17 @@ func (c *Cluster) dispatch(f *framework, call *scheduler.Call) {
 		if ct := c.reachableContainer(f, call.Message.AgentID.Value, call.Message.ExecutorID.Value); ct != nil {
 			ct.message(call.Message.Data)
 		}
+	case scheduler.Call_ACCEPT_INVERSE_OFFERS:
+		c.answer(f, call.AcceptInverseOffers.GetInverseOfferIDs(), allocator.InverseOfferStatus_ACCEPT, call.AcceptInverseOffers.GetFilters())
+	case scheduler.Call_DECLINE_INVERSE_OFFERS:
+		c.answer(f, call.DeclineInverseOffers.GetInverseOfferIDs(), allocator.InverseOfferStatus_DECLINE, call.DeclineInverseOffers.GetFilters())
 	default:
-		// REQUEST is only a hint, and the other calls concern inverse offers and operations, which never arise.
+		// REQUEST is only a hint, and the other calls concern operations, which never arise.
 	}
 }
 
 func (c *Cluster) reachableContainer(f *framework, agentID, executorID string) *container {
-	if a := c.agentWithID(agentID); a != nil && a.state == agentRegistered {
+	if a := c.agentWithID(agentID); a != nil && a.connected() {
 		return a.containers[containerKey{f.id, executorID}]
 	}
 	return nil

@@ -38,7 +38,7 @@ type outcome struct {
 func terminal(state mesos.TaskState) bool {
 	switch state {
 	case mesos.TASK_FINISHED, mesos.TASK_FAILED, mesos.TASK_KILLED, mesos.TASK_ERROR,
-		mesos.TASK_LOST, mesos.TASK_DROPPED, mesos.TASK_GONE:
+		mesos.TASK_LOST, mesos.TASK_DROPPED, mesos.TASK_GONE, mesos.TASK_GONE_BY_OPERATOR:
 		return true
 	default:
 		return false
@@ -46,7 +46,9 @@ func terminal(state mesos.TaskState) bool {
 }
 
 func (c *Cluster) status(f *framework, id mesos.TaskID, source mesos.TaskStatus_Source, o outcome) mesos.TaskStatus {
-	newer := o.state == mesos.TASK_DROPPED || o.state == mesos.TASK_GONE || o.state == mesos.TASK_UNKNOWN
+	newer := slices.Contains([]mesos.TaskState{
+		mesos.TASK_DROPPED, mesos.TASK_GONE, mesos.TASK_UNKNOWN, mesos.TASK_UNREACHABLE, mesos.TASK_GONE_BY_OPERATOR,
+	}, o.state)
 	if newer && !capable(&f.info, mesos.FrameworkInfo_Capability_PARTITION_AWARE) {
 		o.state = mesos.TASK_LOST
 	}
@@ -81,6 +83,7 @@ func (c *Cluster) record(t *task, status mesos.TaskStatus) {
 		return
 	}
 	ct := t.container
+	t.blameDrain(&status)
 	status.AgentID, status.ExecutorID = ct.agent.info.ID, &ct.info.ExecutorID
 	t.state, t.seen, t.pending = status.GetState(), append(t.seen, status.UUID), append(t.pending, status)
 	if terminal(t.state) {
@@ -95,7 +98,7 @@ func (c *Cluster) record(t *task, status mesos.TaskStatus) {
 // forward sends the task's oldest unacknowledged update, and again after each doubling of wait.
 func (c *Cluster) forward(t *task, wait time.Duration) {
 	stop(t.retry)
-	if len(t.pending) == 0 || t.container.agent.state != agentRegistered {
+	if len(t.pending) == 0 || !t.container.agent.connected() {
 		return
 	}
 	// The latest state travels with every update, so resources can be free before the scheduler sees why.
@@ -109,13 +112,14 @@ func (c *Cluster) forward(t *task, wait time.Duration) {
 
 func (c *Cluster) acknowledge(f *framework, call *scheduler.Call_Acknowledge) {
 	t := f.tasks[call.TaskID.Value]
-	if t == nil || t.info.AgentID.Value != call.AgentID.Value || t.container.agent.state != agentRegistered ||
+	if t == nil || t.info.AgentID.Value != call.AgentID.Value || !t.container.agent.connected() ||
 		len(t.pending) == 0 || !bytes.Equal(t.pending[0].UUID, call.UUID) {
 		return
 	}
 	t.pending = t.pending[1:]
 	if len(t.pending) == 0 && terminal(t.state) {
 		t.forget()
+		c.checkDrained(t.container.agent)
 	} else {
 		c.forward(t, c.cfg.UpdateRetryInterval)
 	}
@@ -149,19 +153,35 @@ func (c *Cluster) killTask(t *task, policy *mesos.KillPolicy) {
 func (c *Cluster) reconcile(f *framework, asked []scheduler.Call_Reconcile_Task) {
 	if len(asked) == 0 {
 		for _, t := range f.sortedTasks() {
-			c.reconcileKnown(t)
+			if t.container.agent.listed() {
+				c.reconcileKnown(t)
+			}
 		}
 	}
 	for _, ask := range asked {
-		switch t := f.tasks[ask.TaskID.Value]; {
-		case t != nil:
+		if t := f.tasks[ask.TaskID.Value]; t != nil && t.container.agent.listed() {
 			c.reconcileKnown(t)
-		case c.agentWithID(ask.AgentID.GetValue()) != nil:
-			c.tell(f, ask.TaskID, ask.AgentID, outcome{mesos.TASK_GONE, mesos.REASON_RECONCILIATION, "Reconciliation: Task is unknown to the agent"})
-		default:
-			c.tell(f, ask.TaskID, ask.AgentID, outcome{mesos.TASK_UNKNOWN, mesos.REASON_RECONCILIATION, "Reconciliation: Task is unknown"})
+		} else if state, message := c.fateOn(ask.AgentID); message != "" {
+			c.tell(f, ask.TaskID, ask.AgentID, outcome{state, mesos.REASON_RECONCILIATION, "Reconciliation: " + message})
 		}
 	}
+}
+
+// fateOn says what became of a task that the master does not know. There is no message while an agent may yet bring it.
+func (c *Cluster) fateOn(id *mesos.AgentID) (state mesos.TaskState, message string) {
+	for _, a := range c.agents {
+		switch named := a.info.ID.Value == id.GetValue(); {
+		case named && a.state == agentGone:
+			return mesos.TASK_GONE_BY_OPERATOR, "Task is gone"
+		case named && a.unreachable:
+			return mesos.TASK_UNREACHABLE, "Task is unreachable"
+		case a.awaited && (named || id == nil):
+			return state, ""
+		case named:
+			return mesos.TASK_GONE, "Task is unknown to the agent"
+		}
+	}
+	return mesos.TASK_UNKNOWN, "Task is unknown"
 }
 
 func (c *Cluster) reconcileKnown(t *task) {

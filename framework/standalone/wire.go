@@ -129,3 +129,18 @@ func answerType(r *http.Request) (mediaType, *refusal) {
 	}
 	return "", refuse(http.StatusNotAcceptable, "Expecting 'Accept' to allow '%s' or '%s'", mediaProtobuf, mediaJSON)
 }
+
+func respond(w http.ResponseWriter, r *http.Request, response proto.Message) *refusal {
+	media, no := answerType(r)
+	if no != nil {
+		return no
+	}
+	body, err := media.marshal(response)
+	if err != nil {
+		return refuse(http.StatusInternalServerError, "%v", err)
+	}
+	w.Header().Set("Content-Type", string(media))
+	w.Header().Set("Content-Length", fmt.Sprint(len(body))) // without it, mesos-go expects RecordIO
+	_, _ = w.Write(body)                                    // fails only if the client has gone
+	return nil
+}

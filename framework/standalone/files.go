@@ -1,0 +1,110 @@
+package standalone
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"path"
+	"strings"
+
+	mesos "github.com/mesos/mesos-go/api/v1/lib"
+	operator "github.com/mesos/mesos-go/api/v1/lib/agent"
+)
+
+// virtualPath names an executor's latest sandbox, from its start until the sandbox is collected.
+func (ct *container) virtualPath() string {
+	return path.Join("/frameworks", ct.framework.id, "executors", ct.info.ExecutorID.Value, "runs", "latest")
+}
+
+// serveAgent answers on an agent's port and on its domain socket.
+func (c *Cluster) serveAgent(a *agent) handler {
+	files := c.authenticated(func(w http.ResponseWriter, r *http.Request, _ string) *refusal { return c.serveFiles(a, w, r) })
+	return func(w http.ResponseWriter, r *http.Request) *refusal {
+		c.mu.Lock()
+		down := a.state == agentDown || a.state == agentGone
+		c.mu.Unlock()
+		switch {
+		case down:
+			// The listener stays, so that nobody else takes the port, but no answer comes from a dead agent.
+			panic(http.ErrAbortHandler)
+		case strings.TrimPrefix(r.URL.Path, "/slave(1)") == "/api/v1":
+			return files(w, r)
+		}
+		return c.serveExecutor(a, w, r)
+	}
+}
+
+func (c *Cluster) serveFiles(a *agent, w http.ResponseWriter, r *http.Request) *refusal {
+	var call operator.Call
+	if no := readCall(w, r, &call); no != nil {
+		return no
+	}
+	var response operator.Response
+	var err error
+	switch {
+	case call.Type == operator.Call_READ_FILE && call.ReadFile != nil:
+		response.Type = operator.Response_READ_FILE
+		response.ReadFile, err = c.readFile(a, call.ReadFile)
+	case call.Type == operator.Call_LIST_FILES && call.ListFiles != nil:
+		response.Type = operator.Response_LIST_FILES
+		response.ListFiles, err = c.listFiles(a, call.ListFiles.Path)
+	default:
+		return refuse(http.StatusNotImplemented, "A standalone agent answers only READ_FILE and LIST_FILES, not %v", call.Type)
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return refuse(http.StatusNotFound, "")
+	case err != nil:
+		return refuse(http.StatusBadRequest, "%v", err)
+	}
+	return respond(w, r, &response)
+}
+
+// openFile takes the lock. It follows no link out of the sandbox.
+func (c *Cluster) openFile(a *agent, name string) (*os.File, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for virtual, sandbox := range a.sandboxes {
+		if rest, found := strings.CutPrefix(path.Join("/", name)+"/", virtual+"/"); found {
+			return os.OpenInRoot(sandbox, path.Clean(rest))
+		}
+	}
+	return nil, fs.ErrNotExist
+}
+
+// readFile gives at most sixteen pages, as Mesos does.
+func (c *Cluster) readFile(a *agent, call *operator.Call_ReadFile) (*operator.Response_ReadFile, error) {
+	file, err := c.openFile(a, call.Path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	length := uint64(16 * os.Getpagesize())
+	if call.Length != nil {
+		length = min(length, *call.Length)
+	}
+	data, err := io.ReadAll(io.NewSectionReader(file, int64(call.Offset), int64(length)))
+	return &operator.Response_ReadFile{Size_: uint64(info.Size()), Data: append([]byte{}, data...)}, err
+}
+
+func (c *Cluster) listFiles(a *agent, name string) (*operator.Response_ListFiles, error) {
+	dir, err := c.openFile(a, name)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	entries, err := dir.Readdir(0)
+	list := &operator.Response_ListFiles{}
+	for _, entry := range entries {
+		list.FileInfos = append(list.FileInfos, mesos.FileInfo{
+			Path: path.Join(name, entry.Name()), Size_: new(uint64(entry.Size())), Mtime: &mesos.TimeInfo{Nanoseconds: entry.ModTime().UnixNano()},
+		})
+	}
+	return list, err
+}

@@ -1,0 +1,81 @@
+package standalone
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// Masters returns the host:port of every master. Those that do not lead redirect to the one that does.
+func (c *Cluster) Masters() (addresses []string) {
+	for _, port := range c.masters {
+		addresses = append(addresses, address(port))
+	}
+	return addresses
+}
+
+// LeaderInfo returns what the leading master would keep in its json.info_ node in ZooKeeper. During an election it
+// describes the master that will win.
+func (c *Cluster) LeaderInfo() ([]byte, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return mediaJSON.marshal(c.masterInfo())
+}
+
+// listenAsMaster adds a master, which leaves requests to next while it leads.
+func (c *Cluster) listenAsMaster(next http.Handler) error {
+	index := len(c.masters)
+	redirect := c.authenticated(func(w http.ResponseWriter, r *http.Request, _ string) *refusal {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		leader := c.port
+		if c.deadMaster != 0 { // the followers have yet to notice
+			leader = c.deadMaster
+		}
+		w.Header().Set("Location", "//"+address(leader)+"/master"+strings.TrimPrefix(r.URL.RequestURI(), "/master"))
+		return refuse(http.StatusTemporaryRedirect, "")
+	})
+	port, err := c.listen(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		c.mu.Lock()
+		dead, leads := c.masters[index] == c.deadMaster, c.masters[index] == c.port && c.deadMaster == 0
+		c.mu.Unlock()
+		switch {
+		case dead:
+			panic(http.ErrAbortHandler) // the listener stays, so that nobody else takes the port
+		case leads:
+			next.ServeHTTP(w, r)
+		default:
+			redirect.ServeHTTP(w, r)
+		}
+	}))
+	c.masters = append(c.masters, port)
+	return err
+}
+
+// failOver drops what only a master's memory holds. A new leader starts no failover timeouts.
+func (c *Cluster) failOver(election, reregistration time.Duration) {
+	for _, f := range c.frameworks {
+		c.disconnect(f)
+		stop(f.failover)
+	}
+	for _, a := range c.agents {
+		a.awaited = true
+		clear(a.notices)
+	}
+	c.deadMaster, c.port = c.port, c.masters[(slices.Index(c.masters, c.port)+1)%len(c.masters)]
+	c.id, c.offersMade, c.frameworksAdded, c.removedFrameworks = uuid.NewString(), 0, 0, nil
+	stop(c.election)
+	c.election = c.after(election, func() {
+		c.deadMaster = 0
+		c.election = c.after(reregistration, func() {
+			for _, a := range c.agents {
+				a.awaited = false
+				c.rejoin(a)
+			}
+			c.allocate()
+		})
+	})
+}

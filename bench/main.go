@@ -10,6 +10,8 @@ import (
 	"os/signal"
 	"regexp"
 	"syscall"
+
+	"github.com/sluice-scheduler/sluice/bench/internal/fleet"
 )
 
 // measurer fills in rows of the table.
@@ -31,6 +33,8 @@ var measurements = []measurement{
 	{"fair-scale-apps", costOfTenTimes("apps", func(s *scale) *int { return &s.apps })},
 	{"memory-scheduler", schedulerMemory},
 	{"memory-manager", managerMemory},
+	{"restart", onFleet(restartFleet, restartTime)},
+	{"rival", besideARival},
 	{"fresh", onCluster(idleNode("new"))},
 	{"grant", onCluster(grantOnHeldCapacity)},
 	{"zero", onCluster(grantFromZero)},
@@ -57,6 +61,8 @@ func main() {
 	switch flag.Arg(0) {
 	case mesosRole:
 		err = hostMesos(flag.Arg(1), flag.Arg(2))
+	case fleet.Role:
+		err = fleet.Host(flag.Arg(1))
 	case executorRole:
 		err = bareExecutor(ctx)
 	default:

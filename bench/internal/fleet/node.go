@@ -1,0 +1,237 @@
+package fleet
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+	"github.com/cenkalti/backoff/v4"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/transport"
+)
+
+// node keeps a node manager's records, and its link. It has no cgroups, commands, workers or reshapes.
+type node struct {
+	id, agent string
+	key       []byte
+	ctx       context.Context
+	stop      context.CancelFunc
+	// finish ends a block's task. It takes the master's lock, which comes before the node's.
+	finish func(block string)
+	ready  chan struct{}
+
+	mu     sync.Mutex
+	epoch  uint64
+	blocks map[string]block
+	leases map[string]*nodelink.Grant
+	ended  map[string]*nodelink.Ended
+	// room is the blocks less the leases.
+	room amount
+	next *nodelink.Report
+}
+
+type block struct {
+	amount
+	arrived time.Time
+}
+
+func newNode(id, agent string, finish func(string)) *node {
+	n := &node{
+		id: id, agent: agent, key: make([]byte, 32), finish: finish, ready: make(chan struct{}, 1), next: new(nodelink.Report),
+		blocks: map[string]block{}, leases: map[string]*nodelink.Grant{}, ended: map[string]*nodelink.Ended{},
+	}
+	rand.Read(n.key)
+	n.ctx, n.stop = context.WithCancel(context.Background())
+	return n
+}
+
+// run joins the manager again and again, with a real node's pauses, until it is stopped or refused.
+func (n *node) run(data []byte) {
+	var bootstrap nodelink.Bootstrap
+	unmarshalErr := proto.Unmarshal(data, &bootstrap)
+	connection, err := transport.NewClient(bootstrap.GetManagerUrl(), transport.Trust{CA: bootstrap.GetCa()})
+	if err = errors.Join(unmarshalErr, err); err != nil {
+		slog.Error("a simulated node cannot start", "error", err)
+		return
+	}
+	defer connection.CloseIdleConnections()
+	link := nodelink.NewLinkClient(connection, bootstrap.GetManagerUrl())
+	pauses := backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(20*time.Millisecond), backoff.WithMultiplier(2),
+		backoff.WithMaxInterval(800*time.Millisecond), backoff.WithRandomizationFactor(0.25), backoff.WithMaxElapsedTime(0))
+	for n.ctx.Err() == nil {
+		err := n.join(link, bootstrap.GetSecret(), func() {
+			bootstrap.Secret = nil
+			pauses.Reset()
+		})
+		if connect.IsWireError(err) && connect.CodeOf(err) == connect.CodeUnauthenticated {
+			return
+		}
+		time.Sleep(pauses.NextBackOff())
+	}
+}
+
+func (n *node) join(link nodelink.LinkClient, secret []byte, welcomed func()) error {
+	ctx, cancel := context.WithCancel(n.ctx)
+	var sender sync.WaitGroup
+	defer sender.Wait()
+	defer cancel()
+	stream, err := link.Join(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = stream.CloseResponse() }() // Receive has said why it ended.
+	n.report(func() { n.next = n.everything(secret) })
+	sender.Go(func() {
+		defer func() { _ = stream.CloseRequest() }()
+		for {
+			select {
+			case <-n.ready:
+			case <-ctx.Done():
+				return
+			}
+			if stream.Send(n.takeReport()) != nil {
+				return
+			}
+		}
+	})
+	for {
+		orders, err := stream.Receive()
+		if err != nil {
+			return err
+		}
+		retired, err := n.obey(orders)
+		if err != nil {
+			return err
+		}
+		if orders.GetWelcome() != nil {
+			welcomed()
+		}
+		for _, id := range retired {
+			n.finish(id)
+		}
+	}
+}
+
+// report makes a change, under the lock, that the manager is to hear of.
+func (n *node) report(change func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	change()
+	n.wake()
+}
+
+func (n *node) wake() {
+	select {
+	case n.ready <- struct{}{}:
+	default:
+	}
+}
+
+func (n *node) takeReport() (report *nodelink.Report) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	report, n.next = n.next, new(nodelink.Report)
+	return report
+}
+
+func (n *node) everything(secret []byte) *nodelink.Report {
+	first := &nodelink.Report{Ended: slices.Collect(maps.Values(n.ended)), Hello: &nodelink.Hello{
+		Node: n.id, Agent: n.agent, Secret: secret, Key: n.key, Epoch: n.epoch, Protocol: nodelink.Protocol,
+		Url: "https://" + n.agent + ".invalid", CertificateSha256: make([]byte, 32), Enforcement: "cgroup v2", AgentAuthenticates: true,
+		Leases: slices.Collect(maps.Values(n.leases)),
+	}}
+	for id, b := range n.blocks {
+		first.Arrived = append(first.Arrived, b.proto(id))
+	}
+	return first
+}
+
+func (b block) proto(id string) *nodelink.Block {
+	size, ports := &api.Resources{MilliCpu: b.milliCPU, MemMib: b.memMiB}, b.portNumbers()
+	if ports != nil {
+		size.Counts = map[string]int64{"ports": int64(len(ports))}
+	}
+	return &nodelink.Block{Id: id, Size: size, Ports: ports, Age: durationpb.New(time.Since(b.arrived))}
+}
+
+func (n *node) arrive(id string, size amount) {
+	n.report(func() {
+		n.blocks[id], n.room = block{size, time.Now()}, n.room.plus(size)
+		n.next.Arrived = append(n.next.Arrived, n.blocks[id].proto(id))
+	})
+}
+
+func (n *node) lose(id string) {
+	n.report(func() {
+		n.dropBlock(id)
+		n.next.Killed = append(n.next.Killed, id)
+	})
+}
+
+func (n *node) obey(orders *nodelink.Orders) (retired []string, err error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if orders.GetEpoch() < n.epoch {
+		return nil, fmt.Errorf("the epoch %d is below %d", orders.GetEpoch(), n.epoch)
+	}
+	n.epoch = orders.GetEpoch()
+	for _, order := range orders.GetOrders() {
+		switch order := order.GetOrder().(type) {
+		case *nodelink.Order_Grant:
+			n.dropLease(order.Grant.GetLease())
+			n.leases[order.Grant.GetLease()], n.room = order.Grant, n.room.minus(sizeOf(order.Grant))
+			n.evictUnbacked()
+		case *nodelink.Order_Release:
+			n.dropLease(order.Release.GetLease())
+		case *nodelink.Order_Retire:
+			n.dropBlock(order.Retire)
+			retired = append(retired, order.Retire)
+		case *nodelink.Order_Acknowledge:
+			delete(n.ended, order.Acknowledge)
+		default:
+			slog.Error("a simulated node cannot obey", "order", fmt.Sprintf("%T", order))
+		}
+	}
+	return retired, nil
+}
+
+func sizeOf(grant *nodelink.Grant) amount {
+	return amount{milliCPU: grant.GetSize().GetMilliCpu(), memMiB: grant.GetSize().GetMemMib()}
+}
+
+func (n *node) dropLease(id string) {
+	n.room = n.room.plus(sizeOf(n.leases[id]))
+	delete(n.leases, id)
+}
+
+func (n *node) dropBlock(id string) {
+	n.room = n.room.minus(n.blocks[id].amount)
+	delete(n.blocks, id)
+	n.evictUnbacked()
+}
+
+// evictUnbacked ends the newest leases until the blocks cover the rest, so that no benchmark gains by overbooking.
+func (n *node) evictUnbacked() {
+	for !n.room.contains(amount{}) {
+		newest := slices.MaxFunc(slices.Collect(maps.Values(n.leases)), func(a, b *nodelink.Grant) int {
+			return a.GetGrantedAt().AsTime().Compare(b.GetGrantedAt().AsTime())
+		})
+		n.dropLease(newest.GetLease())
+		ended := &nodelink.Ended{Grant: newest, Ending: &api.Ending{Cause: api.Ending_LOST, Message: "no block covers it", At: timestamppb.Now()}}
+		n.ended[newest.GetLease()], n.next.Ended = ended, append(n.next.Ended, ended)
+		n.wake()
+	}
+}

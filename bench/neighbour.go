@@ -1,0 +1,160 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice-scheduler/sluice/bench/internal/fleet"
+	"github.com/sluice-scheduler/sluice/client"
+)
+
+const (
+	sharedAgents, sharedCPUs = 40, 40 * 32
+	defaultBlockAge          = time.Minute
+)
+
+var sharedFleet = fleet.Config{Agents: sharedAgents, MilliCPU: 1000 * sharedCPUs / sharedAgents, MemMiB: 256 << 10}
+
+// besideARival runs its two parts at once, each on its own cluster. Both mostly wait.
+func besideARival(ctx context.Context, s *shared) ([]row, error) {
+	parts, ctx := errgroup.WithContext(ctx)
+	rows := make([][]row, 2)
+	for i, part := range []measurer{onFleet(sharedFleet, heldBeyondLeases), onFleet(sharedFleet, timeToShare)} {
+		parts.Go(func() (err error) {
+			rows[i], err = part(ctx, s)
+			return err
+		})
+	}
+	err := parts.Wait()
+	return slices.Concat(rows...), err
+}
+
+func aboutThirtySeconds(random *rand.Rand) time.Duration {
+	return 20*time.Second + time.Duration(random.Int64N(int64(20*time.Second)))
+}
+
+// holdFor holds one lease for a time, or until ctx ends, and returns its CPU-seconds as its owner saw them.
+func holdFor(ctx context.Context, app *client.App, size client.Resources, span time.Duration) (float64, error) {
+	lease, err := app.Ask(client.Request{Size: size}).Next(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer lease.Release()
+	start := time.Now()
+	select {
+	case <-time.After(span):
+		return time.Since(start).Seconds() * float64(size.MilliCPU) / 1000, nil
+	case <-lease.Done():
+		return 0, fmt.Errorf("a lease ended early: %v", lease.Ending())
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+}
+
+// heldBeyondLeases compares the master's books with the client's, from nothing held to nothing held.
+// Bursts come 5 to 45 s apart for three block ages, while the rival turns over a third of the cluster.
+func heldBeyondLeases(ctx context.Context, s *simulated) (rows []row, err error) {
+	const limit = 15
+	ctx, stop := context.WithTimeout(ctx, 6*defaultBlockAge)
+	var beside, holders errgroup.Group
+	defer func() {
+		stop()
+		err = errors.Join(err, beside.Wait())
+	}()
+	random, rivalRandom := rand.New(rand.NewPCG(1, 2)), rand.New(rand.NewPCG(3, 4))
+	beside.Go(func() error {
+		return runRival(ctx, s.fleet.Addr, sharedCPUs/3, func() time.Duration { return aboutThirtySeconds(rivalRandom) })
+	})
+	var leases, milliCPUSeconds atomic.Int64
+	for at := time.Duration(0); at < 3*defaultBlockAge; at += time.Duration(5+random.IntN(41)) * time.Second {
+		for range 20 + random.IntN(131) {
+			wait, size, span := at+time.Duration(random.Int64N(int64(2*time.Second))), pick(random, askSizes), aboutThirtySeconds(random)
+			holders.Go(func() error {
+				select {
+				case <-time.After(wait):
+				case <-ctx.Done():
+				}
+				seconds, err := holdFor(ctx, s.app, size, span)
+				leases.Add(1)
+				milliCPUSeconds.Add(int64(1000 * seconds))
+				return err
+			})
+		}
+	}
+	if err := holders.Wait(); err != nil {
+		return nil, err
+	}
+	var held fleet.Account
+	if err := poll(ctx, time.Minute, 100*time.Millisecond, func() (bool, error) {
+		books, err := s.fleet.Books(ctx)
+		held = books["sluice"]
+		return held.Tasks.MilliCPU+held.Offered.MilliCPU == 0, err
+	}); err != nil {
+		return nil, fmt.Errorf("waiting for all capacity to go back: %w", err)
+	}
+	leased, total := float64(milliCPUSeconds.Load())/1000, held.Tasks.CPUSeconds+held.Offered.CPUSeconds
+	excess := 100 * (total/leased - 1)
+	part := func(what string, seconds float64) row {
+		return row{what: what, sluice: fmt.Sprintf("%.0f CPU-s", seconds), result: fmt.Sprintf("%.1f%% of leased", 100*seconds/leased)}
+	}
+	return []row{
+		{
+			fmt.Sprintf("held beside a rival, %d leases in bursts", leases.Load()), fmt.Sprintf("%.0f CPU-s", total), fmt.Sprintf("%.0f CPU-s leased", leased),
+			fmt.Sprintf("%+.1f%%", excess), verdict(fmt.Sprintf("at most +%d%%", limit), excess <= limit),
+		},
+		part("  of that, in offers", held.Offered.CPUSeconds), part("  besides, the nodes' overhead", held.Overhead.CPUSeconds),
+	}, nil
+}
+
+// timeToShare has Sluice fill the cluster, with as much again waiting, before a rival comes that wants it all.
+// That is the worst moment, since every block is new.
+func timeToShare(ctx context.Context, s *simulated) (rows []row, err error) {
+	const full, fair, limit = 0.95, 0.49, 2 * defaultBlockAge // Half, less the crumbs that fit no task.
+	ctx, stop := context.WithCancel(ctx)
+	work, ctx := errgroup.WithContext(ctx)
+	defer func() {
+		stop()
+		if workErr := work.Wait(); !errors.Is(workErr, context.Canceled) {
+			err = errors.Join(err, workErr)
+		}
+	}()
+	for i := range uint64(2 * sharedCPUs / 3) {
+		random := rand.New(rand.NewPCG(i, 5))
+		work.Go(func() (err error) {
+			for err == nil {
+				_, err = holdFor(ctx, s.app, pick(random, askSizes), aboutThirtySeconds(random))
+			}
+			return err
+		})
+	}
+	var share float64
+	reach := func(name string, goal float64, within time.Duration) error {
+		return poll(ctx, within, 250*time.Millisecond, func() (bool, error) {
+			books, err := s.fleet.Books(ctx)
+			share = books[name].Share
+			return share >= goal, err
+		})
+	}
+	if err := reach("sluice", full, time.Minute); err != nil {
+		return nil, fmt.Errorf("only %.0f%% of the cluster filled: %w", 100*share, err)
+	}
+	start := time.Now()
+	work.Go(func() error {
+		return runRival(ctx, s.fleet.Addr, sharedCPUs, func() time.Duration { return time.Hour })
+	})
+	if err := reach(rivalName, fair, 2*limit); err != nil && !errors.Is(err, context.DeadlineExceeded) {
+		return nil, err
+	}
+	took := time.Since(start)
+	return []row{{
+		"a rival reaches its half of a full cluster", inSeconds(took), inSeconds(defaultBlockAge) + " block age",
+		fmt.Sprintf("%.2fx, at %.1f%%", took.Seconds()/defaultBlockAge.Seconds(), 100*share), verdict("at most 2x", took <= limit),
+	}}, nil
+}

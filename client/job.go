@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/archive"
@@ -35,6 +36,10 @@ type Job struct {
 	Placement Placement
 	// Pool, if set, gives each copy to a worker of that pool. Size is then extra, and Command may have no Args.
 	Pool string
+	// Duration is as in [Request], for each copy.
+	Duration time.Duration
+	// Restart starts the one copy again however it ends, until the job is killed. It rules out Copies and Retries.
+	Restart bool
 }
 
 // Submit stores a job and returns its app, without waiting for it to run.
@@ -63,6 +68,8 @@ func (c *Client) Submit(ctx context.Context, job Job) (*api.App, error) {
 		Files:     files,
 		Gang:      job.Gang,
 		Placement: job.Placement.proto(),
+		Duration:  durationOrUnset(job.Duration),
+		Restart:   job.Restart,
 	})
 }
 

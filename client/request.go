@@ -32,6 +32,9 @@ type Request struct {
 	TTL time.Duration
 	// Wait, if set, withdraws the ask after this long. Unlike a context's deadline, it fails with the manager's reason.
 	Wait time.Duration
+	// Duration, if set, is how long the leases are expected to be needed. It keeps them off agents whose maintenance
+	// would start sooner, and ends none.
+	Duration time.Duration
 	// Gang has all the leases granted together, or none.
 	Gang bool
 	// Master says that the leases are for application masters, which count against the queue's maxAMShare.
@@ -54,7 +57,7 @@ func (r Request) encode(wire *api.Ask) error {
 	}
 	*wire = api.Ask{
 		Size: size, Priority: r.Priority, Ttl: durationOrUnset(r.TTL), Node: wireText(r.Node),
-		Placement: r.Placement.proto(), Gang: r.Gang, Master: r.Master, EachNode: r.EachNode,
+		Placement: r.Placement.proto(), Gang: r.Gang, Master: r.Master, EachNode: r.EachNode, Duration: durationOrUnset(r.Duration),
 	}
 	if !r.EachNode {
 		wire.Count = uint32(max(r.Count, 1))
@@ -71,6 +74,8 @@ func (r Request) check(size *api.Resources) error {
 		return errors.New("an ask for each node is for one lease on each, so it takes no count and is no gang")
 	case r.TTL < 0 || r.Wait < 0:
 		return fmt.Errorf("a TTL or a wait cannot be %v", min(r.TTL, r.Wait))
+	case r.Duration < 0:
+		return fmt.Errorf("a duration cannot be %v", r.Duration)
 	case len(r.Node) > maxNodeNameBytes:
 		return fmt.Errorf("no node has a name of %d bytes", len(r.Node))
 	}

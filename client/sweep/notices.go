@@ -4,13 +4,14 @@ import (
 	"context"
 	"time"
 
+	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/client"
 	"github.com/sluice-scheduler/sluice/client/console"
 )
 
 const noticePollInterval = 2 * time.Second
 
-// announcer says each preemption notice once, however often it is heard.
+// announcer says each notice of preemption or of a drain once, however often it is heard.
 type announcer struct {
 	to        *console.Console
 	deadlines map[string]time.Time
@@ -34,10 +35,20 @@ func (a announcer) poll(ctx context.Context, c *client.Client, id string) {
 		if err != nil || lease.GetEnding() != nil {
 			return
 		}
-		if at := lease.GetPreemptAt(); at != nil {
-			a.announce(id, at.AsTime(), "its room is owed to someone below their share")
+		if at := lease.GetPreemptAt(); at != nil && !a.deadlines[id].Equal(at.AsTime()) {
+			a.announce(id, at.AsTime(), noticeReason(ctx, c, lease))
 		}
 	}
+}
+
+// noticeReason tells a drain from preemption, which a lease's own record does not.
+func noticeReason(ctx context.Context, c *client.Client, lease *api.Lease) string {
+	for node, err := range c.Nodes(ctx) {
+		if err == nil && node.GetId() == lease.GetNode() && node.GetDrain().GetDeadline().AsTime().Equal(lease.GetPreemptAt().AsTime()) {
+			return "its node is being drained: " + node.GetDrain().GetReason()
+		}
+	}
+	return "its room is owed to someone below their share"
 }
 
 func (a announcer) announce(lease string, deadline time.Time, reason string) {

@@ -115,7 +115,9 @@ func (s *sweep) askForMore() {
 		return
 	}
 	s.asked += count
-	request := client.Request{Size: s.job.Size, Count: count, Wait: s.Wait, Gang: s.job.Gang, Placement: s.job.Placement, Pool: s.job.Pool}
+	request := client.Request{
+		Size: s.job.Size, Count: count, Wait: s.Wait, Gang: s.job.Gang, Placement: s.job.Placement, Pool: s.job.Pool, Duration: s.job.Duration,
+	}
 	go s.receive(s.app.Ask(request), count)
 }
 

@@ -2,17 +2,19 @@ package main
 
 import (
 	"errors"
-	"log/slog"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-scheduler/sluice/client/console"
+	"github.com/sluice-scheduler/sluice/internal/config"
 	"github.com/sluice-scheduler/sluice/internal/dev"
 )
 
 func devCommand() *cobra.Command {
+	settings := config.New(config.Dev)
 	var config dev.Config
 	var watch bool
 	cmd := &cobra.Command{
@@ -29,13 +31,21 @@ func devCommand() *cobra.Command {
 	flags.StringVar(&config.AgentResources, "agent-resources", "", "what each has, as in 'cpus:4;mem:4096' (default: this machine)")
 	flags.StringArrayVar(&config.AgentAttributes, "agent-attributes", nil, "as in 'rack:r1;ssd:1'; repeat it to give the agents each in turn")
 	flags.StringVar(&config.Dir, "dir", "", "`DIR` for state and sandboxes, kept afterwards (default: a temporary one)")
-	shared := addServerFlags(flags, &config.Config, slog.LevelWarn)
-	cmd.MarkFlagsMutuallyExclusive("master", "agents")
-	cmd.MarkFlagsMutuallyExclusive("master", "agent-resources")
-	cmd.MarkFlagsMutuallyExclusive("master", "agent-attributes")
+	settings.AddFlags(flags)
+	builtIn := []string{"agents", "agent-resources", "agent-attributes"}
+	for _, name := range builtIn {
+		cmd.MarkFlagsMutuallyExclusive("master", name)
+	}
 	cmd.RunE = func(cmd *cobra.Command, argv []string) error {
-		if err := shared.finish(); err != nil {
+		loaded, err := settings.Load(os.Getenv)
+		if err != nil {
 			return err
+		}
+		loaded.Dir = config.Dir
+		config.Config = loaded
+		// Flags come first, so one that describes the built-in Mesos overrules a master from elsewhere.
+		if slices.ContainsFunc(builtIn, flags.Changed) {
+			config.Mesos.Masters, config.Mesos.TLS, config.Mesos.CAFile = "", false, ""
 		}
 		signals, terminal := dev.Signals(), console.New(os.Stdout, os.Stderr)
 		cluster, err := dev.Start(cmd.Context(), config)

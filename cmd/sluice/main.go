@@ -47,6 +47,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(
 		runCommand(), leaseCommand(), poolCommand(), logsCommand(), waitCommand(), killCommand(), moveCommand(),
 		statusCommand(), nodesCommand(), appsCommand(), queuesCommand(), whyCommand(),
+		flexCommand(), drainCommand(), teardownCommand(), configCommand(),
 		tokenCommand(), loginCommand(), versionCommand(),
 		devCommand(), serveCommand(), nodeCommand(),
 	)

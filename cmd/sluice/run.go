@@ -63,8 +63,10 @@ left out; --cpu and --mem are added to the worker's own size, and default to not
 	flags.Var(countValue(&f.job.Parallel, 1), "parallel", "the most copies at a time (default: all)")
 	flags.Var(countValue(&f.job.Retries, 0), "retries", "further tries for a copy that fails")
 	flags.Var(spanValue(&f.wait), "wait", "give up after waiting this long for a lease (default: never)")
+	flags.Var(spanValue(&f.job.Duration), "duration", "how long a copy is expected to run, to stay off agents with maintenance before then")
 	flags.StringVar(&f.output, "output", "", "bring the files that the command made back to `DIR`")
 	flags.BoolVar(&f.detach, "detach", false, "leave the job to the manager, and print its id")
+	flags.BoolVar(&f.job.Restart, "restart", false, "with --detach: start the command again whenever it ends, until the job is killed")
 	return cmd
 }
 
@@ -82,6 +84,9 @@ func (f *runFlags) run(in invocation, c *client.Client) error {
 	}
 	if f.detach {
 		return f.submit(in, c)
+	}
+	if f.job.Restart {
+		return errors.New("--restart needs --detach; to try a failed command again here, use --retries")
 	}
 	if in.format == jsonFormat {
 		return errOutputIsTheCommands

@@ -27,6 +27,7 @@ type statusView struct {
 	Held        resourcesView `json:"held"`
 	Leased      resourcesView `json:"leased"`
 	Overhead    resourcesView `json:"overhead"`
+	Ceiling     maximumView   `json:"ceiling"`
 	Warnings    []string      `json:"warnings"`
 }
 
@@ -37,7 +38,7 @@ func viewStatus(s *api.StatusResponse) statusView {
 		Agents: s.GetAgents(), Nodes: s.GetNodes(), Apps: s.GetApps(), Leases: s.GetLeases(), Waiting: s.GetWaiting(),
 		Total: viewResources(s.GetTotal()), Held: viewResources(s.GetHeld()),
 		Leased: viewResources(s.GetLeased()), Overhead: viewResources(s.GetOverhead()),
-		Warnings: append([]string{}, s.GetWarnings()...),
+		Ceiling: viewMaximum(s.GetCeiling()), Warnings: append([]string{}, s.GetWarnings()...),
 	}
 }
 
@@ -65,6 +66,9 @@ func (s statusView) rows() [][]string {
 		{"Held", s.Held.text},
 		{"Leased", s.Leased.text},
 		{"Overhead", s.Overhead.text},
+	}
+	if s.Ceiling.text != "" {
+		rows = append(rows, []string{"Ceiling", s.Ceiling.text})
 	}
 	for _, warning := range s.Warnings {
 		rows = append(rows, []string{"Warning", warning})

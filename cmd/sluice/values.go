@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"strconv"
 	"strings"
@@ -12,39 +11,16 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/internal/flagvalue"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
 const day = 24 * time.Hour
 
-// parsedValue is a flag with a parser of its own.
-type parsedValue[T comparable] struct {
-	value  *T
-	kind   string
-	parse  func(string) (T, error)
-	format func(T) string
-}
-
-func (v parsedValue[T]) Type() string { return v.kind }
-
-func (v parsedValue[T]) Set(text string) (err error) {
-	*v.value, err = v.parse(text)
-	return err
-}
-
-// String is empty for zero, which keeps it out of the help.
-func (v parsedValue[T]) String() string {
-	var zero T
-	if *v.value == zero {
-		return ""
-	}
-	return v.format(*v.value)
-}
-
 func addSizeFlags(flags *pflag.FlagSet, size *client.Resources, what string) {
-	flags.Var(parsedValue[int64]{&size.MilliCPU, "cpus", resource.ParseCPU, resource.FormatCPU},
+	flags.Var(flagvalue.Parsed(&size.MilliCPU, "cpus", resource.ParseCPU, resource.FormatCPU),
 		"cpu", "CPUs for "+what+", like 2, 0.25 or 250m")
-	flags.Var(parsedValue[int64]{&size.MemMiB, "size", resource.ParseMem, resource.FormatMem},
+	flags.Var(flagvalue.Parsed(&size.MemMiB, "size", resource.ParseMem, resource.FormatMem),
 		"mem", "memory for "+what+", like 256M, 1.5G or plain MiB")
 }
 
@@ -86,33 +62,17 @@ func (v namedCountValue) Set(text string) error {
 }
 
 func countValue(count *int, least int) pflag.Value {
-	return parsedValue[int]{count, "number", func(text string) (int, error) {
+	return flagvalue.Parsed(count, "number", func(text string) (int, error) {
 		n, err := strconv.Atoi(strings.TrimSpace(text))
 		if err != nil || n < least {
 			return 0, fmt.Errorf("it must be a whole number, at least %d", least)
 		}
 		return n, nil
-	}, strconv.Itoa}
+	}, strconv.Itoa)
 }
 
 func spanValue(span *time.Duration) pflag.Value {
-	return parsedValue[time.Duration]{span, "duration", parseSpan, time.Duration.String}
-}
-
-// parseSpan reads Go's durations, and days.
-func parseSpan(text string) (time.Duration, error) {
-	text = strings.TrimSpace(text)
-	span, err := time.ParseDuration(text)
-	if days, inDays := strings.CutSuffix(text, "d"); inDays {
-		if span, err = time.ParseDuration(days + "h"); span > math.MaxInt64/24 || strings.ContainsAny(days, "hms-") {
-			return 0, errors.New("it must be a number of days, at most 100000")
-		}
-		span *= day / time.Hour
-	}
-	if err != nil || span <= 0 {
-		return 0, errors.New("it must be a time above zero with a unit, like 30s, 10m, 1h30m or 90d")
-	}
-	return span, nil
+	return flagvalue.Parsed(span, "duration", flagvalue.ParseSpan, time.Duration.String)
 }
 
 // envValue collects K=V, and takes the value of a bare K from the caller.

@@ -60,9 +60,23 @@ type nodeView struct {
 	Pid         uint32            `json:"pid"`
 	Attributes  map[string]string `json:"attributes"`
 	// Workers counts the ready ones by pool.
-	Workers map[string]int64 `json:"workers"`
-	Load    *loadView        `json:"load"`
-	Usable  *resourcesView   `json:"usable"`
+	Workers     map[string]int64 `json:"workers"`
+	Load        *loadView        `json:"load"`
+	Usable      *resourcesView   `json:"usable"`
+	Profile     string           `json:"profile"`
+	Outdated    bool             `json:"outdated"`
+	Drain       *drainView       `json:"drain"`
+	Maintenance *maintenanceView `json:"maintenance"`
+}
+
+type drainView struct {
+	Reason   string     `json:"reason"`
+	Deadline *time.Time `json:"deadline"`
+}
+
+type maintenanceView struct {
+	Start *time.Time `json:"start"`
+	End   *time.Time `json:"end"`
 }
 
 type loadView struct {
@@ -76,7 +90,13 @@ func viewNode(n *api.NodeInfo) nodeView {
 		ID: n.GetId(), Host: n.GetHost(), Agent: n.GetAgent(), State: viewEnum(n.GetState()),
 		Held: viewResources(n.GetHeld()), Leased: viewResources(n.GetLeased()), Blocks: n.GetBlocks(), Leases: n.GetLeases(),
 		Enforcement: n.GetEnforcement(), Problem: n.GetProblem(), Pid: n.GetPid(), Attributes: map[string]string{},
-		Workers: map[string]int64{},
+		Workers: map[string]int64{}, Profile: n.GetProfile(), Outdated: n.GetOutdated(),
+	}
+	if drain := n.GetDrain(); drain != nil {
+		view.Drain = &drainView{drain.GetReason(), viewTime(drain.GetDeadline())}
+	}
+	if window := n.GetMaintenance(); window != nil {
+		view.Maintenance = &maintenanceView{viewTime(window.GetStart()), viewTime(window.GetEnd())}
 	}
 	maps.Copy(view.Attributes, n.GetAttributes())
 	for name, ready := range n.GetWorkers() {
@@ -92,7 +112,7 @@ func viewNode(n *api.NodeInfo) nodeView {
 }
 
 func (nodeView) header() []string {
-	return []string{"ID", "HOST", "STATE", "HELD", "LEASED", "BLOCKS", "LEASES", "WORKERS", "OUTSIDE", "USABLE", "ENFORCEMENT", "PROBLEM"}
+	return []string{"ID", "HOST", "STATE", "HELD", "LEASED", "BLOCKS", "LEASES", "WORKERS", "OUTSIDE", "USABLE", "ENFORCEMENT", "PROFILE", "NOTES"}
 }
 
 func (n nodeView) row() []string {
@@ -109,8 +129,26 @@ func (n nodeView) row() []string {
 	}
 	return []string{
 		n.ID, n.Host, n.State, n.Held.text, n.Leased.text, fmt.Sprint(n.Blocks), fmt.Sprint(n.Leases),
-		strings.Join(workers, ","), outside, usable, n.Enforcement, n.Problem,
+		strings.Join(workers, ","), outside, usable, n.Enforcement, n.Profile, n.notes(),
 	}
+}
+
+// notes is what an operator should know of a node's near future.
+func (n nodeView) notes() string {
+	var notes []string
+	if n.Problem != "" {
+		notes = append(notes, n.Problem)
+	}
+	if n.Drain != nil {
+		notes = append(notes, fmt.Sprintf("drains within %s: %s", timeLeft(n.Drain.Deadline), n.Drain.Reason))
+	}
+	if n.Maintenance != nil {
+		notes = append(notes, "maintenance in "+timeLeft(n.Maintenance.Start))
+	}
+	if n.Outdated {
+		notes = append(notes, "outdated")
+	}
+	return strings.Join(notes, "; ")
 }
 
 type appView struct {

@@ -1,0 +1,80 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sluice-scheduler/sluice/elastic"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+// blame returns an error that starts with where a setting was given.
+func (s *Settings) blame(name, format string, args ...any) error {
+	return fmt.Errorf("%s: %w", cmp.Or(s.origins[name], "--"+name), fmt.Errorf(format, args...))
+}
+
+// check refuses settings that contradict each other.
+func (s *Settings) check() error {
+	var problems []error
+	refuse := func(wrong bool, name, format string, args ...any) {
+		if wrong && len(problems) < maxProblems {
+			problems = append(problems, s.blame(name, format, args...))
+		}
+	}
+	c, scaling := s.config, s.config.Manager.Scaling.WithDefaults()
+	refuse(len(c.Mesos.Roles) == 0 || slices.Contains(c.Mesos.Roles, ""), "role", "it names no role")
+	refuse(c.Dir == "", "dir", "it names no directory")
+	refuse(c.Manager.Load.MemoryReserveMiB > 0 && !c.Manager.Load.Aware, "memory-reserve", "it has no effect without --load-aware")
+	refuse(c.Store != "" && !strings.HasPrefix(c.Store, "zk://"), "store", "write it like zk://host1:2181,host2:2181/sluice")
+	refuse(c.Network.CertFile != "" && c.Network.KeyFile == "", "tls-cert", "it needs --tls-key")
+	refuse(c.Network.CertFile == "" && c.Network.KeyFile != "", "tls-key", "it needs --tls-cert")
+	refuse(c.Network.Listen != "" && !isAddress(c.Network.Listen), "listen", "%.80q is not an address: write it like host:7650 or :7650", c.Network.Listen)
+	refuse(isAddress(c.Network.Advertise), "advertise", "%.80q must be a host without a port", c.Network.Advertise)
+	refuse(!scaling.FloorSize.IsZero() && s.origins["floor-nodes"] == "", "floor-size", "it has no effect without --floor-nodes")
+
+	ceiling := scaling.Ceiling
+	passes := func(amount resource.Vector) bool { return !amount.Only(ceiling).Fits(ceiling) }
+	if passes(elastic.Overhead) {
+		refuse(true, "ceiling", "it leaves no room for a node, which itself takes %v", elastic.Overhead)
+		return errors.Join(problems...)
+	}
+	kept := scaling.FloorSize.Add(elastic.Overhead).Times(int64(scaling.FloorNodes))
+	refuse(passes(kept), "floor-nodes", "the floor holds %v with its nodes' overhead, which is above the ceiling (%s)", kept, s.describeCeiling())
+	profiles := slices.Sorted(maps.Keys(scaling.Profiles))
+	for _, name := range slices.Sorted(maps.Keys(scaling.Startup)) {
+		size, known := scaling.Profiles[name]
+		if !known && len(problems) < maxProblems {
+			refuse(true, "nodes."+name, "there is no such profile%s", suggestOrList(name, profiles))
+		} else if !passes(kept) {
+			kept = kept.Add(size.Add(elastic.Overhead).Times(int64(scaling.Startup[name])))
+			refuse(passes(kept), "nodes."+name, "with these the nodes at start-up hold %v, overhead included, which is above the ceiling (%s)", kept, s.describeCeiling())
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(scaling.Services)) {
+		service := scaling.Services[name]
+		need := service.Size.Times(int64(max(service.Startup, 1))).Add(elastic.Overhead)
+		refuse(passes(need), "services."+name, "it needs %v with a node's overhead, which is above the ceiling (%s)", need, s.describeCeiling())
+		refuse(service.User == "root" && s.mode == Serve && !c.Manager.AllowRoot, "services."+name, "it runs as root, which needs --allow-root")
+	}
+	return errors.Join(problems...)
+}
+
+func (s *Settings) describeCeiling() string {
+	var limits []string
+	for name, most := range s.config.Manager.Scaling.Ceiling.All {
+		limits = append(limits, resource.Format(name, most))
+	}
+	return strings.Join(limits, ", ")
+}
+
+func isAddress(text string) bool {
+	_, port, err := net.SplitHostPort(text)
+	_, portErr := strconv.ParseUint(port, 10, 16)
+	return err == nil && portErr == nil
+}

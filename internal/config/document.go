@@ -1,0 +1,165 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	maxFileBytes = 1 << 20
+	// maxExpandedBytes bounds what aliases make of a file. Each value counts for valueBytes besides its text.
+	maxExpandedBytes = 16 << 20
+	valueBytes       = 32
+	maxDepth         = 32
+)
+
+var (
+	syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+	tabIndent   = regexp.MustCompile(`^ *\t\s*[^\s#]`)
+)
+
+func readFile(file string) ([]byte, error) {
+	opened, err := os.Open(file)
+	if err != nil {
+		return nil, err
+	}
+	defer opened.Close()
+	return io.ReadAll(io.LimitReader(opened, maxFileBytes+1))
+}
+
+// parse reads one YAML document, with its aliases and merges resolved.
+func parse(file string, raw []byte) (*node, error) {
+	if len(raw) > maxFileBytes {
+		return nil, fmt.Errorf("%s is over the limit of 1 MiB", file)
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file, err)
+	}
+	lines := strings.Split(string(text), "\n")
+	if at := slices.IndexFunc(lines, func(line string) bool { return !utf8.ValidString(line) || strings.Contains(line, "\x00") }); at >= 0 {
+		return nil, fmt.Errorf("%s:%d: this is not UTF-8 text; save the file as UTF-8", file, at+1)
+	}
+	root := &node{file: file, line: 1}
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return root, nil
+		} else if err != nil {
+			return nil, describeSyntax(file, lines, err)
+		}
+		next, err := (&expander{file: file}).expand(document.Content[0], "", 0)
+		switch {
+		case err != nil:
+			return nil, err
+		case next.kind != null && root.kind != null:
+			return nil, next.errorf("a second document starts here: remove the --- before it")
+		case next.kind != null:
+			root = next
+		}
+	}
+}
+
+func describeSyntax(file string, lines []string, err error) error {
+	parts := syntaxError.FindStringSubmatch(err.Error())
+	line, _ := strconv.Atoi(parts[1])
+	// The parser names the line on which it was last content, or none if that is the first.
+	for at := max(line-1, 0); at < min(line+2, len(lines)); at++ {
+		if tabIndent.MatchString(lines[at]) {
+			return fmt.Errorf("%s:%d: this line is indented with a tab, which YAML forbids: use spaces", file, at+1)
+		}
+	}
+	if anchor, unknown := strings.CutPrefix(parts[2], "unknown anchor '"); unknown {
+		anchor, _, _ = strings.Cut(anchor, "'")
+		line = 1 + slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, "*"+anchor) })
+	}
+	return fmt.Errorf("%s:%d: this is not YAML: %.200s", file, max(line, 1), parts[2])
+}
+
+type expander struct {
+	file string
+	size int
+}
+
+func (e *expander) expand(from *yaml.Node, name string, depth int) (*node, error) {
+	n := &node{file: e.file, line: from.Line, name: name}
+	if from.Kind == yaml.AliasNode {
+		from = from.Alias
+	}
+	if e.size += valueBytes + len(from.Value) + len(name); e.size > maxExpandedBytes {
+		return nil, fmt.Errorf("%s: the file's aliases make more than %d MiB of it", n.place(), maxExpandedBytes>>20)
+	}
+	if depth > maxDepth {
+		return nil, fmt.Errorf("%s: this is nested more than %d deep, or is an alias of itself", n.place(), maxDepth)
+	}
+	switch {
+	case !strings.HasPrefix(from.ShortTag(), "!!") || from.ShortTag() == "!!binary":
+		return nil, n.errorf("the tag %.60q means nothing here; put quotes round text that starts with !", from.Tag)
+	case from.Kind == yaml.MappingNode:
+		n.kind = mapping
+		return n, e.expandMapping(n, from, depth)
+	case from.Kind == yaml.SequenceNode:
+		n.kind = list
+		for _, item := range from.Content {
+			child, err := e.expand(item, name, depth+1)
+			if err != nil {
+				return nil, err
+			}
+			n.children = append(n.children, child)
+		}
+	case from.ShortTag() != "!!null":
+		n.kind, n.text = scalar, from.Value
+	}
+	return n, nil
+}
+
+func (e *expander) expandMapping(n *node, from *yaml.Node, depth int) error {
+	var merged []*node
+	lines := map[string]int{}
+	for pair := range slices.Chunk(from.Content, 2) {
+		key := pair[0]
+		if key.Kind != yaml.ScalarNode {
+			return fmt.Errorf("%s:%d: a key must be plain text", e.file, key.Line)
+		}
+		isMerge, name := key.ShortTag() == "!!merge", n.name
+		if !isMerge {
+			name = strings.TrimPrefix(fmt.Sprintf("%s.%.80s", name, key.Value), ".")
+		}
+		e.size += len(key.Value)
+		child, err := e.expand(pair[1], name, depth+1)
+		if err != nil {
+			return err
+		}
+		if child.key, child.line = key.Value, key.Line; isMerge {
+			merged = append(merged, child.items()...)
+			continue
+		}
+		if line, twice := lines[child.key]; twice {
+			return child.errorf("it was already given on line %d", line)
+		}
+		lines[child.key], n.children = child.line, append(n.children, child)
+	}
+	for _, source := range merged {
+		if source.kind != mapping {
+			return source.errorf("<< merges only a mapping, or a list of them")
+		}
+		for _, child := range source.children {
+			if _, overridden := lines[child.key]; !overridden {
+				lines[child.key], n.children = child.line, append(n.children, child)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,178 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/sluice-scheduler/sluice/framework"
+	"github.com/sluice-scheduler/sluice/internal/serve"
+	"github.com/sluice-scheduler/sluice/rm/policy/queuefile"
+)
+
+const fileVariable = "SLUICE_CONFIG"
+
+// Load adds the environment and the file to the flags, once those are parsed, and returns what a manager starts with.
+// An empty variable counts as unset.
+func (s *Settings) Load(getenv func(string) string) (serve.Config, error) {
+	var problems []error
+	s.flags.VisitAll(func(f *pflag.Flag) {
+		variable := variableOf(f)
+		if text := strings.TrimSpace(getenv(variable)); f.Changed {
+			s.origins[f.Name] = "--" + f.Name
+		} else if text != "" && s.applies(f) {
+			if s.origins[f.Name] = variable; !isList(f) {
+				problems = append(problems, setFromVariable(f, text))
+				return
+			}
+			for line := range strings.Lines(text) {
+				problems = append(problems, setFromVariable(f, strings.TrimSpace(line)))
+			}
+		}
+	})
+	if file := cmp.Or(s.file, getenv(fileVariable)); file != "" {
+		raw, err := readFile(file)
+		if err == nil {
+			err = s.read(file, raw)
+		}
+		problems = append(problems, err)
+	}
+	if err := errors.Join(problems...); err != nil {
+		return serve.Config{}, err
+	}
+	if err := s.check(); err != nil {
+		return serve.Config{}, err
+	}
+	return s.complete()
+}
+
+func setFromVariable(f *pflag.Flag, text string) error {
+	if err := set(f, text); err != nil {
+		return fmt.Errorf("%s: %.80q: %w", variableOf(f), text, err)
+	}
+	return nil
+}
+
+// set is the flag's own Set, with the other spellings and better hints that a file deserves.
+func set(f *pflag.Flag, text string) error {
+	text = strings.TrimSpace(text)
+	if f.Value.Type() == "bool" {
+		truth, err := parseBool(text)
+		if err != nil {
+			return err
+		}
+		text = strconv.FormatBool(truth)
+	}
+	err := f.Value.Set(text)
+	if err != nil && f.Name == "log-level" {
+		return errors.New("there is no such level" + suggestOrList(text, []string{"debug", "info", "warn", "error"}))
+	}
+	return err
+}
+
+// read takes from a file what no flag or variable has set.
+func (s *Settings) read(file string, raw []byte) error {
+	root, err := parse(file, raw)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(root.children, func(n *node) bool { return n.key == "mesosMaster" }) {
+		return fmt.Errorf("%s is Myriad's configuration: convert it with `sluice config import`", file)
+	}
+	// What is overridden is still checked, lest it fail on the day that the override is dropped.
+	unused := New(Serve)
+	known := s.sections()
+	s.flags.VisitAll(func(f *pflag.Flag) {
+		known[keyOf(f)] = func(n *node) error {
+			if s.origins[f.Name] != "" || !s.applies(f) {
+				return readSetting(unused.flags.Lookup(f.Name), n)
+			}
+			s.origins[f.Name] = n.place() + ": " + n.name
+			return readSetting(f, n)
+		}
+	})
+	return root.read(known)
+}
+
+func readSetting(f *pflag.Flag, n *node) error {
+	setter := func(text string) error { return set(f, text) }
+	if size, isSize := f.Value.(sizeValue); isSize {
+		return size.read(n)
+	}
+	switch {
+	case isList(f):
+		if defaults, replaceable := f.Value.(pflag.SliceValue); replaceable && len(n.items()) == 0 {
+			return defaults.Replace(nil)
+		}
+		for _, item := range n.items() {
+			if err := item.set(setter); err != nil {
+				return err
+			}
+		}
+		return nil
+	case f.Name == "master" && n.kind == list:
+		masters, err := n.texts()
+		return cmp.Or(err, setter(strings.Join(masters, ",")))
+	case f.Value.Type() == pathType:
+		return n.set(func(name string) error {
+			if name = strings.TrimSpace(name); name != "" && !filepath.IsAbs(name) && (f.Name != "audit-log" || !isOff(name)) {
+				name = filepath.Join(filepath.Dir(n.file), name)
+			}
+			return setter(name)
+		})
+	}
+	return n.set(setter)
+}
+
+func isOff(text string) bool {
+	return strings.EqualFold(text, auditOff) || strings.EqualFold(text, "false")
+}
+
+func (s *Settings) complete() (_ serve.Config, err error) {
+	c := s.config
+	c.Mesos.User, c.Manager.Unenforced = "root", !s.enforce
+	c.Manager.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: s.logLevel}))
+	if audit := &c.Manager.Guards.AuditFile; isOff(*audit) {
+		*audit = ""
+	} else if *audit == "" && s.mode == Serve {
+		*audit = filepath.Join(c.Dir, "audit.log")
+	}
+	if s.credentialFile != "" {
+		if c.Mesos.Principal, c.Mesos.Secret, err = framework.ReadCredential(s.credentialFile); err != nil {
+			return c, s.blame("mesos-credential-file", "%w", err)
+		}
+	}
+	return c, nil
+}
+
+// Check loads a file alone, as `serve` would, and also reads the files that it names. It calls no server.
+func Check(file string) (serve.Config, error) {
+	s := New(Serve)
+	s.file = file
+	c, err := s.Load(func(string) string { return "" })
+	if err != nil {
+		return c, err
+	}
+	var problems []error
+	for _, name := range []string{"store-key-file", "mesos-ca", "tls-cert", "tls-key", "tls-ca"} {
+		if path := s.flags.Lookup(name).Value.String(); path != "" {
+			if _, err := readFile(path); err != nil {
+				problems = append(problems, s.blame(name, "%w", err))
+			}
+		}
+	}
+	if c.Manager.QueueFile != "" {
+		if _, err := queuefile.Load(c.Manager.QueueFile); err != nil {
+			problems = append(problems, s.blame("queues", "%w", err))
+		}
+	}
+	return c, errors.Join(problems...)
+}

@@ -1,0 +1,159 @@
+// Package config gathers what an operator sets for a manager: from flags, then the environment, then one YAML file.
+package config
+
+import (
+	"log/slog"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/sluice-scheduler/sluice/internal/flagvalue"
+	"github.com/sluice-scheduler/sluice/internal/serve"
+	"github.com/sluice-scheduler/sluice/rm"
+	"github.com/sluice-scheduler/sluice/rm/fair"
+)
+
+// Mode is the command that is being configured.
+type Mode bool
+
+// A dev cluster has other defaults, and passes over the settings for a lasting one.
+const (
+	Serve Mode = false
+	Dev   Mode = true
+)
+
+const (
+	maxInstances = 50_000
+	// auditOff as the audit log's name means none.
+	auditOff = "off"
+)
+
+// Settings is a manager's configuration while it is gathered.
+type Settings struct {
+	mode   Mode
+	config serve.Config
+	// flags is the one list of settings. A key's and a variable's names derive from the flag's.
+	flags *pflag.FlagSet
+	// lasting names the settings that only `serve` has.
+	lasting map[string]bool
+	// origins says where each setting, or entry of a section, was given.
+	origins map[string]string
+
+	file, credentialFile string
+	enforce              bool
+	logLevel             slog.Level
+}
+
+// New returns the defaults.
+func New(mode Mode) *Settings {
+	s := &Settings{mode: mode, flags: pflag.NewFlagSet("", pflag.ContinueOnError), lasting: map[string]bool{}, origins: map[string]string{}}
+	s.flags.SortFlags = false
+	s.declareLasting()
+	s.flags.VisitAll(func(f *pflag.Flag) { s.lasting[f.Name] = true })
+	s.declareMesos()
+	s.declareNetwork()
+	s.declareLeases()
+	s.declareScaling()
+	s.declareRecords()
+	return s
+}
+
+// AddFlags gives a command --config and a flag for each setting.
+func (s *Settings) AddFlags(flags *pflag.FlagSet) {
+	flags.SortFlags = false
+	flags.StringVar(&s.file, "config", "", "YAML `FILE` of settings; SLUICE_* variables override it, and flags override both")
+	s.flags.VisitAll(func(f *pflag.Flag) {
+		if s.applies(f) {
+			flags.AddFlag(f)
+		}
+	})
+}
+
+func (s *Settings) applies(f *pflag.Flag) bool { return s.mode == Serve || !s.lasting[f.Name] }
+
+func (s *Settings) declareLasting() {
+	c, flags := &s.config, s.flags
+	flags.Var(path(&c.Dir, "/var/lib/sluice"), "dir", "`DIR` for the manager's state")
+	flags.StringVar(&c.Store, "store", "", "keep the store, and elect a leader, at `zk://HOST:PORT/PATH` (default: a file in --dir)")
+	flags.Var(path(&c.StoreKeyFile, ""), "store-key-file", "`FILE` with the key that encrypts what is kept in ZooKeeper")
+	flags.Var(span(&c.ZooKeeperTimeout, 10*time.Second, 100*time.Millisecond), "zookeeper-timeout", "how long a dead leader goes unnoticed")
+	flags.Var(span(&c.Mesos.FailoverTimeout, 7*day, 0), "failover-timeout", "how long Mesos keeps the nodes while no manager runs")
+	flags.BoolVar(&c.Manager.AllowRoot, "allow-root", false, "let work run as root")
+}
+
+func (s *Settings) declareMesos() {
+	mesos, flags := &s.config.Mesos, s.flags
+	flags.StringVar(&mesos.Masters, "master", "", "Mesos master as `HOST:PORT`, several with commas, or a zk:// address")
+	flags.StringSliceVar(&mesos.Roles, "role", []string{"sluice"}, "Mesos `ROLE` to take offers for; repeat for several")
+	flags.Var(path(&s.credentialFile, ""), "mesos-credential-file", "`FILE` with the Mesos principal and its secret")
+	flags.BoolVar(&mesos.TLS, "mesos-tls", false, "call Mesos's masters and agents over HTTPS")
+	flags.Var(path(&mesos.CAFile, ""), "mesos-ca", "PEM `FILE` of the CA behind Mesos's certificates, if the system does not know it")
+	flags.StringVar(&mesos.Name, "framework-name", "sluice", "`NAME` that Mesos shows")
+	flags.StringVar(&mesos.Image, "node-image", "", "Docker `IMAGE` that nodes, and so all leases, run in")
+}
+
+func (s *Settings) declareNetwork() {
+	network, flags := &s.config.Network, s.flags
+	flags.StringVar(&network.Listen, "listen", "", "`HOST:PORT` of the API (default: the address that leads to the master)")
+	flags.StringVar(&network.Advertise, "advertise", "", "`HOST` that nodes and clients call, if not the one listened on")
+	flags.Var(flagvalue.Between(&network.FetchPort, 0, math.MaxUint16), "fetch-port", "`PORT` where Mesos fetches this program (default: the API's plus one)")
+	flags.Var(path(&network.CertFile, ""), "tls-cert", "PEM `FILE` to use instead of a generated certificate")
+	flags.Var(path(&network.KeyFile, ""), "tls-key", "PEM `FILE` with that certificate's key")
+	flags.Var(path(&network.CAFile, ""), "tls-ca", "PEM `FILE` of the CA behind it, if the system does not know it")
+}
+
+func (s *Settings) declareLeases() {
+	manager, flags := &s.config.Manager, s.flags
+	flags.Var(path(&manager.QueueFile, ""), "queues", "queue `FILE` in Hadoop's fair-scheduler.xml format, read again when it changes")
+	flags.Var(span(&manager.PreemptionNotice, fair.DefaultNotice, 0), "preemption-notice", "how long a lease lives on once it is chosen for preemption")
+	flags.Var(span(&manager.ClientGrace, time.Minute, time.Second), "client-grace", "how long a client has to reconnect")
+	flags.Var(span(&manager.NodeCutoff, 15*time.Minute, time.Second), "node-cutoff", "how long a node that cannot reach the manager keeps its work")
+	flags.BoolVar(&s.enforce, "enforce", true, "hold leases to their sizes with cgroups; turn off with --enforce=false")
+	flags.BoolVar(&manager.Load.Aware, "load-aware", s.mode == Serve, "lease only what other work leaves of each host, and evict when its memory runs short")
+	flags.Var(mebibytes(&manager.Load.MemoryReserveMiB), "memory-reserve", "evict while a host has less than `SIZE` available (default: 2% of it, from 128M to 2G)")
+	flags.Var(mebibytes(&manager.Guards.DiskLimitMiB), "disk-limit", "end a lease whose directory grows past `SIZE`")
+	flags.Var(flagvalue.Between(&manager.Guards.CallRate, 1, math.MaxInt32), "call-rate", "how many calls a second one user may make")
+}
+
+func (s *Settings) declareScaling() {
+	manager, scaling, flags := &s.config.Manager, &s.config.Manager.Scaling, s.flags
+	flags.Var(span(&manager.Linger, time.Second, 0), "linger", "how long capacity is kept after its leases end")
+	flags.Var(span(&manager.BlockAge, time.Minute, time.Second), "block-age", "how long capacity serves new asks before Mesos gets a say again")
+	flags.Var(span(&scaling.IdleTimeout, rm.DefaultIdleTimeout, time.Millisecond), "idle-timeout", "how long a node with no leases stays")
+	flags.Var(span(&scaling.DrainTime, rm.DefaultDrainTime, time.Millisecond), "drain-time", "how long a draining node's leases run on")
+	flags.Var(span(&scaling.ReplaceWithin, rm.DefaultReplaceWithin, time.Millisecond), "replace-within", "how long a node of another version may stay busy before it is drained")
+	flags.Var(sizeValue{&scaling.Ceiling, true}, "ceiling", "the most that Sluice holds, overhead included, like cpu=400,mem=1T")
+	flags.Var(flagvalue.Between(&scaling.FloorNodes, 0, maxInstances), "floor-nodes", "how many nodes stay when they are idle")
+	flags.Var(sizeValue{&scaling.FloorSize, false}, "floor-size", "what each of those keeps, like cpu=1,mem=2G")
+	flags.Var(constraintsValue{&scaling.Constraints}, "constraint", "use only agents that match `'KEY LIKE REGEX'`, where KEY is hostname or an attribute; repeat for several")
+	flags.BoolVar(&scaling.FlexOnly, "flex-only", false, "start no node on demand: use only the floor and what is flexed up")
+}
+
+func (s *Settings) declareRecords() {
+	level := slog.LevelInfo
+	if s.mode == Dev {
+		level = slog.LevelWarn
+	}
+	s.flags.Var(path(&s.config.Manager.Guards.AuditFile, ""), "audit-log", "`FILE` that records each changing call, or off (default: for serve, audit.log in --dir)")
+	s.flags.TextVar(&s.logLevel, "log-level", level, "`LEVEL`: debug, info, warn or error")
+}
+
+func isList(f *pflag.Flag) bool { return strings.HasPrefix(f.Value.Type(), "stringS") }
+
+// keyOf returns a setting's name in the file. That of a list is plural.
+func keyOf(f *pflag.Flag) string {
+	if isList(f) {
+		return fold(f.Name) + "s"
+	}
+	return fold(f.Name)
+}
+
+// variableOf returns a setting's name in the environment.
+func variableOf(f *pflag.Flag) string {
+	if f.Name == "dir" {
+		return "SLUICE_STATE_DIR" // SLUICE_DIR is a lease's private directory.
+	}
+	return "SLUICE_" + strings.ToUpper(keyOf(f))
+}

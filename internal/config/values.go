@@ -1,0 +1,151 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/sluice-scheduler/sluice/internal/flagvalue"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/offers"
+)
+
+const (
+	day      = 24 * time.Hour
+	pathType = "path"
+	// scalarPrefix marks another Mesos scalar in a size, so that a misspelt "mem" is not taken for one.
+	scalarPrefix = "resources."
+)
+
+func path(value *string, initial string) pflag.Value {
+	*value = initial
+	return flagvalue.Parsed(value, pathType, func(text string) (string, error) { return text, nil }, func(text string) string { return text })
+}
+
+func span(value *time.Duration, initial, least time.Duration) pflag.Value {
+	*value = initial
+	return flagvalue.Parsed(value, "duration", func(text string) (time.Duration, error) {
+		span, err := flagvalue.ParseWait(text)
+		if span = max(span, 0); least > 0 && (err != nil || span < least) {
+			return 0, fmt.Errorf("it must be at least %v, written with a unit, like 30s, 10m or 7d", least)
+		}
+		return span, err
+	}, formatSpan)
+}
+
+func formatSpan(span time.Duration) string {
+	switch {
+	case span == 0:
+		return "0s"
+	case span%day == 0:
+		return fmt.Sprintf("%dd", span/day)
+	case span%time.Hour == 0:
+		return fmt.Sprintf("%dh", span/time.Hour)
+	case span%time.Minute == 0:
+		return fmt.Sprintf("%dm", span/time.Minute)
+	}
+	return span.String()
+}
+
+func mebibytes(value *int64) pflag.Value {
+	return flagvalue.Parsed(value, "size", func(text string) (int64, error) {
+		mib, err := resource.ParseMem(text)
+		if err == nil && mib == 0 {
+			err = errors.New("it must be at least 1M")
+		}
+		return mib, err
+	}, resource.FormatMem)
+}
+
+func parseBool(text string) (bool, error) {
+	switch text = strings.ToLower(strings.TrimSpace(text)); text {
+	case "true", "yes", "on", "1":
+		return true, nil
+	case "false", "no", "off", "0":
+		return false, nil
+	}
+	return false, errors.New("it must be true or false" + suggest(text, []string{"true", "false"}))
+}
+
+// constraintsValue collects constraints. A regular expression may hold a comma, so none splits them.
+type constraintsValue struct{ all *offers.Constraints }
+
+func (constraintsValue) Type() string     { return "stringSeries" }
+func (v constraintsValue) String() string { return strings.Join(v.all.Strings(), "; ") }
+
+func (v constraintsValue) Set(text string) (err error) {
+	*v.all, err = offers.ParseConstraints(append(v.all.Strings(), text))
+	return err
+}
+
+// sizeValue reads "cpu=2,mem=4G", and also Mesos's "cpus:2;mem:4096".
+type sizeValue struct {
+	size *resource.Vector
+	// limit says that a dimension which is left out has no limit, which zero must not be mistaken for.
+	limit bool
+}
+
+var (
+	sizeParts = regexp.MustCompile(`[,;]`)
+	sizePart  = regexp.MustCompile(`^\s*([^=]*[^=\s])\s*[=:]\s*(.*?)\s*$`)
+)
+
+func (sizeValue) Type() string { return "resources" }
+
+func (v sizeValue) String() string {
+	if v.size.IsZero() {
+		return ""
+	}
+	return v.size.String()
+}
+
+func (v sizeValue) Set(text string) error {
+	if *v.size = (resource.Vector{}); strings.TrimSpace(text) == "" {
+		return nil
+	}
+	seen := map[string]bool{}
+	for _, part := range sizeParts.Split(strings.TrimRight(text, ",; "), -1) {
+		pair := sizePart.FindStringSubmatch(part)
+		if pair == nil {
+			return errors.New("write it like cpu=2,mem=4G")
+		}
+		if err := v.add(pair[1], pair[2], seen); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (v sizeValue) add(key, text string, seen map[string]bool) (err error) {
+	var amount int64
+	name, isScalar := strings.CutPrefix(key, scalarPrefix)
+	switch folded := fold(key); {
+	case folded == "cpu" || folded == resource.CPUs:
+		name = resource.CPUs
+		amount, err = resource.ParseCPU(text)
+	case folded == resource.Mem || folded == "memory":
+		name = resource.Mem
+		amount, err = resource.ParseMem(text)
+	case folded == resource.GPUs:
+		name = resource.GPUs
+		fallthrough
+	case isScalar && resource.IsCountName(name) && name != resource.Ports && !strings.HasPrefix(name, resource.PoolPrefix):
+		err = flagvalue.Between(&amount, 0, resource.MaxAmount).Set(text)
+	default:
+		return fmt.Errorf("a size has cpu, mem, gpus and %sNAME, but no %.60q%s", scalarPrefix, key, suggest(key, []string{"cpu", "mem", "gpus"}))
+	}
+	switch {
+	case err != nil:
+		return err
+	case seen[name]:
+		return fmt.Errorf("%s is given twice", name)
+	case v.limit && amount == 0:
+		return fmt.Errorf("%s cannot be limited to zero; leave it out for no limit", name)
+	}
+	seen[name], *v.size = true, v.size.Add(resource.Of(name, amount))
+	return resource.Check(v.size.Proto())
+}

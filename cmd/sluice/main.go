@@ -51,6 +51,7 @@ func rootCommand() *cobra.Command {
 		tokenCommand(), loginCommand(), versionCommand(),
 		devCommand(), serveCommand(), nodeCommand(),
 	)
+	root.AddCommand(backupCommands()...)
 	return root
 }
 

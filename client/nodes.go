@@ -4,8 +4,11 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
+
+	"connectrpc.com/connect"
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/transport"
@@ -14,11 +17,21 @@ import (
 // nodeIdleTime is how long an unused node is remembered. Nodes come and go, and a client may run for months.
 const nodeIdleTime = time.Minute
 
+// maxLanes is how many connections to a node are kept for commands that need one to themselves.
+const maxLanes = 16
+
+// nodeClient calls one node over one connection.
+type nodeClient struct {
+	api.NodeClient
+	// exec is Exec again, for a call that has only one request. The node cannot tell the difference.
+	exec *connect.Client[api.ExecRequest, api.ExecResponse]
+}
+
 // leaseTokenKey finds a call's token in its context, because the leases on a node share one client.
 type leaseTokenKey struct{}
 
 // dialNode returns a client with a connection of its own, and the function that closes it.
-func dialNode(access *api.NodeAccess) (api.NodeClient, func(), error) {
+func dialNode(access *api.NodeAccess) (*nodeClient, func(), error) {
 	httpClient, err := transport.NewClient(access.GetUrl(), transport.Trust{CertificateSHA256: access.GetCertificateSha256()})
 	if err != nil {
 		return nil, nil, err
@@ -41,7 +54,11 @@ func dialNode(access *api.NodeAccess) (api.NodeClient, func(), error) {
 		token, _ := ctx.Value(leaseTokenKey{}).(string)
 		return token
 	}}
-	return api.NewNodeClient(caller, access.GetUrl(), noCompression), hangUp, nil
+	url := strings.TrimRight(access.GetUrl(), "/")
+	return &nodeClient{
+		api.NewNodeClient(caller, url, noCompression),
+		connect.NewClient[api.ExecRequest, api.ExecResponse](caller, url+api.NodeExecProcedure, noCompression),
+	}, hangUp, nil
 }
 
 // nodePool shares one client for each node. Its zero value is empty.
@@ -51,23 +68,47 @@ type nodePool struct {
 }
 
 // nodeKey has the certificate because a new node may take an old one's port.
-type nodeKey struct{ url, certificate string }
+type nodeKey struct {
+	url, certificate string
+	// lane is zero for the shared connection.
+	lane int
+}
 
 type pooledNode struct {
-	api.NodeClient
+	client    *nodeClient
 	hangUp    func()
 	borrowers int
 	idle      *time.Timer
 }
 
-func (p *nodePool) borrow(access *api.NodeAccess) (client api.NodeClient, giveBack func(), err error) {
-	key := nodeKey{access.GetUrl(), string(access.GetCertificateSha256())}
+func keyOf(access *api.NodeAccess) nodeKey {
+	return nodeKey{url: access.GetUrl(), certificate: string(access.GetCertificateSha256())}
+}
+
+func (p *nodePool) borrow(access *api.NodeAccess) (client *nodeClient, giveBack func(), err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return p.lend(keyOf(access), access)
+}
+
+// borrowAlone returns a connection that nobody else is using: if it can, one that needs no handshake.
+func (p *nodePool) borrowAlone(access *api.NodeAccess) (client *nodeClient, giveBack func(), err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	key := keyOf(access)
+	for key.lane = 1; key.lane <= maxLanes; key.lane++ {
+		if node := p.nodes[key]; node == nil || node.borrowers == 0 {
+			return p.lend(key, access)
+		}
+	}
+	return dialNode(access)
+}
+
+func (p *nodePool) lend(key nodeKey, access *api.NodeAccess) (client *nodeClient, giveBack func(), err error) {
 	node := p.nodes[key]
 	if node == nil {
 		node = &pooledNode{}
-		if node.NodeClient, node.hangUp, err = dialNode(access); err != nil {
+		if node.client, node.hangUp, err = dialNode(access); err != nil {
 			return nil, nil, err
 		}
 		node.idle = time.AfterFunc(nodeIdleTime, func() { p.forgetIfIdle(key, node) })
@@ -77,7 +118,7 @@ func (p *nodePool) borrow(access *api.NodeAccess) (client api.NodeClient, giveBa
 		p.nodes[key] = node
 	}
 	node.borrowers++
-	return node, func() {
+	return node.client, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		node.borrowers--

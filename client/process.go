@@ -1,28 +1,19 @@
 package client
 
 import (
-	"bufio"
 	"context"
-	"errors"
-	"fmt"
 	"io"
-	"slices"
 	"syscall"
 
-	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-scheduler/sluice/api"
-	"github.com/sluice-scheduler/sluice/internal/archive"
 )
-
-const chunkBytes = 64 << 10
-
-type execStream = connect.BidiStreamForClientSimple[api.ExecRequest, api.ExecResponse]
 
 // Command is a process to start in a lease, as the lease's owner.
 type Command struct {
 	// Args is the program and its arguments. No shell reads them; the program is looked up in the command's PATH.
+	// For the job of a pool's worker they are only arguments, and there may be none.
 	Args []string
 	// Env is "KEY=value" pairs, over a clean environment.
 	Env []string
@@ -93,7 +84,7 @@ func (r *route) start(ctx context.Context, command Command) (*Process, error) {
 	connectTo := r.client.nodes.borrow
 	if command.Stdin != nil {
 		// Unread input fills a connection's flow-control window, and would hold up signals and other commands.
-		connectTo = dialNode
+		connectTo = r.client.nodes.borrowAlone
 	}
 	p := &Process{route: r, done: make(chan struct{})}
 	err := r.call(ctx, func(ctx context.Context, access *api.NodeAccess) error {
@@ -102,20 +93,17 @@ func (r *route) start(ctx context.Context, command Command) (*Process, error) {
 			return err
 		}
 		ctx, hangUp := context.WithCancelCause(ctx)
-		stream, err := p.launch(ctx, node, command)
-		if err != nil {
+		var next execReplies
+		if p.pid, next, err = launch(ctx, node, command, hangUp); err != nil {
 			hangUp(nil)
 			giveBack()
 			return err
-		}
-		if command.Stdin != nil {
-			go sendInput(stream, command.Stdin, hangUp)
 		}
 		go func() {
 			defer close(p.done)
 			defer giveBack()
 			defer hangUp(nil)
-			if p.ending, p.err = receiveOutput(stream, command); p.err != nil && ctx.Err() != nil {
+			if p.ending, p.err = receiveOutput(next, command); p.err != nil && ctx.Err() != nil {
 				p.err = context.Cause(ctx)
 			}
 			p.err = describeNode(access, p.err)
@@ -128,77 +116,9 @@ func (r *route) start(ctx context.Context, command Command) (*Process, error) {
 	return p, nil
 }
 
-func (p *Process) launch(ctx context.Context, node api.NodeClient, command Command) (*execStream, error) {
-	stream, err := node.Exec(ctx)
-	if err != nil {
-		return nil, err
-	}
-	hangUpWith(ctx, stream)
-	// EOF means that the node has stopped listening, and its answer says why.
-	if err := sendCommand(stream, command); err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	first, err := stream.Receive()
-	if err != nil {
-		return nil, err
-	}
-	if ending := first.GetEnding(); ending != nil {
-		return nil, &EndedError{ending}
-	}
-	p.pid = first.GetPid()
-	return stream, nil
-}
-
-func sendCommand(stream *execStream, command Command) error {
-	start := &api.ExecStart{
-		Command: command.proto(), EndsLease: command.EndsLease, Files: len(command.Files) > 0, Stdin: command.Stdin != nil,
-	}
-	if err := stream.Send(&api.ExecRequest{Step: &api.ExecRequest_Start{Start: start}}); err != nil || !start.Files {
-		return err
-	}
-	tar := bufio.NewWriterSize(filesWriter{stream}, chunkBytes)
-	if err := archive.Pack(tar, command.Files...); err != nil {
-		return err
-	}
-	if err := tar.Flush(); err != nil {
-		return err
-	}
-	return stream.Send(&api.ExecRequest{Step: &api.ExecRequest_FilesEnd{FilesEnd: true}})
-}
-
-type filesWriter struct{ stream *execStream }
-
-func (w filesWriter) Write(p []byte) (int, error) {
-	for chunk := range slices.Chunk(p, chunkBytes) {
-		if err := w.stream.Send(&api.ExecRequest{Step: &api.ExecRequest_Files{Files: chunk}}); err != nil {
-			return 0, err
-		}
-	}
-	return len(p), nil
-}
-
-// sendInput reports a failed read, so that half an input does not pass for all of it.
-func sendInput(stream *execStream, stdin io.Reader, fail func(error)) {
-	buffer := make([]byte, chunkBytes)
+func receiveOutput(next execReplies, command Command) (*api.Ending, error) {
 	for {
-		n, err := stdin.Read(buffer)
-		if n > 0 && stream.Send(&api.ExecRequest{Step: &api.ExecRequest_Stdin{Stdin: buffer[:n]}}) != nil {
-			return
-		}
-		if errors.Is(err, io.EOF) {
-			_ = stream.CloseRequest()
-			return
-		}
-		if err != nil {
-			fail(fmt.Errorf("reading the command's input: %w", err))
-			return
-		}
-	}
-}
-
-func receiveOutput(stream *execStream, command Command) (*api.Ending, error) {
-	for {
-		response, err := stream.Receive()
+		response, err := next()
 		if err != nil {
 			return nil, err
 		}

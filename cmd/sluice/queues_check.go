@@ -34,7 +34,7 @@ func queuesCheckCommand() *cobra.Command {
 		view := viewCheckedFile(p, resource.Vector{MilliCPU: cluster.MilliCPU, MemMiB: cluster.MemMiB})
 		return in.print(view, view.rows()...)
 	})
-	addSizeFlags(cmd.Flags(), &cluster, "each lease")
+	addSizeFlags(cmd.Flags(), &cluster, "the whole cluster")
 	cmd.Flag("cpu").Usage = "CPUs of the whole cluster"
 	cmd.Flag("mem").Usage = "memory of the whole cluster, like 512G"
 	return cmd

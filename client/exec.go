@@ -1,0 +1,124 @@
+package client
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/archive"
+)
+
+const chunkBytes = 64 << 10
+
+type execStream = connect.BidiStreamForClientSimple[api.ExecRequest, api.ExecResponse]
+
+// execReplies is what the node says of one command.
+type execReplies func() (*api.ExecResponse, error)
+
+// launch returns once the command runs. The call lasts until ctx ends, which fail brings about.
+func launch(ctx context.Context, node *nodeClient, command Command, fail func(error)) (pid uint32, next execReplies, err error) {
+	var stream *execStream
+	if command.Stdin == nil && len(command.Files) == 0 {
+		next, err = execAtOnce(ctx, node, command)
+	} else if stream, err = execInPieces(ctx, node, command); err == nil {
+		next = stream.Receive
+	}
+	if err != nil {
+		return 0, nil, err
+	}
+	first, err := next()
+	if err != nil {
+		return 0, nil, err
+	}
+	if ending := first.GetEnding(); ending != nil {
+		return 0, nil, &EndedError{ending}
+	}
+	if command.Stdin != nil {
+		go sendInput(stream, command.Stdin, fail)
+	}
+	return first.GetPid(), next, nil
+}
+
+// execAtOnce sends the whole request as one frame, which spares a two-way stream's pipe, goroutine and extra write.
+func execAtOnce(ctx context.Context, node *nodeClient, command Command) (execReplies, error) {
+	stream, err := node.exec.CallServerStream(ctx, connect.NewRequest(command.startRequest()))
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, func() { _ = stream.Close() })
+	return func() (*api.ExecResponse, error) {
+		if stream.Receive() {
+			return stream.Msg(), nil
+		}
+		return nil, cmp.Or(stream.Err(), error(connect.NewError(connect.CodeUnknown, io.ErrUnexpectedEOF)))
+	}, nil
+}
+
+func execInPieces(ctx context.Context, node *nodeClient, command Command) (*execStream, error) {
+	stream, err := node.Exec(ctx)
+	if err != nil {
+		return nil, err
+	}
+	hangUpWith(ctx, stream)
+	// EOF means that the node has stopped listening, and its answer says why.
+	if err := sendCommand(stream, command); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	return stream, nil
+}
+
+func (c Command) startRequest() *api.ExecRequest {
+	start := &api.ExecStart{Command: c.proto(), EndsLease: c.EndsLease, Files: len(c.Files) > 0, Stdin: c.Stdin != nil}
+	return &api.ExecRequest{Step: &api.ExecRequest_Start{Start: start}}
+}
+
+func sendCommand(stream *execStream, command Command) error {
+	if err := stream.Send(command.startRequest()); err != nil || len(command.Files) == 0 {
+		return err
+	}
+	tar := bufio.NewWriterSize(filesWriter{stream}, chunkBytes)
+	if err := archive.Pack(tar, command.Files...); err != nil {
+		return err
+	}
+	if err := tar.Flush(); err != nil {
+		return err
+	}
+	return stream.Send(&api.ExecRequest{Step: &api.ExecRequest_FilesEnd{FilesEnd: true}})
+}
+
+type filesWriter struct{ stream *execStream }
+
+func (w filesWriter) Write(p []byte) (int, error) {
+	for chunk := range slices.Chunk(p, chunkBytes) {
+		if err := w.stream.Send(&api.ExecRequest{Step: &api.ExecRequest_Files{Files: chunk}}); err != nil {
+			return 0, err
+		}
+	}
+	return len(p), nil
+}
+
+// sendInput reports a failed read, so that half an input does not pass for all of it.
+func sendInput(stream *execStream, stdin io.Reader, fail func(error)) {
+	buffer := make([]byte, chunkBytes)
+	for {
+		n, err := stdin.Read(buffer)
+		if n > 0 && stream.Send(&api.ExecRequest{Step: &api.ExecRequest_Stdin{Stdin: buffer[:n]}}) != nil {
+			return
+		}
+		if errors.Is(err, io.EOF) {
+			_ = stream.CloseRequest()
+			return
+		}
+		if err != nil {
+			fail(fmt.Errorf("reading the command's input: %w", err))
+			return
+		}
+	}
+}

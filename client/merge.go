@@ -25,7 +25,9 @@ func (l *Lease) Merge(ctx context.Context, others ...*Lease) error {
 	if err := l.adopt(l.app.client.Merge(ctx, ids...)); err != nil {
 		return err
 	}
-	ending := &api.Ending{Cause: api.Ending_MERGED, Message: "it was merged into " + l.ID(), At: timestamppb.Now()}
+	ending := &api.Ending{
+		Cause: api.Ending_MERGED, Message: "its resources are now part of " + l.ID(), At: timestamppb.Now(), Successor: l.ID(),
+	}
 	for _, other := range others {
 		if other.ID() != l.ID() {
 			other.app.mu.Lock()

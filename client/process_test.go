@@ -108,6 +108,16 @@ func TestCommandsShareOneConnection(t *testing.T) {
 	eventually(func() bool { return node.Open.Load() == 0 })
 }
 
+func TestCommandsWithInputTakeTurnsOnAConnection(t *testing.T) {
+	lease, _, node := leaseOn(t, &fake.Node{Program: func(*fake.Run) *api.Ending { return fake.Exit(0) }})
+	for range 20 {
+		must(must(lease.Start(t.Context(), client.Command{Stdin: new(countingReader)})).Wait())
+	}
+	if dials := node.Dials.Load(); dials != 1 {
+		t.Errorf("%d connections", dials)
+	}
+}
+
 func TestWaitSaysWhyTheEndingIsUnknown(t *testing.T) {
 	lease, _, node := leaseOn(t, &fake.Node{Program: func(*fake.Run) *api.Ending {
 		<-t.Context().Done()

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -79,10 +78,9 @@ func withinWait[Request, Response any](
 		}
 		setWait(durationpb.New(max(time.Until(giveUp), 0)))
 		response, err := call(ctx, request)
-		if failure, ok := errors.AsType[*connect.Error](err); ok && !time.Now().Before(giveUp) {
-			if connect.IsWireError(err) && failure.Code() == connect.CodeDeadlineExceeded || isOutage(err) && ctx.Err() == nil {
-				return nil, &AskError{Reason: err.Error()}
-			}
+		ranOut := connect.IsWireError(err) && connect.CodeOf(err) == connect.CodeDeadlineExceeded
+		if ranOut || isOutage(err) && ctx.Err() == nil && time.Now().After(giveUp) {
+			return nil, &AskError{Reason: err.Error()}
 		}
 		return response, err
 	}, request)

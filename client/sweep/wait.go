@@ -74,7 +74,7 @@ func conclude(ctx context.Context, c *client.Client, leases map[int]*api.Lease, 
 		ended = append(ended, failureOf(lease.GetEnding()))
 		failure := &ended[len(ended)-1]
 		failure.Index, failure.Lease = index, lease.GetId()
-		if lease.GetEnding().GetCause() == api.Ending_RELEASED && lease.GetAttempt() == nil {
+		if isOrderly(lease.GetEnding().GetCause()) && lease.GetAttempt() == nil {
 			failure.Status = int(lease.GetEnding().GetExitCode()) // It is the ordinary end of a lease with no command.
 		}
 		if output != "" && lease.GetEnding().GetCause() != api.Ending_START_FAILED {
@@ -86,6 +86,10 @@ func conclude(ctx context.Context, c *client.Client, leases map[int]*api.Lease, 
 	}
 	_ = fetches.Wait()
 	return ended
+}
+
+func isOrderly(cause api.Ending_Cause) bool {
+	return cause == api.Ending_RELEASED || cause == api.Ending_MERGED || cause == api.Ending_TAKEN
 }
 
 func isLeaseID(id string) bool { return strings.Contains(id, ".") }

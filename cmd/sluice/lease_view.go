@@ -54,10 +54,11 @@ type attemptView struct {
 }
 
 type endingView struct {
-	Cause    string     `json:"cause"`
-	Message  string     `json:"message"`
-	ExitCode int32      `json:"exit_code"`
-	At       *time.Time `json:"at"`
+	Cause     string     `json:"cause"`
+	Message   string     `json:"message"`
+	ExitCode  int32      `json:"exit_code"`
+	At        *time.Time `json:"at"`
+	Successor string     `json:"successor"`
 }
 
 func viewLease(l *api.Lease) leaseView {
@@ -77,7 +78,7 @@ func viewLease(l *api.Lease) leaseView {
 		view.Attempt = &attemptView{attempt.GetCopy(), attempt.GetTry(), attempt.GetPreemptions()}
 	}
 	if e := l.GetEnding(); e != nil {
-		view.Ending = &endingView{viewEnum(e.GetCause()), e.GetMessage(), e.GetExitCode(), viewTime(e.GetAt())}
+		view.Ending = &endingView{viewEnum(e.GetCause()), e.GetMessage(), e.GetExitCode(), viewTime(e.GetAt()), e.GetSuccessor()}
 	}
 	return view
 }

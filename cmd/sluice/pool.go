@@ -55,7 +55,7 @@ func poolCreateCommand() *cobra.Command {
 	flags.Lookup("spread").Hidden = true // Workers always are.
 	flags.StringVar(&spec.Queue, "queue", "", "the queue that pays for idle workers (default: your own)")
 	flags.BoolVar(&spec.Reuse, "reuse", false, "take back a worker that reports its job done")
-	flags.BoolVar(&spec.Shared, "shared", false, "serve all who may submit to the queue, each with workers of their own (administrators only)")
+	flags.BoolVar(&spec.Shared, "shared", false, "serve all users, each with workers of their own (administrators only)")
 	return cmd
 }
 

@@ -24,6 +24,11 @@ func whyCommand() *cobra.Command {
 			return err
 		}
 		view := viewWhy(why)
+		if l := view.Lease; l != nil && l.Ending == nil {
+			// The socket is told only to those who may use it, so a refusal is no failure.
+			own, _ := c.GetLease(in.ctx, l.ID)
+			l.Socket = own.GetSocket()
+		}
 		return in.print(view, view.rows()...)
 	})
 }

@@ -2,9 +2,13 @@ package main
 
 import (
 	"context"
+	"net/http"
 	"os/exec"
 	"time"
 
+	"connectrpc.com/connect"
+
+	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/client"
 )
 
@@ -25,6 +29,7 @@ func reshapeOnHeldCapacity(ctx context.Context, c *cluster) ([]row, error) {
 			return timed(do)()
 		}
 	}
+	byJSON := api.NewManagerClient(http.DefaultClient, c.login.Addr, connect.WithProtoJSON())
 	var pieces []*client.Lease
 	times, err := medians(500,
 		paced(func() error { return exec.Command("/bin/true").Run() }),
@@ -34,7 +39,14 @@ func reshapeOnHeldCapacity(ctx context.Context, c *cluster) ([]row, error) {
 			pieces, err = lease.Split(ctx, small)
 			return err
 		}),
-		paced(func() error { return lease.Merge(ctx, pieces...) }))
+		paced(func() error { return lease.Merge(ctx, pieces...) }),
+		paced(func() error { return lease.Resize(ctx, small) }),
+		paced(func() error {
+			ctx, call := connect.NewClientContext(ctx)
+			call.RequestHeader().Set("Authorization", "Bearer "+c.login.Token)
+			_, err := byJSON.Resize(ctx, &api.ResizeRequest{Lease: lease.ID(), MilliCpu: &large.MilliCPU, MemMib: &large.MemMiB})
+			return err
+		}))
 	if err != nil {
 		return nil, err
 	}
@@ -42,6 +54,7 @@ func reshapeOnHeldCapacity(ctx context.Context, c *cluster) ([]row, error) {
 	for i, what := range []string{"shrink", "growth", "split", "merge"} {
 		rows = append(rows, ratioRow(what+" on held capacity, limits in force", times[i+1], "bare spawn, to its exit", times[0], 2))
 	}
+	rows = append(rows, ratioRow("growth as JSON over HTTP/1.1", times[6], "bare spawn, to its exit", times[0], 0))
 	typed := func(args ...string) trial { return timed(func() error { return c.sluice(ctx, args...).Run() }) }
 	times, err = medians(100, typed("version"), typed("lease", "resize", lease.ID(), "--cpu", "0.25"), typed("lease", "resize", lease.ID(), "--cpu", "0.5"))
 	if err != nil {

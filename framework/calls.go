@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	mesos "github.com/mesos/mesos-go/api/v1/lib"
 	"github.com/mesos/mesos-go/api/v1/lib/scheduler"
@@ -47,9 +48,11 @@ func (s *Scheduler) Revive() { s.calls.Put(call{message: calls.Revive()}) }
 // Suppress sends a SUPPRESS for all roles.
 func (s *Scheduler) Suppress() { s.calls.Put(call{message: calls.Suppress()}) }
 
-// Kill sends a KILL.
+// Kill sends a KILL with no grace. The task's own kill policy is for a drain that Mesos begins.
 func (s *Scheduler) Kill(task rm.Task) {
-	s.calls.Put(call{lane: task.Agent, message: calls.Kill(task.ID, task.Agent)})
+	message := calls.Kill(task.ID, task.Agent)
+	message.Kill.KillPolicy = graceOf(0)
+	s.calls.Put(call{lane: task.Agent, message: message})
 }
 
 // Reconcile sends a RECONCILE.
@@ -60,16 +63,6 @@ func (s *Scheduler) Reconcile(tasks []rm.Task) {
 			scheduler.Call_Reconcile_Task{TaskID: mesos.TaskID{Value: task.ID}, AgentID: &mesos.AgentID{Value: task.Agent}})
 	}
 	s.calls.Put(call{message: message})
-}
-
-// Teardown removes the framework from Mesos, with every node and lease, and so ends Run.
-func (s *Scheduler) Teardown(ctx context.Context) error {
-	current := s.subscription()
-	if current.frameworkID == "" {
-		return nil
-	}
-	s.tornDown.Store(true)
-	return s.send(ctx, current, call{message: &scheduler.Call{Type: scheduler.Call_TEARDOWN}})
 }
 
 func (s *Scheduler) sendAll(ctx context.Context, to subscription, queue *mailbox.Mailbox[call]) error {
@@ -121,15 +114,19 @@ func (s *Scheduler) sendLanes(ctx context.Context, to subscription, batch []call
 func (s *Scheduler) send(ctx context.Context, to subscription, c call) (err error) {
 	message := c.message
 	if c.launch != nil {
-		if message, err = acceptOf(c.launch); err != nil {
+		if message, err = s.acceptOf(c.launch); err != nil {
 			return err
 		}
 	}
 	message.FrameworkID = &mesos.FrameworkID{Value: to.frameworkID}
-	if err := discard(s.master.post(ctx, schedulerPath, to.streamID, message)); err != nil {
+	if err := s.master.http.Send(ctx, to.master, schedulerPath, s.master.header(to.streamID), message); err != nil {
 		return fmt.Errorf("%v failed: %w", message.GetType(), err)
 	}
 	return nil
+}
+
+func graceOf(grace time.Duration) *mesos.KillPolicy {
+	return &mesos.KillPolicy{GracePeriod: &mesos.DurationInfo{Nanoseconds: int64(grace)}}
 }
 
 func refuseFor(seconds float64) *mesos.Filters { return &mesos.Filters{RefuseSeconds: &seconds} }

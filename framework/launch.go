@@ -40,6 +40,9 @@ func (s *Scheduler) Executor(node, role string, parts []offers.Part) []byte {
 		Command:     s.config.Binary.command(),
 		Resources:   resourcesOf(role, parts),
 	}
+	if s.config.Image != "" {
+		inImage(&info, s.config.Image)
+	}
 	record, err := info.Marshal()
 	if err != nil {
 		s.config.Log.Error("cannot describe a node's executor", "error", err)
@@ -47,7 +50,7 @@ func (s *Scheduler) Executor(node, role string, parts []offers.Part) []byte {
 	return record
 }
 
-func acceptOf(launch *rm.Launch) (*scheduler.Call, error) {
+func (s *Scheduler) acceptOf(launch *rm.Launch) (*scheduler.Call, error) {
 	executor := new(mesos.ExecutorInfo)
 	if err := executor.Unmarshal(launch.Executor); err != nil {
 		return nil, fmt.Errorf("the record of the executor on %s is damaged: %w", launch.Agent, err)
@@ -56,6 +59,8 @@ func acceptOf(launch *rm.Launch) (*scheduler.Call, error) {
 		return mesos.TaskInfo{
 			Name: name, TaskID: mesos.TaskID{Value: id}, AgentID: mesos.AgentID{Value: launch.Agent},
 			Executor: executor, Resources: resourcesOf(launch.Role, parts),
+			// DRAIN_AGENT kills every task, with this grace or its own max_grace_period, whichever is shorter.
+			KillPolicy: graceOf(s.config.DrainTime),
 		}
 	}
 	var tasks []mesos.TaskInfo
@@ -92,6 +97,9 @@ func updateOf(status *mesos.TaskStatus) rm.Update {
 	}
 	if status.GetState() == mesos.TASK_DROPPED && strings.Contains(status.GetMessage(), "'cgroups/") {
 		update.Message = "the agent cannot enforce limits: " + nodelink.EnforcementAdvice + " (" + update.Message + ")"
+	}
+	if strings.Contains(status.GetMessage(), "'"+socketDir+"' in HOST_PATH volume") {
+		update.Message = imageAdvice + " (" + update.Message + ")"
 	}
 	if reason := status.GetReason(); update.State == rm.TaskFailed && (reason == mesos.REASON_INVALID_OFFERS || reason == mesos.REASON_RECONCILIATION) {
 		update.State = rm.TaskDropped

@@ -22,7 +22,8 @@ import (
 
 // Config says how to register with Mesos.
 type Config struct {
-	// Masters is one or more host:port, separated by commas. Any of them leads to the leader.
+	// Masters is a zk:// address, or one or more host:port separated by commas, any of which leads to the leader.
+	// It may hold a secret: print it through zookeeper.Redact.
 	Masters           string
 	Principal, Secret string
 	Name              string
@@ -31,6 +32,7 @@ type Config struct {
 	Roles           []string
 	FailoverTimeout time.Duration
 	// TLS has every master and agent called over HTTPS, and CAFile is what signed them, if not a system root.
+	// A CAFile or an https:// master implies TLS.
 	TLS    bool
 	CAFile string
 	// Image, if set, is the Docker image that nodes run in.
@@ -51,6 +53,7 @@ type Listener interface {
 	Offers([]offers.Offer)
 	Rescind(id string)
 	Update(rm.Update)
+	Maintenance(agent string, w rm.Window)
 	Agents(list []rm.AgentInfo, asked time.Time, err error)
 }
 
@@ -61,11 +64,20 @@ type Scheduler struct {
 	master   *masterClient
 	calls    *mailbox.Mailbox[call]
 	listWish chan struct{}
-	tornDown atomic.Bool
+	election election
+	calendar calendar
+	// subscribed is set while there is a stream of events.
+	subscribed atomic.Bool
+
+	// identity is held while the framework's id changes, in Mesos or in the store.
+	identity sync.Mutex
+	tornDown bool
 
 	mu sync.Mutex
 	// current is the latest subscription, which may have broken since.
 	current subscription
+	// agents is replaced, never changed.
+	agents map[string]listedAgent
 }
 
 // fatalError is a refusal that trying again cannot cure.
@@ -77,28 +89,49 @@ func New(config Config, listener Listener) (*Scheduler, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Scheduler{
+	s := &Scheduler{
 		config: config, listener: listener, master: master,
 		calls: mailbox.New[call](), listWish: make(chan struct{}, 1),
-		current: subscription{frameworkID: config.ID},
-	}, nil
+		election: election{news: make(chan struct{}, 1)},
+		calendar: calendar{tell: listener.Maintenance, entries: map[string]*entry{}},
+		current:  subscription{frameworkID: config.ID},
+	}
+	if master.ensemble != nil {
+		s.election.problem = fmt.Errorf("%v has yet to answer", master.ensemble)
+	}
+	return s, nil
 }
 
 // Run subscribes, and subscribes again whenever the connection breaks, until ctx ends or Mesos refuses for good.
-// It never tears the framework down.
+// It never tears the framework down. After a Teardown it only waits for ctx, since the manager has more to do.
 func (s *Scheduler) Run(ctx context.Context) error {
+	if err := s.run(ctx); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return nil
+}
+
+func (s *Scheduler) run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
-	var lister sync.WaitGroup
-	defer s.master.http.CloseIdleConnections()
-	defer lister.Wait()
+	var watchers sync.WaitGroup
+	defer s.master.http.CloseIdle()
+	defer watchers.Wait()
 	defer cancel()
-	lister.Go(func() { s.listAgents(ctx) })
+	watchers.Go(func() { s.listAgents(ctx) })
+	if s.master.ensemble != nil {
+		watchers.Go(func() { s.watchEnsemble(ctx) })
+		select {
+		case <-s.election.news:
+		case <-ctx.Done():
+		}
+	}
 	pause := backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxInterval(5*time.Second), backoff.WithMaxElapsedTime(0))
-	for lastProblem := ""; ; {
+	for lastProblem := ""; !s.isTornDown(); {
 		started := time.Now()
 		err := s.subscribe(ctx)
-		if ctx.Err() != nil || s.tornDown.Load() {
+		if ctx.Err() != nil || s.isTornDown() {
 			return nil
 		}
 		if fatal, ok := errors.AsType[fatalError](err); ok {
@@ -116,10 +149,15 @@ func (s *Scheduler) Run(ctx context.Context) error {
 		s.master.tryAnother()
 		select {
 		case <-time.After(pause.NextBackOff()):
+		case <-s.election.news:
+			if s.election.lack() == nil {
+				pause.Reset()
+			}
 		case <-ctx.Done():
 			return nil
 		}
 	}
+	return nil
 }
 
 func (s *Scheduler) subscription() subscription {

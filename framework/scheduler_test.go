@@ -28,6 +28,7 @@ func (r recorder) Disconnected(_ string, problem error)             { r <- probl
 func (r recorder) Offers(list []offers.Offer)                       { r <- list }
 func (r recorder) Rescind(id string)                                { r <- id }
 func (r recorder) Update(u rm.Update)                               { r <- u }
+func (r recorder) Maintenance(_ string, w rm.Window)                { r <- w }
 func (r recorder) Agents(list []rm.AgentInfo, _ time.Time, _ error) { r <- list }
 
 func next[T any](t *testing.T, r recorder) T {
@@ -117,10 +118,9 @@ func TestCallsFollowTheRedirectPastADeadMaster(t *testing.T) {
 // MYRIAD-164.
 func TestAStartAfterATeardownGetsAFreshID(t *testing.T) {
 	_, config := startMesos(t, "")
-	first, news, ended := run(t, config)
+	first, news, _ := run(t, config)
 	config.ID = next[rm.Subscription](t, news).FrameworkID
 	check(t, first.Teardown(t.Context()))
-	check(t, <-ended)
 
 	var saved string
 	config.SaveID = func(_ context.Context, id string) error { saved = id; return nil }
@@ -178,7 +178,7 @@ func TestReadCredential(t *testing.T) {
 
 func TestAnExecutorsFirstTaskHasNoLimits(t *testing.T) {
 	s := &Scheduler{}
-	call, err := acceptOf(&rm.Launch{
+	call, err := s.acceptOf(&rm.Launch{
 		Executor: s.Executor("n", "r", nil), Anchor: &rm.Anchor{Enforcing: true}, Blocks: make([]elastic.BlockLaunch, 2),
 	})
 	check(t, err)

@@ -1,6 +1,7 @@
 package framework
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"github.com/mesos/mesos-go/api/v1/lib/scheduler"
 	"github.com/mesos/mesos-go/api/v1/lib/scheduler/calls"
 
+	"github.com/sluice-scheduler/sluice/framework/internal/protohttp"
 	"github.com/sluice-scheduler/sluice/internal/mailbox"
 	"github.com/sluice-scheduler/sluice/rm"
 )
@@ -25,13 +27,13 @@ const (
 	removedMessage = "Framework has been removed"
 )
 
-type subscription struct{ frameworkID, streamID string }
+type subscription struct{ master, frameworkID, streamID string }
 
 // connection is one subscription's stream of events, and the goroutines that answer on it.
 type connection struct {
 	*Scheduler
-	fail     context.CancelCauseFunc
-	streamID string
+	fail              context.CancelCauseFunc
+	address, streamID string
 	// patience is how long the master may be silent.
 	patience time.Duration
 	// Acknowledgements have a queue of their own, so that a flood of them delays no launch.
@@ -48,15 +50,19 @@ func (s *Scheduler) subscribe(ctx context.Context) error {
 	c := &connection{Scheduler: s, fail: fail, patience: callTimeout, acknowledgements: mailbox.New[call]()}
 	defer c.senders.Wait()
 	defer fail(nil)
-	response, err := s.master.postToLeader(ctx, schedulerPath, request)
-	if status, refused := errors.AsType[*statusError](err); refused && before.streamID == "" &&
-		status.code >= http.StatusBadRequest && status.code < http.StatusInternalServerError {
-		return fatalError{err}
-	} else if err != nil {
+	s.election.follow(fail)
+	if err := s.election.lack(); err != nil {
 		return err
 	}
+	response, err := s.master.subscribe(ctx, request)
+	if status := protohttp.StatusOf(err); before.streamID == "" && status >= http.StatusBadRequest && status < http.StatusInternalServerError {
+		return fatalError{err}
+	} else if err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
 	defer response.Body.Close()
-	c.streamID = response.Header.Get(streamHeader)
+	defer s.subscribed.Store(false)
+	c.address, c.streamID = response.Request.URL.Host, response.Header.Get(streamHeader)
 	fail(c.readEvents(ctx, response.Body))
 	return context.Cause(ctx)
 }
@@ -86,12 +92,24 @@ func (c *connection) handle(ctx context.Context, event *scheduler.Event) error {
 	case scheduler.Event_SUBSCRIBED:
 		return c.begin(ctx, event.GetSubscribed())
 	case scheduler.Event_OFFERS:
-		c.listener.Offers(offersOf(event.GetOffers().GetOffers()))
+		list := event.GetOffers().GetOffers()
+		c.calendar.offered(list, time.Now())
+		c.listener.Offers(offersOf(list))
+		for i := range list {
+			c.noteActive(list[i].AgentID.Value)
+		}
+	case scheduler.Event_INVERSE_OFFERS:
+		c.answerInverseOffers(event.GetInverseOffers().GetInverseOffers())
+	case scheduler.Event_RESCIND_INVERSE_OFFER:
+		id := event.GetRescindInverseOffer().GetInverseOfferID().Value
+		c.calendar.voided(func(held string) bool { return held == id }, time.Now())
+		c.ListAgents()
 	case scheduler.Event_RESCIND:
 		c.listener.Rescind(event.GetRescind().GetOfferID().Value)
 	case scheduler.Event_UPDATE:
 		status := event.GetUpdate().GetStatus()
 		c.listener.Update(updateOf(&status))
+		c.noteUpdate(&status)
 		if len(status.UUID) > 0 {
 			c.acknowledgements.Put(call{
 				lane: status.TaskID.Value, message: calls.Acknowledge(status.GetAgentID().GetValue(), status.TaskID.Value, status.UUID),
@@ -113,21 +131,21 @@ func (c *connection) handle(ctx context.Context, event *scheduler.Event) error {
 }
 
 func (c *connection) begin(ctx context.Context, event *scheduler.Event_Subscribed) error {
-	current := subscription{frameworkID: event.GetFrameworkID().GetValue(), streamID: c.streamID}
-	if current.frameworkID != c.subscription().frameworkID {
-		if err := c.config.SaveID(ctx, current.frameworkID); err != nil {
-			return err
-		}
+	current := subscription{master: c.address, frameworkID: event.GetFrameworkID().GetValue(), streamID: c.streamID}
+	c.election.answeredBy(event.GetMasterInfo().GetID())
+	if err := c.adopt(ctx, current); err != nil {
+		return err
 	}
-	c.setSubscription(current)
+	c.calendar.voided(func(string) bool { return true }, time.Now())
+	c.subscribed.Store(true)
 	if seconds := event.GetHeartbeatIntervalSeconds(); seconds > 0 {
 		c.patience = time.Duration(missedHeartbeats * seconds * float64(time.Second))
 	}
-	c.config.Log.Info("subscribed to Mesos", "master", c.master.leader(), "framework", current.frameworkID)
+	c.config.Log.Info("subscribed to Mesos", "master", current.master, "framework", current.frameworkID)
 	c.calls.Take(nil) // They answer offers that are now void; reconciliation covers the rest.
 	// A call that names no framework changes nothing: it is refused as bad, or first as unauthenticated.
 	open := c.master.isOpen(ctx, calls.Reconcile())
-	c.listener.Subscribed(rm.Subscription{Master: c.master.leader(), FrameworkID: current.frameworkID, Open: open})
+	c.listener.Subscribed(rm.Subscription{Master: current.master, FrameworkID: current.frameworkID, Open: open})
 	c.ListAgents()
 	for _, queue := range []*mailbox.Mailbox[call]{c.calls, c.acknowledgements} {
 		// After any failure a call's fate is unknown, and a new subscription starts from known ground.

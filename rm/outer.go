@@ -20,6 +20,7 @@ type Outer interface {
 	// Revive and Suppress take effect after the launches and declines before them.
 	Revive()
 	Suppress()
+	// Kill gives no grace.
 	Kill(Task)
 	// Reconcile asks for an Update of each task, or with none, of every task that runs.
 	Reconcile([]Task)
@@ -88,6 +89,8 @@ type AgentInfo struct {
 	ID, Host   string
 	Size       resource.Vector
 	Attributes map[string]string
+	// Away means that it offers nothing for now, but is expected back: it is deactivated, draining, drained or unreachable.
+	Away bool
 }
 
 // Subscription describes a connection to the outer manager.

@@ -1,0 +1,160 @@
+package framework
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	mesos "github.com/mesos/mesos-go/api/v1/lib"
+	"github.com/mesos/mesos-go/api/v1/lib/agent"
+	"github.com/mesos/mesos-go/api/v1/lib/master"
+
+	"github.com/sluice-scheduler/sluice/rm"
+)
+
+// The list of agents is read at least this often, and however often it is asked for, at most this often.
+const (
+	longestListGap  = 30 * time.Second
+	shortestListGap = 250 * time.Millisecond
+)
+
+// longestAbsence is how long an agent that has left the list is expected back. Mesos lists no unreachable agent,
+// and does not say whether one that has gone is unreachable, down for maintenance or removed for good.
+const longestAbsence = time.Hour
+
+// machine is how a maintenance schedule names a host. Both parts must match.
+type machine struct{ name, ip string }
+
+type listedAgent struct {
+	rm.AgentInfo
+	machine machine
+	port    string
+	// offering is set if Mesos makes offers and inverse offers of it.
+	offering bool
+	listedAt time.Time
+}
+
+// ListAgents has the master's list read again.
+func (s *Scheduler) ListAgents() { nudge(s.listWish) }
+
+func (s *Scheduler) listAgents(ctx context.Context) {
+	for gap := longestListGap; ; {
+		select {
+		case <-s.listWish:
+		case <-time.After(gap):
+		case <-ctx.Done():
+			return
+		}
+		asked := time.Now()
+		list, err := s.query(ctx, master.Call_GET_AGENTS)
+		// Offers and inverse offers make up for a schedule that cannot be read.
+		schedule, _ := s.query(ctx, master.Call_GET_MAINTENANCE_SCHEDULE)
+		if ctx.Err() != nil {
+			return
+		}
+		var infos []rm.AgentInfo
+		if err == nil {
+			infos = s.noteAgents(list.GetGetAgents(), asked)
+		}
+		// Without a stream no inverse offer comes, and so silence means nothing.
+		if gap = longestListGap; s.subscribed.Load() && s.calendar.listed(scheduleOf(schedule), s.knownAgents(), asked) {
+			gap = repeatPatience / 4
+		}
+		s.listener.Agents(infos, asked, err)
+		// On a large cluster the list is costly, so the master gets most of the time to itself.
+		select {
+		case <-time.After(max(shortestListGap, 4*time.Since(asked))):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (s *Scheduler) knownAgents() map[string]listedAgent {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.agents
+}
+
+// noteAgents returns those in the list, and those that have lately left it.
+func (s *Scheduler) noteAgents(list *master.Response_GetAgents, now time.Time) []rm.AgentInfo {
+	before, agents := s.knownAgents(), map[string]listedAgent{}
+	describe := func(info *mesos.AgentInfo, resources []mesos.Resource) listedAgent {
+		return listedAgent{
+			AgentInfo: rm.AgentInfo{
+				ID: info.GetID().GetValue(), Host: info.Hostname, Size: sumFor(s.config.Roles, resources), Attributes: attributesOf(info.Attributes),
+			},
+			machine: machine{name: strings.ToLower(info.Hostname)}, port: strconv.Itoa(int(info.GetPort())), listedAt: now,
+		}
+	}
+	for _, listed := range list.GetAgents() {
+		a := describe(&listed.AgentInfo, listed.TotalResources)
+		_, address, _ := strings.Cut(listed.GetPID(), "@")
+		if ip, port, err := net.SplitHostPort(address); err == nil {
+			a.machine.ip, a.port = ip, port
+		}
+		// One that is merely not connected may be restarting, which must disturb nothing.
+		a.Away = listed.GetDeactivated() || listed.DrainInfo != nil
+		a.offering = listed.Active && !a.Away
+		agents[a.ID] = a
+	}
+	// These have yet to come back to a new leader, and most will.
+	for _, info := range list.GetRecoveredAgents() {
+		a := describe(&info, info.Resources)
+		a.machine.ip, a.Away = before[a.ID].machine.ip, before[a.ID].Away
+		agents[a.ID] = a
+	}
+	places := map[[2]string]bool{}
+	for _, a := range agents {
+		places[[2]string{a.machine.name, a.port}] = true
+	}
+	for id, a := range before {
+		// An agent that was shut down comes back under a new id.
+		if _, listed := agents[id]; !listed && now.Sub(a.listedAt) < longestAbsence && !places[[2]string{a.machine.name, a.port}] {
+			a.Away, a.offering = true, false
+			agents[id] = a
+		}
+	}
+	s.mu.Lock()
+	s.agents = agents
+	s.mu.Unlock()
+	var infos []rm.AgentInfo
+	for _, id := range slices.Sorted(maps.Keys(agents)) {
+		infos = append(infos, agents[id].AgentInfo)
+	}
+	return infos
+}
+
+// noteActive has the list read again if an agent that it has as away shows life.
+func (s *Scheduler) noteActive(id string) {
+	if s.knownAgents()[id].Away {
+		s.ListAgents()
+	}
+}
+
+// noteUpdate has the list read again if a task's news shows that its agent has left, is leaving, or is back.
+func (s *Scheduler) noteUpdate(status *mesos.TaskStatus) {
+	leaving := status.GetReason() == mesos.REASON_AGENT_DRAINING || status.GetState() == mesos.TASK_KILLING || status.GetState() == mesos.TASK_UNREACHABLE
+	if a, known := s.knownAgents()[status.GetAgentID().GetValue()]; known && (leaving && !a.Away || a.Away && status.GetState() == mesos.TASK_RUNNING) {
+		s.ListAgents()
+	}
+}
+
+// postToAgent makes a call of an agent's operator API, with the scheduler's credentials and trust.
+func (s *Scheduler) postToAgent(ctx context.Context, id string, message *agent.Call) (*agent.Response, error) {
+	a, known := s.knownAgents()[id]
+	if !known {
+		return nil, fmt.Errorf("the Mesos master does not list the agent %s", id)
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	answer := new(agent.Response)
+	if err := s.master.http.Ask(ctx, s.master.addressOf(a.Host, a.machine.ip, a.port), operatorPath, s.master.header(""), message, answer); err != nil {
+		return nil, fmt.Errorf("the Mesos agent on %s: %w", a.Host, err)
+	}
+	return answer, nil
+}

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-scheduler/sluice/client/console"
 	"github.com/sluice-scheduler/sluice/internal/config"
 	"github.com/sluice-scheduler/sluice/internal/dev"
+	"github.com/sluice-scheduler/sluice/myriad"
 )
 
 func devCommand() *cobra.Command {
@@ -47,6 +48,7 @@ func devCommand() *cobra.Command {
 		if slices.ContainsFunc(builtIn, flags.Changed) {
 			config.Mesos.Masters, config.Mesos.TLS, config.Mesos.CAFile = "", false, ""
 		}
+		config.Wrap = myriad.Wrap(myriad.ConfigOf(config.Config))
 		signals, terminal := dev.Signals(), console.New(os.Stdout, os.Stderr)
 		cluster, err := dev.Start(cmd.Context(), config)
 		if err != nil {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/sluice-scheduler/sluice/internal/config"
 	"github.com/sluice-scheduler/sluice/internal/serve"
-	"github.com/sluice-scheduler/sluice/internal/version"
+	"github.com/sluice-scheduler/sluice/myriad"
 )
 
 func serveCommand() *cobra.Command {
@@ -36,28 +36,8 @@ func serveCommand() *cobra.Command {
 		}
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 		defer stop()
-		server, err := serve.Start(config)
-		if err != nil {
-			return err
-		}
-		log := config.Manager.Log
-		if newAdmin || !server.HasAdmin() {
-			_, path, err := server.IssueAdmin(ctx)
-			if err != nil {
-				return errors.Join(err, server.Close())
-			}
-			log.Info("wrote an administrator's token; install it with `sluice login`", "file", path)
-		}
-		if config.Manager.Unenforced {
-			log.Warn("enforcement is off: leases are not held to their sizes")
-		}
-		log.Info("serving", "address", server.URL, "version", version.String())
-		select {
-		case <-ctx.Done():
-			log.Info("stopping; nodes and leases live on")
-		case <-server.Failed():
-		}
-		return server.Close()
+		config.Wrap = myriad.Wrap(myriad.ConfigOf(config))
+		return serve.Run(ctx, config, newAdmin)
 	}
 	return cmd
 }

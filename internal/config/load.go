@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +20,8 @@ import (
 )
 
 const fileVariable = "SLUICE_CONFIG"
+
+var password = regexp.MustCompile(`(?s)^zk://.*@`)
 
 // Load adds the environment and the file to the flags, once those are parsed, and returns what a manager starts with.
 // An empty variable counts as unset.
@@ -154,12 +157,13 @@ func (s *Settings) complete() (_ serve.Config, err error) {
 }
 
 // Check loads a file alone, as `serve` would, and also reads the files that it names. It calls no server.
-func Check(file string) (serve.Config, error) {
+// The map has the settings that the file gives, by key, without passwords.
+func Check(file string) (serve.Config, map[string]string, error) {
 	s := New(Serve)
 	s.file = file
 	c, err := s.Load(func(string) string { return "" })
 	if err != nil {
-		return c, err
+		return c, nil, err
 	}
 	var problems []error
 	for _, name := range []string{"store-key-file", "mesos-ca", "tls-cert", "tls-key", "tls-ca"} {
@@ -174,5 +178,11 @@ func Check(file string) (serve.Config, error) {
 			problems = append(problems, s.blame("queues", "%w", err))
 		}
 	}
-	return c, errors.Join(problems...)
+	given := map[string]string{}
+	s.flags.VisitAll(func(f *pflag.Flag) {
+		if s.origins[f.Name] != "" {
+			given[keyOf(f)] = password.ReplaceAllString(f.Value.String(), "zk://")
+		}
+	})
+	return c, given, errors.Join(problems...)
 }

@@ -14,6 +14,12 @@ import (
 	"github.com/sluice-scheduler/sluice/rm/fair"
 )
 
+const (
+	nameRule = "a name has up to 64 letters, digits and _.- and starts with a letter or a digit"
+	// floorProfile is what the manager calls the nodes of the floor.
+	floorProfile = "floor"
+)
+
 var (
 	goodName     = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$`)
 	goodVariable = regexp.MustCompile(`^[^=\x00\s]+$`)
@@ -38,7 +44,7 @@ func section[T any](s *Settings, title string, to *map[string]T, read func(*node
 		*to = map[string]T{}
 		return n.each(func(entry *node) (err error) {
 			if !goodName.MatchString(entry.key) {
-				return entry.errorf("a name has up to 64 letters, digits and _.- and starts with a letter or a digit")
+				return entry.errorf(nameRule)
 			}
 			s.origins[title+"."+entry.key] = entry.place() + ": " + entry.name
 			(*to)[entry.key], err = read(entry)
@@ -60,7 +66,7 @@ func (v sizeValue) read(n *node) error {
 }
 
 func readProfile(n *node) (size resource.Vector, err error) {
-	if n.key == "floor" {
+	if n.key == floorProfile {
 		return size, n.errorf("this name is taken by the nodes that floor_nodes keeps")
 	}
 	err = sizeValue{size: &size}.read(n)
@@ -142,10 +148,7 @@ func readPlacement(n *node) (*api.Placement, error) {
 	placement := &api.Placement{}
 	return placement, n.read(fields{
 		"on": selectors(&placement.Must), "prefer": selectors(&placement.Prefer), "avoid": selectors(&placement.Avoid),
-		"spread": value(func(text string) (err error) {
-			placement.Spread, err = parseBool(text)
-			return err
-		}),
+		"spread": value(truth(&placement.Spread)),
 		"prefer_wait": value(func(text string) error {
 			wait, err := flagvalue.ParseWait(text)
 			placement.Wait = durationpb.New(max(wait, 0))

@@ -71,6 +71,13 @@ func parseBool(text string) (bool, error) {
 	return false, errors.New("it must be true or false" + suggest(text, []string{"true", "false"}))
 }
 
+func truth(to *bool) func(string) error {
+	return func(text string) (err error) {
+		*to, err = parseBool(text)
+		return err
+	}
+}
+
 // constraintsValue collects constraints. A regular expression may hold a comma, so none splits them.
 type constraintsValue struct{ all *offers.Constraints }
 

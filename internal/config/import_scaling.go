@@ -1,0 +1,130 @@
+package config
+
+import (
+	"cmp"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/sluice-scheduler/sluice/internal/flagvalue"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/rm"
+)
+
+var mapReduce = regexp.MustCompile(`(?i)\bmapred\b|mapreduce|jobhistory`)
+
+type importedService struct {
+	Command      string            `yaml:"command"`
+	User         string            `yaml:"user"`
+	Size         importedSize      `yaml:"size"`
+	Ports        int               `yaml:"ports,omitempty"`
+	Environment  map[string]string `yaml:"environment,omitempty"`
+	MaxInstances int               `yaml:"max_instances,omitempty"`
+}
+
+func amount(to *int64, parse func(string) (int64, error)) func(*node) error {
+	return value(func(text string) (err error) {
+		*to, err = parse(text)
+		return err
+	})
+}
+
+func (m *importer) importProfiles(n *node) error {
+	m.file.Profiles = map[string]importedSize{}
+	return n.each(func(profile *node) error {
+		var size importedSize
+		err := m.read(profile, fields{"cpu": amount(&size.MilliCPU, resource.ParseCPU), "mem": amount(&size.MemMiB, resource.ParseMem)})
+		if goodName.MatchString(profile.key) && profile.key != floorProfile {
+			m.file.Profiles[profile.key] = size
+		} else {
+			m.note(profile, "left out: %s, and is not %q", nameRule, floorProfile)
+		}
+		return err
+	})
+}
+
+func (m *importer) importNodes() error {
+	if m.nodes == nil {
+		return nil
+	}
+	m.file.Nodes = map[string]uint32{}
+	m.note(m.nodes, "kept as nodes, though Sluice needs none to start: delete them to hold only what is in use")
+	return m.nodes.each(func(n *node) error {
+		var count uint32
+		_, known := m.file.Profiles[n.key]
+		if _, standard := rm.DefaultProfiles()[n.key]; !known && (!standard || len(m.file.Profiles) > 0) {
+			return m.drop("there is no such profile" + suggest(n.key, slices.Sorted(maps.Keys(m.file.Profiles))))(n)
+		}
+		err := n.set(flagvalue.Between(&count, 0, maxInstances).Set)
+		m.file.Nodes[n.key] = count
+		return err
+	})
+}
+
+func (m *importer) importServices() error {
+	m.file.Services = map[string]importedService{}
+	if m.services != nil {
+		if err := m.services.each(m.importService); err != nil {
+			return err
+		}
+	}
+	if m.environment != nil && len(m.file.Services) == 0 {
+		return m.drop("nodes run no Hadoop, and each lease starts with a clean environment")(m.environment)
+	} else if m.environment != nil {
+		m.note(m.environment, "only services get these; nodes run no Hadoop")
+	}
+	return nil
+}
+
+func (m *importer) importService(n *node) error {
+	service := importedService{User: cmp.Or(m.user, "nobody"), Size: importedSize{MilliCPU: 100, MemMiB: 256}, Environment: map[string]string{}}
+	var variable, options string
+	var ports *node
+	earlierNotes := len(m.notes)
+	err := m.read(n, fields{
+		"command": text(&service.Command), "ports": keep(&ports), "serviceOptsName": text(&variable), "envSettings": text(&options),
+		"cpus": amount(&service.Size.MilliCPU, resource.ParseCPU), "jvmMaxMemoryMB": amount(&service.Size.MemMiB, resource.ParseMem),
+		"maxInstances":        value(flagvalue.Between(&service.MaxInstances, -1, maxInstances).Set),
+		"taskName":            m.drop("a service goes by its key"),
+		"jvmOpts":             m.drop("put Java's options in the command"),
+		"taskFactoryImplName": m.drop("Sluice loads no Java classes"),
+	})
+	var why string
+	switch {
+	case err != nil:
+		return err
+	case mapReduce.MatchString(n.key + " " + service.Command):
+		why = "it serves MapReduce, which Sluice does not run"
+	case service.Command == "":
+		why = "it has no command"
+	case !goodName.MatchString(n.key):
+		why = nameRule
+	}
+	if why != "" {
+		m.notes = m.notes[:earlierNotes]
+		return m.drop(why)(n)
+	}
+	if m.environment != nil {
+		err = m.environment.each(func(entry *node) error {
+			service.Environment[entry.key] = entry.text
+			return nil
+		})
+	}
+	if variable != "" {
+		service.Environment[variable] = strings.TrimSpace(service.Environment[variable] + " " + options)
+	} else if options != "" {
+		m.note(n, "its envSettings are left out: no serviceOptsName names a variable for them")
+	}
+	if ports != nil && len(ports.children) > 0 {
+		service.Ports = len(ports.children)
+		m.note(ports, "the command gets any %d free ports, in SLUICE_PORTS and not in HADOOP_OPTS; none can be fixed", service.Ports)
+	}
+	if m.user == "" {
+		m.note(n, "it runs as nobody, since there is no frameworkUser")
+	}
+	service.MaxInstances = max(service.MaxInstances, 0)
+	service.Size = importedSize(resource.Vector(service.Size).Max(resource.ProcessMinimum))
+	m.file.Services[n.key], m.file.AllowRoot = service, service.User == "root"
+	return err
+}

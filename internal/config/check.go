@@ -39,7 +39,14 @@ func (s *Settings) check() error {
 	refuse(!scaling.FloorSize.IsZero() && s.origins["floor-nodes"] == "", "floor-size", "it has no effect without --floor-nodes")
 
 	ceiling := scaling.Ceiling
-	passes := func(amount resource.Vector) bool { return !amount.Only(ceiling).Fits(ceiling) }
+	passes := func(amount resource.Vector) bool {
+		for name, most := range ceiling.All {
+			if amount.Get(name) > most {
+				return true
+			}
+		}
+		return false
+	}
 	if passes(elastic.Overhead) {
 		refuse(true, "ceiling", "it leaves no room for a node, which itself takes %v", elastic.Overhead)
 		return errors.Join(problems...)

@@ -2435,7 +2435,9 @@ type StatusResponse struct {
 	// What an operator should look at.
 	Warnings []string `protobuf:"bytes,17,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// The most that Sluice may hold, overhead included. Only the dimensions that are limited, as in Queue.max.
-	Ceiling       map[string]int64 `protobuf:"bytes,18,rep,name=ceiling,proto3" json:"ceiling,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Ceiling map[string]int64 `protobuf:"bytes,18,rep,name=ceiling,proto3" json:"ceiling,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The most of each resource that one lease could have, if the agents' sizes are known.
+	Largest       *Resources `protobuf:"bytes,19,opt,name=largest,proto3" json:"largest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2592,6 +2594,13 @@ func (x *StatusResponse) GetWarnings() []string {
 func (x *StatusResponse) GetCeiling() map[string]int64 {
 	if x != nil {
 		return x.Ceiling
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetLargest() *Resources {
+	if x != nil {
+		return x.Largest
 	}
 	return nil
 }
@@ -2775,7 +2784,9 @@ type NodeInfo struct {
 	// Set for a node that was flexed up, or that the floor keeps: its profile's name, or "floor".
 	Profile string `protobuf:"bytes,18,opt,name=profile,proto3" json:"profile,omitempty"`
 	// It runs another version of Sluice than the manager, and will be replaced.
-	Outdated      bool `protobuf:"varint,19,opt,name=outdated,proto3" json:"outdated,omitempty"`
+	Outdated bool `protobuf:"varint,19,opt,name=outdated,proto3" json:"outdated,omitempty"`
+	// Of its Node service, once it has reported.
+	Url           string `protobuf:"bytes,20,opt,name=url,proto3" json:"url,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2941,6 +2952,13 @@ func (x *NodeInfo) GetOutdated() bool {
 		return x.Outdated
 	}
 	return false
+}
+
+func (x *NodeInfo) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
 }
 
 type ListAppsRequest struct {
@@ -3735,7 +3753,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x06copies\x18\x01 \x01(\rR\x06copies\x12\x1c\n" +
 	"\tsucceeded\x18\x02 \x01(\rR\tsucceeded\x12\x16\n" +
 	"\x06failed\x18\x03 \x01(\rR\x06failed\"\x0f\n" +
-	"\rStatusRequest\"\x8e\x05\n" +
+	"\rStatusRequest\"\xbe\x05\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
@@ -3757,7 +3775,8 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x06leased\x18\x0f \x01(\v2\x14.sluice.v1.ResourcesR\x06leased\x120\n" +
 	"\boverhead\x18\x10 \x01(\v2\x14.sluice.v1.ResourcesR\boverhead\x12\x1a\n" +
 	"\bwarnings\x18\x11 \x03(\tR\bwarnings\x12@\n" +
-	"\aceiling\x18\x12 \x03(\v2&.sluice.v1.StatusResponse.CeilingEntryR\aceiling\x1a:\n" +
+	"\aceiling\x18\x12 \x03(\v2&.sluice.v1.StatusResponse.CeilingEntryR\aceiling\x12.\n" +
+	"\alargest\x18\x13 \x01(\v2\x14.sluice.v1.ResourcesR\alargest\x1a:\n" +
 	"\fCeilingEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"0\n" +
@@ -3768,7 +3787,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x04page\x18\x01 \x01(\v2\x0f.sluice.v1.PageR\x04page\"R\n" +
 	"\x11ListNodesResponse\x12)\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x13.sluice.v1.NodeInfoR\x05nodes\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\x04R\x04next\"\x9a\a\n" +
+	"\x04next\x18\x02 \x01(\x04R\x04next\"\xac\a\n" +
 	"\bNodeInfo\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x14\n" +
@@ -3791,7 +3810,8 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x05drain\x18\x10 \x01(\v2\x14.sluice.v1.NodeDrainR\x05drain\x128\n" +
 	"\vmaintenance\x18\x11 \x01(\v2\x16.sluice.v1.MaintenanceR\vmaintenance\x12\x18\n" +
 	"\aprofile\x18\x12 \x01(\tR\aprofile\x12\x1a\n" +
-	"\boutdated\x18\x13 \x01(\bR\boutdated\x1a=\n" +
+	"\boutdated\x18\x13 \x01(\bR\boutdated\x12\x10\n" +
+	"\x03url\x18\x14 \x01(\tR\x03url\x1a=\n" +
 	"\x0fAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
@@ -4044,94 +4064,95 @@ var file_api_manager_proto_depIdxs = []int32{
 	61,  // 54: sluice.v1.StatusResponse.leased:type_name -> sluice.v1.Resources
 	61,  // 55: sluice.v1.StatusResponse.overhead:type_name -> sluice.v1.Resources
 	52,  // 56: sluice.v1.StatusResponse.ceiling:type_name -> sluice.v1.StatusResponse.CeilingEntry
-	36,  // 57: sluice.v1.ListNodesRequest.page:type_name -> sluice.v1.Page
-	39,  // 58: sluice.v1.ListNodesResponse.nodes:type_name -> sluice.v1.NodeInfo
-	2,   // 59: sluice.v1.NodeInfo.state:type_name -> sluice.v1.NodeInfo.State
-	61,  // 60: sluice.v1.NodeInfo.held:type_name -> sluice.v1.Resources
-	61,  // 61: sluice.v1.NodeInfo.leased:type_name -> sluice.v1.Resources
-	53,  // 62: sluice.v1.NodeInfo.attributes:type_name -> sluice.v1.NodeInfo.AttributesEntry
-	54,  // 63: sluice.v1.NodeInfo.workers:type_name -> sluice.v1.NodeInfo.WorkersEntry
-	64,  // 64: sluice.v1.NodeInfo.load:type_name -> sluice.v1.Load
-	61,  // 65: sluice.v1.NodeInfo.usable:type_name -> sluice.v1.Resources
-	65,  // 66: sluice.v1.NodeInfo.drain:type_name -> sluice.v1.NodeDrain
-	66,  // 67: sluice.v1.NodeInfo.maintenance:type_name -> sluice.v1.Maintenance
-	36,  // 68: sluice.v1.ListAppsRequest.page:type_name -> sluice.v1.Page
-	32,  // 69: sluice.v1.ListAppsResponse.apps:type_name -> sluice.v1.App
-	36,  // 70: sluice.v1.ListLeasesRequest.page:type_name -> sluice.v1.Page
-	57,  // 71: sluice.v1.ListLeasesResponse.leases:type_name -> sluice.v1.Lease
-	59,  // 72: sluice.v1.TokenInfo.expires_at:type_name -> google.protobuf.Timestamp
-	60,  // 73: sluice.v1.IssueTokenRequest.ttl:type_name -> google.protobuf.Duration
-	44,  // 74: sluice.v1.IssueTokenResponse.info:type_name -> sluice.v1.TokenInfo
-	44,  // 75: sluice.v1.ListTokensResponse.tokens:type_name -> sluice.v1.TokenInfo
-	3,   // 76: sluice.v1.Manager.Session:input_type -> sluice.v1.SessionRequest
-	20,  // 77: sluice.v1.Manager.Acquire:input_type -> sluice.v1.AcquireRequest
-	22,  // 78: sluice.v1.Manager.Release:input_type -> sluice.v1.ReleaseRequest
-	24,  // 79: sluice.v1.Manager.Renew:input_type -> sluice.v1.RenewRequest
-	26,  // 80: sluice.v1.Manager.GetLease:input_type -> sluice.v1.GetLeaseRequest
-	67,  // 81: sluice.v1.Manager.Resize:input_type -> sluice.v1.ResizeRequest
-	68,  // 82: sluice.v1.Manager.Merge:input_type -> sluice.v1.MergeRequest
-	69,  // 83: sluice.v1.Manager.Split:input_type -> sluice.v1.SplitRequest
-	70,  // 84: sluice.v1.Manager.Delegate:input_type -> sluice.v1.DelegateRequest
-	71,  // 85: sluice.v1.Manager.Revoke:input_type -> sluice.v1.RevokeRequest
-	72,  // 86: sluice.v1.Manager.CreatePool:input_type -> sluice.v1.CreatePoolRequest
-	73,  // 87: sluice.v1.Manager.ResizePool:input_type -> sluice.v1.ResizePoolRequest
-	74,  // 88: sluice.v1.Manager.DeletePool:input_type -> sluice.v1.DeletePoolRequest
-	75,  // 89: sluice.v1.Manager.ListPools:input_type -> sluice.v1.ListPoolsRequest
-	27,  // 90: sluice.v1.Manager.Submit:input_type -> sluice.v1.SubmitRequest
-	28,  // 91: sluice.v1.Manager.Kill:input_type -> sluice.v1.KillRequest
-	30,  // 92: sluice.v1.Manager.Wait:input_type -> sluice.v1.WaitRequest
-	16,  // 93: sluice.v1.Manager.Move:input_type -> sluice.v1.MoveRequest
-	14,  // 94: sluice.v1.Manager.Why:input_type -> sluice.v1.WhyRequest
-	17,  // 95: sluice.v1.Manager.ListQueues:input_type -> sluice.v1.ListQueuesRequest
-	34,  // 96: sluice.v1.Manager.Status:input_type -> sluice.v1.StatusRequest
-	37,  // 97: sluice.v1.Manager.ListNodes:input_type -> sluice.v1.ListNodesRequest
-	40,  // 98: sluice.v1.Manager.ListApps:input_type -> sluice.v1.ListAppsRequest
-	42,  // 99: sluice.v1.Manager.ListLeases:input_type -> sluice.v1.ListLeasesRequest
-	76,  // 100: sluice.v1.Manager.ListInstances:input_type -> sluice.v1.ListInstancesRequest
-	77,  // 101: sluice.v1.Manager.FlexUp:input_type -> sluice.v1.FlexRequest
-	77,  // 102: sluice.v1.Manager.FlexDown:input_type -> sluice.v1.FlexRequest
-	78,  // 103: sluice.v1.Manager.Drain:input_type -> sluice.v1.DrainRequest
-	79,  // 104: sluice.v1.Manager.Teardown:input_type -> sluice.v1.TeardownRequest
-	45,  // 105: sluice.v1.Manager.IssueToken:input_type -> sluice.v1.IssueTokenRequest
-	47,  // 106: sluice.v1.Manager.RevokeToken:input_type -> sluice.v1.RevokeTokenRequest
-	49,  // 107: sluice.v1.Manager.ListTokens:input_type -> sluice.v1.ListTokensRequest
-	7,   // 108: sluice.v1.Manager.Session:output_type -> sluice.v1.SessionResponse
-	21,  // 109: sluice.v1.Manager.Acquire:output_type -> sluice.v1.AcquireResponse
-	23,  // 110: sluice.v1.Manager.Release:output_type -> sluice.v1.ReleaseResponse
-	25,  // 111: sluice.v1.Manager.Renew:output_type -> sluice.v1.RenewResponse
-	57,  // 112: sluice.v1.Manager.GetLease:output_type -> sluice.v1.Lease
-	57,  // 113: sluice.v1.Manager.Resize:output_type -> sluice.v1.Lease
-	57,  // 114: sluice.v1.Manager.Merge:output_type -> sluice.v1.Lease
-	80,  // 115: sluice.v1.Manager.Split:output_type -> sluice.v1.SplitResponse
-	81,  // 116: sluice.v1.Manager.Delegate:output_type -> sluice.v1.DelegateResponse
-	57,  // 117: sluice.v1.Manager.Revoke:output_type -> sluice.v1.Lease
-	82,  // 118: sluice.v1.Manager.CreatePool:output_type -> sluice.v1.Pool
-	82,  // 119: sluice.v1.Manager.ResizePool:output_type -> sluice.v1.Pool
-	83,  // 120: sluice.v1.Manager.DeletePool:output_type -> sluice.v1.DeletePoolResponse
-	84,  // 121: sluice.v1.Manager.ListPools:output_type -> sluice.v1.ListPoolsResponse
-	32,  // 122: sluice.v1.Manager.Submit:output_type -> sluice.v1.App
-	29,  // 123: sluice.v1.Manager.Kill:output_type -> sluice.v1.KillResponse
-	31,  // 124: sluice.v1.Manager.Wait:output_type -> sluice.v1.WaitResponse
-	32,  // 125: sluice.v1.Manager.Move:output_type -> sluice.v1.App
-	15,  // 126: sluice.v1.Manager.Why:output_type -> sluice.v1.WhyResponse
-	18,  // 127: sluice.v1.Manager.ListQueues:output_type -> sluice.v1.ListQueuesResponse
-	35,  // 128: sluice.v1.Manager.Status:output_type -> sluice.v1.StatusResponse
-	38,  // 129: sluice.v1.Manager.ListNodes:output_type -> sluice.v1.ListNodesResponse
-	41,  // 130: sluice.v1.Manager.ListApps:output_type -> sluice.v1.ListAppsResponse
-	43,  // 131: sluice.v1.Manager.ListLeases:output_type -> sluice.v1.ListLeasesResponse
-	85,  // 132: sluice.v1.Manager.ListInstances:output_type -> sluice.v1.ListInstancesResponse
-	86,  // 133: sluice.v1.Manager.FlexUp:output_type -> sluice.v1.FlexResponse
-	86,  // 134: sluice.v1.Manager.FlexDown:output_type -> sluice.v1.FlexResponse
-	39,  // 135: sluice.v1.Manager.Drain:output_type -> sluice.v1.NodeInfo
-	87,  // 136: sluice.v1.Manager.Teardown:output_type -> sluice.v1.TeardownResponse
-	46,  // 137: sluice.v1.Manager.IssueToken:output_type -> sluice.v1.IssueTokenResponse
-	48,  // 138: sluice.v1.Manager.RevokeToken:output_type -> sluice.v1.RevokeTokenResponse
-	50,  // 139: sluice.v1.Manager.ListTokens:output_type -> sluice.v1.ListTokensResponse
-	108, // [108:140] is the sub-list for method output_type
-	76,  // [76:108] is the sub-list for method input_type
-	76,  // [76:76] is the sub-list for extension type_name
-	76,  // [76:76] is the sub-list for extension extendee
-	0,   // [0:76] is the sub-list for field type_name
+	61,  // 57: sluice.v1.StatusResponse.largest:type_name -> sluice.v1.Resources
+	36,  // 58: sluice.v1.ListNodesRequest.page:type_name -> sluice.v1.Page
+	39,  // 59: sluice.v1.ListNodesResponse.nodes:type_name -> sluice.v1.NodeInfo
+	2,   // 60: sluice.v1.NodeInfo.state:type_name -> sluice.v1.NodeInfo.State
+	61,  // 61: sluice.v1.NodeInfo.held:type_name -> sluice.v1.Resources
+	61,  // 62: sluice.v1.NodeInfo.leased:type_name -> sluice.v1.Resources
+	53,  // 63: sluice.v1.NodeInfo.attributes:type_name -> sluice.v1.NodeInfo.AttributesEntry
+	54,  // 64: sluice.v1.NodeInfo.workers:type_name -> sluice.v1.NodeInfo.WorkersEntry
+	64,  // 65: sluice.v1.NodeInfo.load:type_name -> sluice.v1.Load
+	61,  // 66: sluice.v1.NodeInfo.usable:type_name -> sluice.v1.Resources
+	65,  // 67: sluice.v1.NodeInfo.drain:type_name -> sluice.v1.NodeDrain
+	66,  // 68: sluice.v1.NodeInfo.maintenance:type_name -> sluice.v1.Maintenance
+	36,  // 69: sluice.v1.ListAppsRequest.page:type_name -> sluice.v1.Page
+	32,  // 70: sluice.v1.ListAppsResponse.apps:type_name -> sluice.v1.App
+	36,  // 71: sluice.v1.ListLeasesRequest.page:type_name -> sluice.v1.Page
+	57,  // 72: sluice.v1.ListLeasesResponse.leases:type_name -> sluice.v1.Lease
+	59,  // 73: sluice.v1.TokenInfo.expires_at:type_name -> google.protobuf.Timestamp
+	60,  // 74: sluice.v1.IssueTokenRequest.ttl:type_name -> google.protobuf.Duration
+	44,  // 75: sluice.v1.IssueTokenResponse.info:type_name -> sluice.v1.TokenInfo
+	44,  // 76: sluice.v1.ListTokensResponse.tokens:type_name -> sluice.v1.TokenInfo
+	3,   // 77: sluice.v1.Manager.Session:input_type -> sluice.v1.SessionRequest
+	20,  // 78: sluice.v1.Manager.Acquire:input_type -> sluice.v1.AcquireRequest
+	22,  // 79: sluice.v1.Manager.Release:input_type -> sluice.v1.ReleaseRequest
+	24,  // 80: sluice.v1.Manager.Renew:input_type -> sluice.v1.RenewRequest
+	26,  // 81: sluice.v1.Manager.GetLease:input_type -> sluice.v1.GetLeaseRequest
+	67,  // 82: sluice.v1.Manager.Resize:input_type -> sluice.v1.ResizeRequest
+	68,  // 83: sluice.v1.Manager.Merge:input_type -> sluice.v1.MergeRequest
+	69,  // 84: sluice.v1.Manager.Split:input_type -> sluice.v1.SplitRequest
+	70,  // 85: sluice.v1.Manager.Delegate:input_type -> sluice.v1.DelegateRequest
+	71,  // 86: sluice.v1.Manager.Revoke:input_type -> sluice.v1.RevokeRequest
+	72,  // 87: sluice.v1.Manager.CreatePool:input_type -> sluice.v1.CreatePoolRequest
+	73,  // 88: sluice.v1.Manager.ResizePool:input_type -> sluice.v1.ResizePoolRequest
+	74,  // 89: sluice.v1.Manager.DeletePool:input_type -> sluice.v1.DeletePoolRequest
+	75,  // 90: sluice.v1.Manager.ListPools:input_type -> sluice.v1.ListPoolsRequest
+	27,  // 91: sluice.v1.Manager.Submit:input_type -> sluice.v1.SubmitRequest
+	28,  // 92: sluice.v1.Manager.Kill:input_type -> sluice.v1.KillRequest
+	30,  // 93: sluice.v1.Manager.Wait:input_type -> sluice.v1.WaitRequest
+	16,  // 94: sluice.v1.Manager.Move:input_type -> sluice.v1.MoveRequest
+	14,  // 95: sluice.v1.Manager.Why:input_type -> sluice.v1.WhyRequest
+	17,  // 96: sluice.v1.Manager.ListQueues:input_type -> sluice.v1.ListQueuesRequest
+	34,  // 97: sluice.v1.Manager.Status:input_type -> sluice.v1.StatusRequest
+	37,  // 98: sluice.v1.Manager.ListNodes:input_type -> sluice.v1.ListNodesRequest
+	40,  // 99: sluice.v1.Manager.ListApps:input_type -> sluice.v1.ListAppsRequest
+	42,  // 100: sluice.v1.Manager.ListLeases:input_type -> sluice.v1.ListLeasesRequest
+	76,  // 101: sluice.v1.Manager.ListInstances:input_type -> sluice.v1.ListInstancesRequest
+	77,  // 102: sluice.v1.Manager.FlexUp:input_type -> sluice.v1.FlexRequest
+	77,  // 103: sluice.v1.Manager.FlexDown:input_type -> sluice.v1.FlexRequest
+	78,  // 104: sluice.v1.Manager.Drain:input_type -> sluice.v1.DrainRequest
+	79,  // 105: sluice.v1.Manager.Teardown:input_type -> sluice.v1.TeardownRequest
+	45,  // 106: sluice.v1.Manager.IssueToken:input_type -> sluice.v1.IssueTokenRequest
+	47,  // 107: sluice.v1.Manager.RevokeToken:input_type -> sluice.v1.RevokeTokenRequest
+	49,  // 108: sluice.v1.Manager.ListTokens:input_type -> sluice.v1.ListTokensRequest
+	7,   // 109: sluice.v1.Manager.Session:output_type -> sluice.v1.SessionResponse
+	21,  // 110: sluice.v1.Manager.Acquire:output_type -> sluice.v1.AcquireResponse
+	23,  // 111: sluice.v1.Manager.Release:output_type -> sluice.v1.ReleaseResponse
+	25,  // 112: sluice.v1.Manager.Renew:output_type -> sluice.v1.RenewResponse
+	57,  // 113: sluice.v1.Manager.GetLease:output_type -> sluice.v1.Lease
+	57,  // 114: sluice.v1.Manager.Resize:output_type -> sluice.v1.Lease
+	57,  // 115: sluice.v1.Manager.Merge:output_type -> sluice.v1.Lease
+	80,  // 116: sluice.v1.Manager.Split:output_type -> sluice.v1.SplitResponse
+	81,  // 117: sluice.v1.Manager.Delegate:output_type -> sluice.v1.DelegateResponse
+	57,  // 118: sluice.v1.Manager.Revoke:output_type -> sluice.v1.Lease
+	82,  // 119: sluice.v1.Manager.CreatePool:output_type -> sluice.v1.Pool
+	82,  // 120: sluice.v1.Manager.ResizePool:output_type -> sluice.v1.Pool
+	83,  // 121: sluice.v1.Manager.DeletePool:output_type -> sluice.v1.DeletePoolResponse
+	84,  // 122: sluice.v1.Manager.ListPools:output_type -> sluice.v1.ListPoolsResponse
+	32,  // 123: sluice.v1.Manager.Submit:output_type -> sluice.v1.App
+	29,  // 124: sluice.v1.Manager.Kill:output_type -> sluice.v1.KillResponse
+	31,  // 125: sluice.v1.Manager.Wait:output_type -> sluice.v1.WaitResponse
+	32,  // 126: sluice.v1.Manager.Move:output_type -> sluice.v1.App
+	15,  // 127: sluice.v1.Manager.Why:output_type -> sluice.v1.WhyResponse
+	18,  // 128: sluice.v1.Manager.ListQueues:output_type -> sluice.v1.ListQueuesResponse
+	35,  // 129: sluice.v1.Manager.Status:output_type -> sluice.v1.StatusResponse
+	38,  // 130: sluice.v1.Manager.ListNodes:output_type -> sluice.v1.ListNodesResponse
+	41,  // 131: sluice.v1.Manager.ListApps:output_type -> sluice.v1.ListAppsResponse
+	43,  // 132: sluice.v1.Manager.ListLeases:output_type -> sluice.v1.ListLeasesResponse
+	85,  // 133: sluice.v1.Manager.ListInstances:output_type -> sluice.v1.ListInstancesResponse
+	86,  // 134: sluice.v1.Manager.FlexUp:output_type -> sluice.v1.FlexResponse
+	86,  // 135: sluice.v1.Manager.FlexDown:output_type -> sluice.v1.FlexResponse
+	39,  // 136: sluice.v1.Manager.Drain:output_type -> sluice.v1.NodeInfo
+	87,  // 137: sluice.v1.Manager.Teardown:output_type -> sluice.v1.TeardownResponse
+	46,  // 138: sluice.v1.Manager.IssueToken:output_type -> sluice.v1.IssueTokenResponse
+	48,  // 139: sluice.v1.Manager.RevokeToken:output_type -> sluice.v1.RevokeTokenResponse
+	50,  // 140: sluice.v1.Manager.ListTokens:output_type -> sluice.v1.ListTokensResponse
+	109, // [109:141] is the sub-list for method output_type
+	77,  // [77:109] is the sub-list for method input_type
+	77,  // [77:77] is the sub-list for extension type_name
+	77,  // [77:77] is the sub-list for extension extendee
+	0,   // [0:77] is the sub-list for field type_name
 }
 
 func init() { file_api_manager_proto_init() }

@@ -148,7 +148,7 @@ func (m *Manager) describeNode(n *node) *api.NodeInfo {
 	}
 	n.agent.describeLoad(message)
 	if n.facts != nil {
-		message.Enforcement, message.Pid = n.facts.enforcement, n.facts.pid
+		message.Enforcement, message.Pid, message.Url = n.facts.enforcement, n.facts.pid, n.facts.url
 	}
 	return message
 }
@@ -166,6 +166,6 @@ func (m *Manager) describe() *api.StatusResponse {
 		Waiting: uint64(m.scheduler.Waiting() + m.placed),
 		Total:   m.fleet.total.Proto(), Held: held.Proto(), Leased: m.leased.Proto(),
 		Overhead: elastic.Overhead.Times(int64(m.nodes.size())).Proto(),
-		Warnings: m.warnings(), Ceiling: m.config.Scaling.describeCeiling(),
+		Largest:  m.scheduler.Largest().Proto(), Warnings: m.warnings(), Ceiling: m.config.Scaling.describeCeiling(),
 	}
 }

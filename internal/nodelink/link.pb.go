@@ -767,7 +767,9 @@ type Welcome struct {
 	// Checks lease tokens.
 	TokenKey []byte `protobuf:"bytes,1,opt,name=token_key,json=tokenKey,proto3" json:"token_key,omitempty"`
 	// Tokens expire by the manager's clock, so skew does not matter.
-	Now           *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=now,proto3" json:"now,omitempty"`
+	Now *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=now,proto3" json:"now,omitempty"`
+	// Set if the node is to serve Hadoop's container protocol, on its own port.
+	Yarn          *Yarn `protobuf:"bytes,3,opt,name=yarn,proto3" json:"yarn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -816,6 +818,67 @@ func (x *Welcome) GetNow() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Welcome) GetYarn() *Yarn {
+	if x != nil {
+		return x.Yarn
+	}
+	return nil
+}
+
+type Yarn struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "KEY=value", beneath each container's own environment.
+	Env []string `protobuf:"bytes,1,rep,name=env,proto3" json:"env,omitempty"`
+	// The most that the node's cache of containers' files may hold.
+	CacheMib      int64 `protobuf:"varint,2,opt,name=cache_mib,json=cacheMib,proto3" json:"cache_mib,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Yarn) Reset() {
+	*x = Yarn{}
+	mi := &file_internal_nodelink_link_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Yarn) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Yarn) ProtoMessage() {}
+
+func (x *Yarn) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_nodelink_link_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Yarn.ProtoReflect.Descriptor instead.
+func (*Yarn) Descriptor() ([]byte, []int) {
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Yarn) GetEnv() []string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *Yarn) GetCacheMib() int64 {
+	if x != nil {
+		return x.CacheMib
+	}
+	return 0
+}
+
 type Order struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Order:
@@ -833,7 +896,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[9]
+	mi := &file_internal_nodelink_link_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -845,7 +908,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[9]
+	mi := &file_internal_nodelink_link_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -858,7 +921,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{9}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Order) GetOrder() isOrder_Order {
@@ -995,7 +1058,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[10]
+	mi := &file_internal_nodelink_link_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1007,7 +1070,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[10]
+	mi := &file_internal_nodelink_link_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1020,7 +1083,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{10}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Grant) GetLease() string {
@@ -1145,7 +1208,7 @@ type Delegation struct {
 
 func (x *Delegation) Reset() {
 	*x = Delegation{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[11]
+	mi := &file_internal_nodelink_link_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1157,7 +1220,7 @@ func (x *Delegation) String() string {
 func (*Delegation) ProtoMessage() {}
 
 func (x *Delegation) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[11]
+	mi := &file_internal_nodelink_link_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1170,7 +1233,7 @@ func (x *Delegation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delegation.ProtoReflect.Descriptor instead.
 func (*Delegation) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{11}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Delegation) GetInfo() *api.Delegation {
@@ -1211,7 +1274,7 @@ type Worker struct {
 
 func (x *Worker) Reset() {
 	*x = Worker{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[12]
+	mi := &file_internal_nodelink_link_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1223,7 +1286,7 @@ func (x *Worker) String() string {
 func (*Worker) ProtoMessage() {}
 
 func (x *Worker) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[12]
+	mi := &file_internal_nodelink_link_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1236,7 +1299,7 @@ func (x *Worker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Worker.ProtoReflect.Descriptor instead.
 func (*Worker) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{12}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Worker) GetPool() string {
@@ -1302,7 +1365,7 @@ type Reshape struct {
 
 func (x *Reshape) Reset() {
 	*x = Reshape{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[13]
+	mi := &file_internal_nodelink_link_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1314,7 +1377,7 @@ func (x *Reshape) String() string {
 func (*Reshape) ProtoMessage() {}
 
 func (x *Reshape) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[13]
+	mi := &file_internal_nodelink_link_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1390,7 @@ func (x *Reshape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reshape.ProtoReflect.Descriptor instead.
 func (*Reshape) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{13}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Reshape) GetGrants() []*Grant {
@@ -1355,7 +1418,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[14]
+	mi := &file_internal_nodelink_link_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1367,7 +1430,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[14]
+	mi := &file_internal_nodelink_link_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1380,7 +1443,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{14}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Release) GetLease() string {
@@ -1410,7 +1473,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[15]
+	mi := &file_internal_nodelink_link_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1485,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[15]
+	mi := &file_internal_nodelink_link_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1498,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{15}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Start) GetLease() string {
@@ -1534,10 +1597,14 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\x06Orders\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x125\n" +
 	"\awelcome\x18\x02 \x01(\v2\x1b.sluice.nodelink.v1.WelcomeR\awelcome\x121\n" +
-	"\x06orders\x18\x03 \x03(\v2\x19.sluice.nodelink.v1.OrderR\x06orders\"T\n" +
+	"\x06orders\x18\x03 \x03(\v2\x19.sluice.nodelink.v1.OrderR\x06orders\"\x82\x01\n" +
 	"\aWelcome\x12\x1b\n" +
 	"\ttoken_key\x18\x01 \x01(\fR\btokenKey\x12,\n" +
-	"\x03now\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\"\xa6\x02\n" +
+	"\x03now\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12,\n" +
+	"\x04yarn\x18\x03 \x01(\v2\x18.sluice.nodelink.v1.YarnR\x04yarn\"5\n" +
+	"\x04Yarn\x12\x10\n" +
+	"\x03env\x18\x01 \x03(\tR\x03env\x12\x1b\n" +
+	"\tcache_mib\x18\x02 \x01(\x03R\bcacheMib\"\xa6\x02\n" +
 	"\x05Order\x121\n" +
 	"\x05grant\x18\x01 \x01(\v2\x19.sluice.nodelink.v1.GrantH\x00R\x05grant\x127\n" +
 	"\arelease\x18\x02 \x01(\v2\x1b.sluice.nodelink.v1.ReleaseH\x00R\arelease\x121\n" +
@@ -1604,7 +1671,7 @@ func file_internal_nodelink_link_proto_rawDescGZIP() []byte {
 	return file_internal_nodelink_link_proto_rawDescData
 }
 
-var file_internal_nodelink_link_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_internal_nodelink_link_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_internal_nodelink_link_proto_goTypes = []any{
 	(*Bootstrap)(nil),             // 0: sluice.nodelink.v1.Bootstrap
 	(*Report)(nil),                // 1: sluice.nodelink.v1.Report
@@ -1615,63 +1682,65 @@ var file_internal_nodelink_link_proto_goTypes = []any{
 	(*Ended)(nil),                 // 6: sluice.nodelink.v1.Ended
 	(*Orders)(nil),                // 7: sluice.nodelink.v1.Orders
 	(*Welcome)(nil),               // 8: sluice.nodelink.v1.Welcome
-	(*Order)(nil),                 // 9: sluice.nodelink.v1.Order
-	(*Grant)(nil),                 // 10: sluice.nodelink.v1.Grant
-	(*Delegation)(nil),            // 11: sluice.nodelink.v1.Delegation
-	(*Worker)(nil),                // 12: sluice.nodelink.v1.Worker
-	(*Reshape)(nil),               // 13: sluice.nodelink.v1.Reshape
-	(*Release)(nil),               // 14: sluice.nodelink.v1.Release
-	(*Start)(nil),                 // 15: sluice.nodelink.v1.Start
-	nil,                           // 16: sluice.nodelink.v1.Pressure.UsedMibEntry
-	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
-	(*api.Load)(nil),              // 18: sluice.v1.Load
-	(*api.Resources)(nil),         // 19: sluice.v1.Resources
-	(*api.Ending)(nil),            // 20: sluice.v1.Ending
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(*api.Delegation)(nil),        // 22: sluice.v1.Delegation
-	(*api.Command)(nil),           // 23: sluice.v1.Command
+	(*Yarn)(nil),                  // 9: sluice.nodelink.v1.Yarn
+	(*Order)(nil),                 // 10: sluice.nodelink.v1.Order
+	(*Grant)(nil),                 // 11: sluice.nodelink.v1.Grant
+	(*Delegation)(nil),            // 12: sluice.nodelink.v1.Delegation
+	(*Worker)(nil),                // 13: sluice.nodelink.v1.Worker
+	(*Reshape)(nil),               // 14: sluice.nodelink.v1.Reshape
+	(*Release)(nil),               // 15: sluice.nodelink.v1.Release
+	(*Start)(nil),                 // 16: sluice.nodelink.v1.Start
+	nil,                           // 17: sluice.nodelink.v1.Pressure.UsedMibEntry
+	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
+	(*api.Load)(nil),              // 19: sluice.v1.Load
+	(*api.Resources)(nil),         // 20: sluice.v1.Resources
+	(*api.Ending)(nil),            // 21: sluice.v1.Ending
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*api.Delegation)(nil),        // 23: sluice.v1.Delegation
+	(*api.Command)(nil),           // 24: sluice.v1.Command
 }
 var file_internal_nodelink_link_proto_depIdxs = []int32{
-	17, // 0: sluice.nodelink.v1.Bootstrap.cutoff:type_name -> google.protobuf.Duration
+	18, // 0: sluice.nodelink.v1.Bootstrap.cutoff:type_name -> google.protobuf.Duration
 	4,  // 1: sluice.nodelink.v1.Report.hello:type_name -> sluice.nodelink.v1.Hello
 	5,  // 2: sluice.nodelink.v1.Report.arrived:type_name -> sluice.nodelink.v1.Block
 	6,  // 3: sluice.nodelink.v1.Report.ended:type_name -> sluice.nodelink.v1.Ended
 	2,  // 4: sluice.nodelink.v1.Report.reshaped:type_name -> sluice.nodelink.v1.Reshaped
-	18, // 5: sluice.nodelink.v1.Report.load:type_name -> sluice.v1.Load
+	19, // 5: sluice.nodelink.v1.Report.load:type_name -> sluice.v1.Load
 	3,  // 6: sluice.nodelink.v1.Report.pressure:type_name -> sluice.nodelink.v1.Pressure
-	17, // 7: sluice.nodelink.v1.Report.stopping_in:type_name -> google.protobuf.Duration
-	16, // 8: sluice.nodelink.v1.Pressure.used_mib:type_name -> sluice.nodelink.v1.Pressure.UsedMibEntry
-	10, // 9: sluice.nodelink.v1.Hello.leases:type_name -> sluice.nodelink.v1.Grant
-	19, // 10: sluice.nodelink.v1.Block.size:type_name -> sluice.v1.Resources
-	17, // 11: sluice.nodelink.v1.Block.age:type_name -> google.protobuf.Duration
-	10, // 12: sluice.nodelink.v1.Ended.grant:type_name -> sluice.nodelink.v1.Grant
-	20, // 13: sluice.nodelink.v1.Ended.ending:type_name -> sluice.v1.Ending
+	18, // 7: sluice.nodelink.v1.Report.stopping_in:type_name -> google.protobuf.Duration
+	17, // 8: sluice.nodelink.v1.Pressure.used_mib:type_name -> sluice.nodelink.v1.Pressure.UsedMibEntry
+	11, // 9: sluice.nodelink.v1.Hello.leases:type_name -> sluice.nodelink.v1.Grant
+	20, // 10: sluice.nodelink.v1.Block.size:type_name -> sluice.v1.Resources
+	18, // 11: sluice.nodelink.v1.Block.age:type_name -> google.protobuf.Duration
+	11, // 12: sluice.nodelink.v1.Ended.grant:type_name -> sluice.nodelink.v1.Grant
+	21, // 13: sluice.nodelink.v1.Ended.ending:type_name -> sluice.v1.Ending
 	8,  // 14: sluice.nodelink.v1.Orders.welcome:type_name -> sluice.nodelink.v1.Welcome
-	9,  // 15: sluice.nodelink.v1.Orders.orders:type_name -> sluice.nodelink.v1.Order
-	21, // 16: sluice.nodelink.v1.Welcome.now:type_name -> google.protobuf.Timestamp
-	10, // 17: sluice.nodelink.v1.Order.grant:type_name -> sluice.nodelink.v1.Grant
-	14, // 18: sluice.nodelink.v1.Order.release:type_name -> sluice.nodelink.v1.Release
-	15, // 19: sluice.nodelink.v1.Order.start:type_name -> sluice.nodelink.v1.Start
-	13, // 20: sluice.nodelink.v1.Order.reshape:type_name -> sluice.nodelink.v1.Reshape
-	19, // 21: sluice.nodelink.v1.Grant.size:type_name -> sluice.v1.Resources
-	21, // 22: sluice.nodelink.v1.Grant.granted_at:type_name -> google.protobuf.Timestamp
-	17, // 23: sluice.nodelink.v1.Grant.ttl:type_name -> google.protobuf.Duration
-	11, // 24: sluice.nodelink.v1.Grant.delegations:type_name -> sluice.nodelink.v1.Delegation
-	21, // 25: sluice.nodelink.v1.Grant.preempt_at:type_name -> google.protobuf.Timestamp
-	12, // 26: sluice.nodelink.v1.Grant.worker:type_name -> sluice.nodelink.v1.Worker
-	22, // 27: sluice.nodelink.v1.Delegation.info:type_name -> sluice.v1.Delegation
-	23, // 28: sluice.nodelink.v1.Worker.command:type_name -> sluice.v1.Command
-	10, // 29: sluice.nodelink.v1.Worker.returns_as:type_name -> sluice.nodelink.v1.Grant
-	10, // 30: sluice.nodelink.v1.Reshape.grants:type_name -> sluice.nodelink.v1.Grant
-	20, // 31: sluice.nodelink.v1.Release.ending:type_name -> sluice.v1.Ending
-	23, // 32: sluice.nodelink.v1.Start.command:type_name -> sluice.v1.Command
-	1,  // 33: sluice.nodelink.v1.Link.Join:input_type -> sluice.nodelink.v1.Report
-	7,  // 34: sluice.nodelink.v1.Link.Join:output_type -> sluice.nodelink.v1.Orders
-	34, // [34:35] is the sub-list for method output_type
-	33, // [33:34] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	10, // 15: sluice.nodelink.v1.Orders.orders:type_name -> sluice.nodelink.v1.Order
+	22, // 16: sluice.nodelink.v1.Welcome.now:type_name -> google.protobuf.Timestamp
+	9,  // 17: sluice.nodelink.v1.Welcome.yarn:type_name -> sluice.nodelink.v1.Yarn
+	11, // 18: sluice.nodelink.v1.Order.grant:type_name -> sluice.nodelink.v1.Grant
+	15, // 19: sluice.nodelink.v1.Order.release:type_name -> sluice.nodelink.v1.Release
+	16, // 20: sluice.nodelink.v1.Order.start:type_name -> sluice.nodelink.v1.Start
+	14, // 21: sluice.nodelink.v1.Order.reshape:type_name -> sluice.nodelink.v1.Reshape
+	20, // 22: sluice.nodelink.v1.Grant.size:type_name -> sluice.v1.Resources
+	22, // 23: sluice.nodelink.v1.Grant.granted_at:type_name -> google.protobuf.Timestamp
+	18, // 24: sluice.nodelink.v1.Grant.ttl:type_name -> google.protobuf.Duration
+	12, // 25: sluice.nodelink.v1.Grant.delegations:type_name -> sluice.nodelink.v1.Delegation
+	22, // 26: sluice.nodelink.v1.Grant.preempt_at:type_name -> google.protobuf.Timestamp
+	13, // 27: sluice.nodelink.v1.Grant.worker:type_name -> sluice.nodelink.v1.Worker
+	23, // 28: sluice.nodelink.v1.Delegation.info:type_name -> sluice.v1.Delegation
+	24, // 29: sluice.nodelink.v1.Worker.command:type_name -> sluice.v1.Command
+	11, // 30: sluice.nodelink.v1.Worker.returns_as:type_name -> sluice.nodelink.v1.Grant
+	11, // 31: sluice.nodelink.v1.Reshape.grants:type_name -> sluice.nodelink.v1.Grant
+	21, // 32: sluice.nodelink.v1.Release.ending:type_name -> sluice.v1.Ending
+	24, // 33: sluice.nodelink.v1.Start.command:type_name -> sluice.v1.Command
+	1,  // 34: sluice.nodelink.v1.Link.Join:input_type -> sluice.nodelink.v1.Report
+	7,  // 35: sluice.nodelink.v1.Link.Join:output_type -> sluice.nodelink.v1.Orders
+	35, // [35:36] is the sub-list for method output_type
+	34, // [34:35] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_internal_nodelink_link_proto_init() }
@@ -1679,7 +1748,7 @@ func file_internal_nodelink_link_proto_init() {
 	if File_internal_nodelink_link_proto != nil {
 		return
 	}
-	file_internal_nodelink_link_proto_msgTypes[9].OneofWrappers = []any{
+	file_internal_nodelink_link_proto_msgTypes[10].OneofWrappers = []any{
 		(*Order_Grant)(nil),
 		(*Order_Release)(nil),
 		(*Order_Start)(nil),
@@ -1693,7 +1762,7 @@ func file_internal_nodelink_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_nodelink_link_proto_rawDesc), len(file_internal_nodelink_link_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

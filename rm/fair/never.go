@@ -53,6 +53,16 @@ func (s *Scheduler) NeverFits(ask *Ask, count int64) string {
 	return fmt.Sprintf("no agent%s can hold %v: the closest has room for %v", where, ask.Size, closest.size.Only(ask.Size))
 }
 
+// Largest returns the most of each resource that one lease could have, or nothing if the nodes' sizes are a guess.
+func (s *Scheduler) Largest() (largest resource.Vector) {
+	if !s.totalGuessed {
+		for _, in := range s.nodes.all.members {
+			largest = largest.Max(in.node.size)
+		}
+	}
+	return s.ceiling.clip(largest)
+}
+
 // Suits reports whether a node could hold one of an ask's leases, were it empty.
 func (n *Node) Suits(ask *Ask) bool { return ask.Size.Fits(n.size) && ask.Placement.allows(n) }
 

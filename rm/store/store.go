@@ -27,10 +27,14 @@ const (
 	Instances Table = "instances"
 	Flexes    Table = "flexes"
 	Released  Table = "released"
+
+	// These two are described in yarn/records.proto.
+	YarnApplications Table = "yarn-applications"
+	YarnCancelled    Table = "yarn-cancelled"
 )
 
 // Tables lists them all.
-var Tables = []Table{Cluster, Tokens, Nodes, Jobs, Attempts, Pools, Instances, Flexes, Released}
+var Tables = []Table{Cluster, Tokens, Nodes, Jobs, Attempts, Pools, Instances, Flexes, Released, YarnApplications, YarnCancelled}
 
 // Store queues writes to a Backend.
 type Store struct {

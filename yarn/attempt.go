@@ -1,0 +1,179 @@
+package yarn
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/yarn/hadoop"
+	"github.com/sluice-scheduler/sluice/yarn/ipc"
+	"github.com/sluice-scheduler/sluice/yarn/token"
+)
+
+const (
+	defaultAttempts = 2
+	// maxAttempts bounds all of an application's, blamed or not.
+	maxAttempts = 1000
+	// masterSilence is Hadoop's own.
+	masterSilence = 10 * time.Minute
+	launchTime    = 30 * time.Second
+)
+
+// attempt returns the latest.
+func (a *application) attempt() *AttemptRecord {
+	if attempts := a.record.GetAttempts(); len(attempts) > 0 {
+		return attempts[len(attempts)-1]
+	}
+	return nil
+}
+
+func (a *application) attemptNumber() int32 { return int32(len(a.record.GetAttempts())) }
+
+func (a *application) attemptID(number int32) *hadoop.ApplicationAttemptIdProto {
+	return &hadoop.ApplicationAttemptIdProto{ApplicationId: a.id, AttemptId: &number}
+}
+
+func (a *application) masterToken() *hadoop.TokenProto {
+	return token.Master.Issue(a.server.config.Key, &hadoop.AMRMTokenIdentifierProto{AppAttemptId: a.attemptID(a.attemptNumber()), KeyId: new(int32(1))}, "")
+}
+
+// masterResource is in one of two places, depending on the client.
+func masterResource(submission *hadoop.ApplicationSubmissionContextProto) *hadoop.ResourceProto {
+	if requests := submission.GetAmContainerResourceRequest(); len(requests) > 0 && requests[0].GetCapability() != nil {
+		return requests[0].GetCapability()
+	}
+	return submission.GetResource()
+}
+
+func (a *application) startAttempt() {
+	a.record.Attempts = append(a.record.Attempts, &AttemptRecord{StartedAt: now()})
+	a.master, a.sequence = newMaster(), 0
+	a.save()
+	a.seekMaster()
+}
+
+func (a *application) seekMaster() {
+	if a.submission.GetUnmanagedAm() {
+		a.awaitWord()
+		return
+	}
+	a.stopPatience()
+	size, _ := masterResource(a.submission).Size() // It was checked at submission.
+	wire := &api.Ask{Size: size.Proto(), Master: true, Priority: math.MaxInt32}
+	if rows := a.submission.GetAmContainerResourceRequest(); len(rows) > 1 {
+		d := newDemand(demandKey{})
+		for _, row := range rows {
+			d.set(row, 1)
+		}
+		if wanted := d.places(nil); len(wanted) > 0 {
+			wire.Placement = wanted[0].placement
+		}
+	}
+	a.outbox.Put(&api.SessionRequest{Asks: []*api.Ask{a.enter(&pendingAsk{wire: wire})}})
+}
+
+// awaitWord gives the master its time to call, afresh.
+func (a *application) awaitWord() {
+	a.within(masterSilence, func() { a.failAttempt(true, fmt.Sprintf("its master was silent for %v", masterSilence)) })
+}
+
+func (a *application) masterGranted(c *container) {
+	attempt := a.attempt()
+	attempt.Master, attempt.LaunchedAt = c.ask, now()
+	a.save()
+	a.launchMaster(c)
+}
+
+// launchMaster starts the master as a master starts any container. A node starts each once, so a repeat is harmless.
+func (a *application) launchMaster(c *container) {
+	a.awaitWord()
+	launch := proto.CloneOf(a.submission.GetAmContainerSpec())
+	credentials, _ := token.ReadCredentials(launch.GetTokens()) // They were checked at submission.
+	token.Put(credentials, a.masterToken())
+	launch.Tokens = token.WriteCredentials(credentials)
+	for _, entry := range [][2]string{
+		{"APPLICATION_WEB_PROXY_BASE", "/proxy/" + a.id.Text()},
+		{"APP_SUBMIT_TIME_ENV", strconv.FormatInt(a.record.GetSubmittedAt(), 10)},
+		{"MAX_APP_ATTEMPTS", strconv.Itoa(a.attemptLimit())},
+	} {
+		launch.Environment = append(launch.Environment, &hadoop.StringStringMapProto{Key: &entry[0], Value: &entry[1]})
+	}
+	request := &hadoop.StartContainersRequestProto{StartContainerRequest: []*hadoop.StartContainerRequestProto{
+		{ContainerLaunchContext: launch, ContainerToken: a.describe(c).GetContainerToken()},
+	}}
+	node := a.nodeOf(c)
+	a.server.running.Go(func() {
+		// The next manager must know of a master that runs.
+		err := a.server.stored(a.life)
+		if err == nil {
+			err = start(a.life, node, request)
+		}
+		a.update(func() {
+			if err != nil && a.life.Err() == nil && a.attempt().GetMaster() == c.ask && !a.attempt().GetRegistered() && !a.hasEnded() {
+				a.failAttempt(true, fmt.Sprintf("its master could not be started on %s: %v", c.lease.GetHost(), err))
+			}
+		})
+	})
+}
+
+func start(ctx context.Context, node ipc.Endpoint, request *hadoop.StartContainersRequestProto) error {
+	ctx, cancel := context.WithTimeout(ctx, launchTime)
+	defer cancel()
+	var response hadoop.StartContainersResponseProto
+	var last error
+	_ = backoff.Retry(func() error { // Its error may be only that the time is up.
+		last = node.Call(ctx, "startContainers", request, &response)
+		return last
+	}, backoff.WithContext(backoff.NewExponentialBackOff(backoff.WithInitialInterval(50*time.Millisecond)), ctx))
+	if failed := response.GetFailedRequests(); last == nil && len(failed) > 0 {
+		return ipc.Yarn.Errorf("%s", failed[0].GetException().GetMessage())
+	}
+	return last
+}
+
+func (a *application) masterEnded(c *container) {
+	if a.hasEnded() {
+		a.close()
+		return
+	}
+	status, cause := hadoop.ExitStatusOf(c.ending), c.ending.GetCause()
+	a.failAttempt(cause != api.Ending_PREEMPTED && cause != api.Ending_LOST, fmt.Sprintf(
+		"its master's container %s ended with status %d: %s; `sluice logs %s` has its output", c.id.Text(), status, c.ending.GetMessage(), c.leaseID))
+}
+
+func (a *application) attemptLimit() int {
+	if a.submission.GetUnmanagedAm() {
+		return 1
+	}
+	return int(min(cmp.Or(max(a.submission.GetMaxAppAttempts(), 0), defaultAttempts), maxAttempts))
+}
+
+// failAttempt ends the latest attempt, and starts another if the application may have one.
+func (a *application) failAttempt(blamed bool, why string) {
+	if a.hasEnded() {
+		a.close()
+		return
+	}
+	attempt := a.attempt()
+	attempt.FinishedAt, attempt.Blamed, attempt.Diagnostics = now(), blamed, storable(why)
+	window := a.submission.GetAttemptFailuresValidityInterval()
+	failures := len(slices.DeleteFunc(slices.Clone(a.record.GetAttempts()), func(earlier *AttemptRecord) bool {
+		return !earlier.GetBlamed() || window > 0 && attempt.GetFinishedAt()-earlier.GetFinishedAt() > window
+	}))
+	if failures >= a.attemptLimit() || a.attemptNumber() >= maxAttempts {
+		a.fail("Application %s failed after %d attempts. In the last, %s", a.id.Text(), a.attemptNumber(), why)
+		return
+	}
+	a.withdrawAll()
+	keep, unheard := a.submission.GetKeepContainersAcrossApplicationAttempts(), a.master.granted
+	a.releaseWhere(func(c *container) bool { return !keep || c.ask == attempt.GetMaster() || slices.Contains(unheard, c) })
+	a.startAttempt()
+}

@@ -1,0 +1,211 @@
+package yarn
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/yarn/hadoop"
+	"github.com/sluice-scheduler/sluice/yarn/ipc"
+	"github.com/sluice-scheduler/sluice/yarn/token"
+)
+
+// This file has the client protocol's calls that change something.
+
+const (
+	maxSubmissionBytes = 2 << 20
+	// defaultQueue is what Hadoop's clients send when the user named none.
+	defaultQueue = "default"
+)
+
+func (s *Server) clientPort() *ipc.Server[*api.TokenInfo] {
+	return &ipc.Server[*api.TokenInfo]{
+		Protocol: hadoop.ClientProtocol, Advice: tokenAdvice,
+		Password: func(identifier []byte) []byte { return token.Client.Password(s.config.Key, identifier) },
+		Identify: s.identifyClient,
+		Methods: map[string]ipc.Method[*api.TokenInfo]{
+			"getNewApplication":           ipc.Handle(s.getNewApplication),
+			"submitApplication":           ipc.Handle(s.submitApplication),
+			"forceKillApplication":        ipc.Handle(s.ForceKillApplication),
+			"failApplicationAttempt":      ipc.Handle(s.failApplicationAttempt),
+			"moveApplicationAcrossQueues": ipc.Handle(s.moveApplicationAcrossQueues),
+			"getApplicationReport":        ipc.Handle(s.GetApplicationReport),
+			"getApplications":             ipc.Handle(s.GetApplications),
+			"getApplicationAttemptReport": ipc.Handle(s.getApplicationAttemptReport),
+			"getApplicationAttempts":      ipc.Handle(s.GetApplicationAttempts),
+			"getContainerReport":          ipc.Handle(s.GetContainerReport),
+			"getContainers":               ipc.Handle(s.GetContainers),
+			"getClusterMetrics":           ipc.Handle(s.GetClusterMetrics),
+			"getClusterNodes":             ipc.Handle(s.GetClusterNodes),
+			"getQueueInfo":                ipc.Handle(s.GetQueueInfo),
+			"getDelegationToken":          ipc.Handle(s.getDelegationToken),
+			"renewDelegationToken":        ipc.Handle(s.renewDelegationToken),
+			"cancelDelegationToken":       ipc.Handle(s.cancelDelegationToken),
+		},
+	}
+}
+
+func (s *Server) getNewApplication(ctx context.Context, caller *api.TokenInfo, _ *hadoop.GetNewApplicationRequestProto) (*hadoop.GetNewApplicationResponseProto, error) {
+	view, err := s.status(ctx, caller)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lastID++
+	return &hadoop.GetNewApplicationResponseProto{
+		ApplicationId: &hadoop.ApplicationIdProto{ClusterTimestamp: &s.startedAt, Id: new(s.lastID)}, MaximumCapability: largestContainer(view),
+	}, err
+}
+
+func (s *Server) checkSubmission(submission *hadoop.ApplicationSubmissionContextProto, largest *hadoop.ResourceProto) error {
+	s.mu.Lock()
+	lastID := s.lastID
+	s.mu.Unlock()
+	// An earlier manager may have given the id out.
+	switch id := submission.GetApplicationId(); {
+	case id.GetId() < 1 || id.GetClusterTimestamp() < 1 || id.GetClusterTimestamp() > s.startedAt || id.GetClusterTimestamp() == s.startedAt && id.GetId() > lastID:
+		return ipc.Yarn.Errorf("%s is not an id that getNewApplication gave", id.Text())
+	case proto.Size(submission) > maxSubmissionBytes:
+		return ipc.Yarn.Errorf("the submission has %d bytes; the limit is %d", proto.Size(submission), maxSubmissionBytes)
+	case submission.GetNodeLabelExpression() != "":
+		return ipc.InvalidResourceRequest.Errorf("Sluice has no node labels, and %.80q was asked for", submission.GetNodeLabelExpression())
+	case submission.GetUnmanagedAm():
+		return nil
+	case len(submission.GetAmContainerSpec().GetCommand()) == 0:
+		return ipc.Yarn.Errorf("the application master has no command")
+	}
+	if _, err := token.ReadCredentials(submission.GetAmContainerSpec().GetTokens()); err != nil {
+		return err
+	}
+	return checkContainer(masterResource(submission), largest)
+}
+
+func (s *Server) submitApplication(ctx context.Context, caller *api.TokenInfo, r *hadoop.SubmitApplicationRequestProto) (*hadoop.SubmitApplicationResponseProto, error) {
+	submission := r.GetApplicationSubmissionContext()
+	view, err := s.status(ctx, caller)
+	if err == nil {
+		err = s.checkSubmission(submission, largestContainer(view))
+	}
+	if err == nil {
+		err = s.admit(caller, submission)
+	}
+	if err == nil {
+		err = s.stored(ctx)
+	}
+	return &hadoop.SubmitApplicationResponseProto{}, err
+}
+
+func (s *Server) admit(caller *api.TokenInfo, submission *hadoop.ApplicationSubmissionContextProto) error {
+	// One at a time for each id, since a retry's app would take over that of the call which it repeats.
+	_, err, _ := s.admitting.Do(submission.GetApplicationId().Text(), func() (any, error) {
+		if _, err := s.find(submission.GetApplicationId()); err == nil {
+			return nil, nil
+		}
+		return nil, s.startApplication(caller, submission)
+	})
+	if err != nil {
+		return err
+	}
+	if a, err := s.find(submission.GetApplicationId()); err != nil || a.owner.GetUser() != caller.GetUser() {
+		return ipc.Yarn.Errorf("Application with id %s is already present! Cannot add a duplicate!", submission.GetApplicationId().Text())
+	}
+	return nil
+}
+
+func (s *Server) startApplication(caller *api.TokenInfo, submission *hadoop.ApplicationSubmissionContextProto) error {
+	record := &ApplicationRecord{User: caller.GetUser(), Groups: caller.GetGroups(), Epoch: s.config.Store.Epoch, SubmittedAt: now()}
+	if queue := submission.GetQueue(); queue != defaultQueue {
+		record.Queue = storable(queue)
+	}
+	var marshalErr error
+	record.Submission, marshalErr = proto.Marshal(submission)
+	a, err := s.newApplication(record)
+	if err = errors.Join(marshalErr, err); err != nil {
+		return err
+	}
+	a.connect()
+	first, err := a.open(a.life)
+	if err != nil {
+		a.stop()
+		return exceptionOf(err)
+	}
+	a.update(func() {
+		a.startAttempt()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.applications[a.id.Text()] = a
+	})
+	a.begin(first)
+	s.config.Log.Info("a YARN application was submitted", "application", a.id.Text(), "user", caller.GetUser())
+	return nil
+}
+
+// appOf returns the id of an application's app, or "" if it holds nothing any more.
+func (a *application) appOf() string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.record.GetClosed() {
+		return ""
+	}
+	return a.record.GetApp()
+}
+
+// ForceKillApplication leaves it to the manager to say who may.
+func (s *Server) ForceKillApplication(ctx context.Context, caller *api.TokenInfo, r *hadoop.KillApplicationRequestProto) (*hadoop.KillApplicationResponseProto, error) {
+	a, err := s.find(r.GetApplicationId())
+	if err != nil {
+		return nil, err
+	}
+	if app := a.appOf(); app != "" {
+		if _, err := as(s, caller, func(manager api.ManagerClient) (any, error) { return manager.Kill(ctx, &api.KillRequest{Id: app}) }); err != nil {
+			return nil, err
+		}
+		a.update(func() {
+			a.killed("killed by " + caller.GetUser())
+			if why := strings.TrimSpace(r.GetDiagnostics()); why != "" && a.state() == hadoop.YarnApplicationStateProto_KILLED {
+				a.record.Diagnostics = storable(a.record.GetDiagnostics() + ": " + why)
+				a.save()
+			}
+		})
+	}
+	return &hadoop.KillApplicationResponseProto{IsKillCompleted: new(true)}, s.stored(ctx)
+}
+
+func (s *Server) failApplicationAttempt(ctx context.Context, caller *api.TokenInfo, r *hadoop.FailApplicationAttemptRequestProto) (*hadoop.FailApplicationAttemptResponseProto, error) {
+	a, err := s.find(r.GetApplicationAttemptId().GetApplicationId())
+	if err != nil {
+		return nil, err
+	}
+	if !a.isOpenTo(caller) {
+		return nil, ipc.AccessDenied.Errorf("%s belongs to %s, not to %s", a.id.Text(), a.owner.GetUser(), caller.GetUser())
+	}
+	a.update(func() {
+		if r.GetApplicationAttemptId().GetAttemptId() == a.attemptNumber() && !a.hasEnded() {
+			a.failAttempt(true, "it was failed by "+caller.GetUser())
+		}
+	})
+	return &hadoop.FailApplicationAttemptResponseProto{}, s.stored(ctx)
+}
+
+func (s *Server) moveApplicationAcrossQueues(ctx context.Context, caller *api.TokenInfo, r *hadoop.MoveApplicationAcrossQueuesRequestProto) (*hadoop.MoveApplicationAcrossQueuesResponseProto, error) {
+	a, err := s.find(r.GetApplicationId())
+	if err != nil {
+		return nil, err
+	}
+	app := a.appOf()
+	if app == "" {
+		return nil, ipc.Yarn.Errorf("%s has ended, and cannot be moved", a.id.Text())
+	}
+	moved, err := as(s, caller, func(manager api.ManagerClient) (*api.App, error) {
+		return manager.Move(ctx, &api.MoveRequest{App: app, Queue: storable(r.GetTargetQueue())})
+	})
+	if err != nil {
+		return nil, err
+	}
+	a.update(func() {
+		a.record.Queue = moved.GetQueue()
+		a.save()
+	})
+	return &hadoop.MoveApplicationAcrossQueuesResponseProto{}, s.stored(ctx)
+}

@@ -1,0 +1,266 @@
+package yarn
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/internal/transport"
+	"github.com/sluice-scheduler/sluice/yarn/hadoop"
+	"github.com/sluice-scheduler/sluice/yarn/ipc"
+	"github.com/sluice-scheduler/sluice/yarn/token"
+)
+
+const (
+	// leaseTTL lets containers outlive the adapter's stream, which ends with the manager. It renews them.
+	leaseTTL = 10 * time.Minute
+	// launchPatience is how long a container may go unstarted, as in Hadoop.
+	launchPatience = 10 * time.Minute
+	// completedKept is how many of an application's ended containers are remembered.
+	completedKept = 1000
+
+	// Each container is an ask of its own, whose id has its epoch, attempt and sequence. So nothing else need be stored.
+	epochShift, attemptShift = 44, 32
+)
+
+// holdings is what an application has and wants of the manager, by ask id.
+type holdings struct {
+	sequence   uint32
+	pending    map[uint64]*pendingAsk
+	containers map[uint64]*container
+	completed  []uint64
+	// preempted has the containers that are under notice.
+	preempted map[uint64]bool
+	// aliases has the agents behind each host name that the application has been given.
+	aliases map[string][]string
+}
+
+func newHoldings() holdings {
+	return holdings{pending: map[uint64]*pendingAsk{}, containers: map[uint64]*container{}, preempted: map[uint64]bool{}, aliases: map[string][]string{}}
+}
+
+type pendingAsk struct {
+	wire *api.Ask
+	// demand is nil for the master's own.
+	demand *demand
+	place  string
+}
+
+type container struct {
+	id      *hadoop.ContainerIdProto
+	ask     uint64
+	leaseID string
+	// lease is nil if it had ended by the time that this manager heard of it.
+	lease  *api.Lease
+	size   resource.Vector
+	node   *hadoop.NodeIdProto
+	key    demandKey
+	ending *api.Ending
+	// version counts the updates, and resizing is set during one.
+	version                      int32
+	resizing, released, launched bool
+}
+
+func (c *container) live() bool { return c.ending == nil }
+
+// enter numbers an ask.
+func (a *application) enter(k *pendingAsk) *api.Ask {
+	a.sequence++
+	k.wire.Id = (a.server.config.Store.Epoch-a.record.GetEpoch())<<epochShift | uint64(a.attemptNumber())<<attemptShift | uint64(a.sequence)
+	k.wire.Ttl = durationpb.New(leaseTTL)
+	a.pending[k.wire.GetId()] = k
+	return k.wire
+}
+
+func (a *application) containerID(ask uint64) *hadoop.ContainerIdProto {
+	attempt := int32(ask >> attemptShift & (1<<(epochShift-attemptShift) - 1))
+	return &hadoop.ContainerIdProto{AppAttemptId: a.attemptID(attempt), Id: new(int64(ask>>epochShift<<hadoop.SequenceBits | ask&(1<<attemptShift-1)))}
+}
+
+// containerOf returns nil for an id that is not one of the application's that it remembers.
+func (a *application) containerOf(id *hadoop.ContainerIdProto) *container {
+	number := uint64(id.GetId())
+	c := a.containers[number>>hadoop.SequenceBits<<epochShift|uint64(id.GetAppAttemptId().GetAttemptId())<<attemptShift|number&(1<<attemptShift-1)]
+	if c == nil || c.id.Text() != id.Text() {
+		return nil
+	}
+	return c
+}
+
+func (a *application) leaseID(ask uint64) string {
+	return fmt.Sprintf("%s.%d.0", a.record.GetApp(), ask)
+}
+
+func askOf(lease string) uint64 {
+	_, rest, _ := strings.Cut(lease, ".")
+	text, _, _ := strings.Cut(rest, ".")
+	ask, _ := strconv.ParseUint(text, 10, 64) // Zero is no container's.
+	return ask
+}
+
+// nodeIDOf names a node by its host, unless only this machine can reach it, as under `sluice dev`.
+func nodeIDOf(host, address string) *hadoop.NodeIdProto {
+	at, err := url.Parse(address)
+	if err != nil {
+		at = new(url.URL)
+	}
+	if transport.IsLoopback(at.Hostname()) {
+		host = at.Hostname()
+	}
+	port, _ := strconv.ParseUint(at.Port(), 10, 16) // A node that has yet to report has none.
+	return &hadoop.NodeIdProto{Host: &host, Port: new(int32(port))}
+}
+
+func addressOf(node *hadoop.NodeIdProto) string {
+	return net.JoinHostPort(node.GetHost(), strconv.Itoa(int(node.GetPort())))
+}
+
+func (a *application) hold(lease *api.Lease) *container {
+	c := &container{
+		id: a.containerID(lease.GetAsk()), ask: lease.GetAsk(), leaseID: lease.GetId(), lease: lease,
+		size: resource.FromProto(lease.GetSize()), node: nodeIDOf(lease.GetHost(), lease.GetAccess().GetUrl()), version: int32(lease.GetVersion()),
+	}
+	lease.Access, a.containers[c.ask] = nil, c
+	if name := c.node.GetHost(); name != lease.GetHost() && !slices.Contains(a.aliases[name], lease.GetHost()) {
+		a.aliases[name] = append(a.aliases[name], lease.GetHost())
+	}
+	return c
+}
+
+// where lists containers, the oldest first.
+func (a *application) where(keep func(*container) bool) []*container {
+	kept := slices.DeleteFunc(slices.Collect(maps.Values(a.containers)), func(c *container) bool { return !keep(c) })
+	slices.SortFunc(kept, func(x, y *container) int { return cmp.Compare(x.ask, y.ask) })
+	return kept
+}
+
+func (a *application) releaseWhere(which func(*container) bool) {
+	a.release(a.where(func(c *container) bool { return c.live() && which(c) })...)
+}
+
+func (a *application) release(containers ...*container) {
+	for some := range slices.Chunk(containers, perMessage) {
+		request := new(api.SessionRequest)
+		for _, c := range some {
+			c.released, request.Release = true, append(request.Release, c.leaseID)
+		}
+		a.outbox.Put(request)
+	}
+}
+
+func (a *application) withdrawAll() {
+	if len(a.pending) > 0 {
+		a.outbox.Put(&api.SessionRequest{Withdraw: slices.Sorted(maps.Keys(a.pending))})
+	}
+	clear(a.pending)
+	clear(a.master.demands)
+}
+
+func (a *application) granted(lease *api.Lease) {
+	k := a.pending[lease.GetAsk()]
+	if k == nil {
+		if a.containers[lease.GetAsk()] == nil {
+			a.outbox.Put(&api.SessionRequest{Release: []string{lease.GetId()}})
+		}
+		return
+	}
+	delete(a.pending, lease.GetAsk())
+	if c := a.hold(lease); k.demand == nil {
+		a.masterGranted(c)
+	} else {
+		c.key, a.master.granted = k.demand.key, append(a.master.granted, c)
+		k.demand.served(lease.GetAsk(), c)
+	}
+}
+
+func (a *application) ended(lease string, ending *api.Ending) {
+	ask := askOf(lease)
+	c := a.containers[ask]
+	switch {
+	case c == nil && ask>>epochShift < a.server.config.Store.Epoch-a.record.GetEpoch():
+		c = &container{id: a.containerID(ask), ask: ask, leaseID: lease}
+		a.containers[ask] = c
+	case c == nil || !c.live():
+		return
+	}
+	if c.ending = ending; !a.record.GetClosed() {
+		mib, vcore := c.usage()
+		a.record.MibSeconds, a.record.VcoreSeconds = a.record.GetMibSeconds()+mib, a.record.GetVcoreSeconds()+vcore
+	}
+	delete(a.preempted, ask)
+	if a.completed = append(a.completed, ask); len(a.completed) > completedKept {
+		delete(a.containers, a.completed[0])
+		a.completed = a.completed[1:]
+	}
+	switch {
+	case ask == a.attempt().GetMaster():
+		a.masterEnded(c)
+	case a.isCurrent(c) && !a.hasEnded():
+		a.master.completed = append(a.master.completed, c.status())
+	}
+}
+
+// isCurrent reports whether a container is the concern of the latest attempt's master.
+func (a *application) isCurrent(c *container) bool {
+	number := c.id.GetAppAttemptId().GetAttemptId()
+	if number < 1 || number > a.attemptNumber() || a.record.GetAttempts()[number-1].GetMaster() == c.ask {
+		return false
+	}
+	return number == a.attemptNumber() || a.submission.GetKeepContainersAcrossApplicationAttempts()
+}
+
+func (c *container) status() *hadoop.ContainerStatusProto {
+	return hadoop.StatusOf(c.id, hadoop.ResourceOf(c.size), c.ending)
+}
+
+func (c *container) usage() (mibSeconds, vcoreSeconds int64) {
+	until := time.Now()
+	if !c.live() {
+		until = c.ending.GetAt().AsTime()
+	}
+	seconds := max(until.Sub(c.lease.GetGrantedAt().AsTime()).Seconds(), 0)
+	return int64(seconds * float64(c.size.MemMiB)), int64(seconds * float64(c.size.MilliCPU) / 1000)
+}
+
+func (a *application) usage() (mibSeconds, vcoreSeconds int64) {
+	mibSeconds, vcoreSeconds = a.record.GetMibSeconds(), a.record.GetVcoreSeconds()
+	for _, c := range a.containers {
+		if c.live() && !a.record.GetClosed() {
+			mib, vcore := c.usage()
+			mibSeconds, vcoreSeconds = mibSeconds+mib, vcoreSeconds+vcore
+		}
+	}
+	return mibSeconds, vcoreSeconds
+}
+
+// describe returns a live container as its master gets it, with the token that starts it.
+func (a *application) describe(c *container) *hadoop.ContainerProto {
+	address, priority, size := addressOf(c.node), &hadoop.PriorityProto{Priority: new(c.key.priority)}, hadoop.ResourceOf(c.size)
+	identifier := &hadoop.ContainerTokenIdentifierProto{
+		ContainerId: c.id, NmHostAddr: &address, AppSubmitter: new(a.owner.GetUser()), Resource: size, Priority: priority, Version: new(c.version),
+		ExpiryTimeStamp: new(time.Now().Add(launchPatience).UnixMilli()), CreationTime: new(c.lease.GetGrantedAt().AsTime().UnixMilli()),
+	}
+	token.NameLease(identifier, c.leaseID)
+	return &hadoop.ContainerProto{
+		Id: c.id, NodeId: c.node, NodeHttpAddress: &address, Resource: size, Priority: priority, AllocationRequestId: new(c.key.request), Version: new(c.version),
+		ContainerToken: token.Container.Issue(a.server.config.Cluster.NodeKey(c.lease.GetNode()), identifier, address),
+	}
+}
+
+func (a *application) nodeOf(c *container) ipc.Endpoint {
+	identifier := &hadoop.NMTokenIdentifierProto{AppAttemptId: a.attemptID(a.attemptNumber()), NodeId: c.node, AppSubmitter: new(a.owner.GetUser())}
+	address := addressOf(c.node)
+	return ipc.Endpoint{
+		Address: address, Protocol: hadoop.ContainerProtocol, Token: token.Node.Issue(a.server.config.Cluster.NodeKey(c.lease.GetNode()), identifier, address),
+	}
+}

@@ -1,0 +1,234 @@
+package ipc
+
+import (
+	"bufio"
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/net/netutil"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sluice-scheduler/sluice/yarn/hadoop"
+)
+
+const (
+	// greetingTimeout is for all of authentication. A client closes an idle connection after ten seconds,
+	// and pings each minute while it waits, so silenceTimeout is never met by one that works.
+	greetingTimeout = 30 * time.Second
+	silenceTimeout  = 5 * time.Minute
+	writeTimeout    = time.Minute
+
+	maxConnections     = 50_000
+	callsPerConnection = 16
+)
+
+// Method serves one call for a caller, as Server.Identify made it.
+type Method[Caller any] func(ctx context.Context, caller Caller, decode func(proto.Message) error) (proto.Message, error)
+
+// Handle makes a Method of a function.
+func Handle[Caller, Request any, P interface {
+	*Request
+	proto.Message
+}, Response proto.Message](serve func(context.Context, Caller, P) (Response, error)) Method[Caller] {
+	return func(ctx context.Context, caller Caller, decode func(proto.Message) error) (proto.Message, error) {
+		request := P(new(Request))
+		if err := decode(request); err != nil {
+			return nil, ServerFault.Errorf("the request cannot be read: %v", err)
+		}
+		return serve(ctx, caller, request)
+	}
+}
+
+// Server serves one protocol to the holders of one kind of token.
+type Server[Caller any] struct {
+	Protocol string
+	Methods  map[string]Method[Caller]
+	// Password returns what a token with this identifier would have.
+	Password func(identifier []byte) []byte
+	// Identify says whose a proven token is. It is asked at each call, so that a token can end.
+	Identify func(identifier []byte) (Caller, error)
+	// Advice tells someone without a good token how to get one.
+	Advice string
+}
+
+// Serve serves until ctx ends, and closes the listener and its connections.
+func (s *Server[Caller]) Serve(ctx context.Context, listener net.Listener) {
+	var connections sync.WaitGroup
+	defer connections.Wait()
+	listener = netutil.LimitListener(listener, maxConnections)
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	for {
+		conn, err := listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil:
+			time.Sleep(100 * time.Millisecond) // Descriptors have run out, and will come back.
+		default:
+			connections.Go(func() { s.ServeConn(ctx, conn) })
+		}
+	}
+}
+
+// connection is the server's end of one.
+type connection struct {
+	net.Conn
+	in      *bufio.Reader
+	writing sync.Mutex
+}
+
+// ServeConn serves one connection from its first byte, and closes it.
+func (s *Server[Caller]) ServeConn(ctx context.Context, conn net.Conn) {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
+	c := &connection{Conn: conn, in: bufio.NewReader(conn)}
+	identifier, err := s.greet(c)
+	if err == nil {
+		err = s.serveCalls(ctx, c, identifier)
+	}
+	if exception, ok := errors.AsType[*Exception](err); ok {
+		c.answer(&hadoop.RpcRequestHeaderProto{CallId: new(int32(-1))}, nil, exception, true)
+		// Closing over unread input would reset the connection, and the client would never see why.
+		_ = conn.SetReadDeadline(time.Now().Add(time.Second))
+		_, _ = io.CopyN(io.Discard, c.in, MaxMessageBytes)
+	}
+}
+
+func (c *connection) receive(limit int) (*hadoop.RpcRequestHeaderProto, frame, error) {
+	header := new(hadoop.RpcRequestHeaderProto)
+	f, err := readFrame(c.in, limit)
+	if _, broken := errors.AsType[net.Error](err); broken || errors.Is(err, io.EOF) {
+		return nil, nil, err
+	} else if err == nil {
+		err = f.next(header)
+	}
+	if err != nil {
+		return nil, nil, ServerFault.Errorf("%v", err)
+	}
+	return header, f, nil
+}
+
+func (c *connection) answer(to *hadoop.RpcRequestHeaderProto, response proto.Message, failure error, fatal bool) {
+	header := &hadoop.RpcResponseHeaderProto{
+		CallId: new(uint32(to.GetCallId())), ClientId: to.GetClientId(), RetryCount: to.RetryCount,
+		Status: hadoop.RpcResponseHeaderProto_SUCCESS.Enum(), ServerIpcVersionNum: new(uint32(version)),
+	}
+	var data []byte
+	if failure == nil {
+		data, failure = encodeFrame(header, response)
+	}
+	if failure != nil {
+		class := ClassOf(failure)
+		header.ExceptionClassName, header.ErrorMsg, header.ErrorDetail = new(string(class)), new(failure.Error()), class.detail(fatal).Enum()
+		if *header.Status = hadoop.RpcResponseHeaderProto_ERROR; fatal {
+			*header.Status = hadoop.RpcResponseHeaderProto_FATAL
+		}
+		data, _ = encodeFrame(header) // It has its required fields.
+	}
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	_ = c.SetWriteDeadline(time.Now().Add(writeTimeout))
+	if _, err := c.Write(data); err != nil {
+		_ = c.Close() // The reader ends the rest.
+	}
+}
+
+// greet returns the identifier of the token that the client has proved.
+func (s *Server[Caller]) greet(c *connection) ([]byte, error) {
+	_ = c.SetReadDeadline(time.Now().Add(greetingTimeout))
+	var opening [len(Magic) + 3]byte
+	switch _, err := io.ReadFull(c.in, opening[:]); {
+	case err != nil:
+		return nil, err
+	case string(opening[:len(Magic)]) != Magic:
+		return nil, errors.New("not Hadoop IPC")
+	case opening[4] != version:
+		return nil, ServerFault.Errorf("the client speaks IPC version %d, and Sluice only %d", opening[4], version)
+	case opening[6] != withSASL:
+		return nil, AccessDenied.Errorf("Sluice takes no call without a token: %s", s.Advice)
+	}
+	e := exchange{nonce: rand.Text()}
+	header, _, err := c.receiveSASL(hadoop.RpcSaslProto_NEGOTIATE)
+	if err != nil {
+		return nil, err
+	}
+	c.answer(header, &hadoop.RpcSaslProto{State: hadoop.RpcSaslProto_NEGOTIATE.Enum(), Auths: []*hadoop.RpcSaslProto_SaslAuth{{
+		Method: new("TOKEN"), Mechanism: new("DIGEST-MD5"), Protocol: new(""), ServerId: new(realm),
+		Challenge: fmt.Appendf(nil, `realm=%q,nonce=%q,qop="auth",charset=utf-8,algorithm=md5-sess`, realm, e.nonce),
+	}}}, nil, false)
+	header, said, err := c.receiveSASL(hadoop.RpcSaslProto_INITIATE)
+	if err != nil {
+		return nil, err
+	}
+	values := directives(said)
+	e.identifier, err = base64.StdEncoding.DecodeString(values["username"])
+	e.password, e.clientNonce = s.Password(e.identifier), values["cnonce"]
+	if err != nil || len(e.password) == 0 || !hmac.Equal([]byte(values["response"]), []byte(e.clientProof())) {
+		return nil, InvalidToken.Errorf("the token is not one that this Sluice issued for this port: %s", s.Advice)
+	}
+	c.answer(header, &hadoop.RpcSaslProto{State: hadoop.RpcSaslProto_SUCCESS.Enum(), Token: []byte(e.serverProof())}, nil, false)
+	return e.identifier, nil
+}
+
+func (c *connection) receiveSASL(want hadoop.RpcSaslProto_SaslState) (*hadoop.RpcRequestHeaderProto, []byte, error) {
+	header, f, err := c.receive(maxGreetingBytes)
+	if err != nil {
+		return nil, nil, err
+	}
+	var message hadoop.RpcSaslProto
+	if header.GetCallId() != saslCall || f.next(&message) != nil || message.GetState() != want {
+		return nil, nil, AccessDenied.Errorf("authentication has reached its step %v, and the client sent something else", want)
+	}
+	return header, message.GetToken(), nil
+}
+
+func (s *Server[Caller]) serveCalls(ctx context.Context, c *connection, identifier []byte) error {
+	slots := make(chan struct{}, callsPerConnection)
+	for {
+		_ = c.SetReadDeadline(time.Now().Add(silenceTimeout))
+		header, f, err := c.receive(MaxMessageBytes)
+		if err != nil {
+			return err
+		}
+		// The context names a user, but only the token counts.
+		if id := header.GetCallId(); id == contextCall || id == pingCall {
+			continue
+		}
+		slots <- struct{}{}
+		go func() {
+			defer func() { <-slots }()
+			response, err := s.call(ctx, identifier, f)
+			// A server that is stopping says nothing, so that the client tries the next one.
+			if ctx.Err() == nil {
+				c.answer(header, response, err, false)
+			}
+		}()
+	}
+}
+
+func (s *Server[Caller]) call(ctx context.Context, identifier []byte, f frame) (proto.Message, error) {
+	var header hadoop.RequestHeaderProto
+	if err := f.next(&header); err != nil {
+		return nil, ServerFault.Errorf("the request's header cannot be read: %v", err)
+	}
+	caller, err := s.Identify(identifier)
+	switch method := s.Methods[header.GetMethodName()]; {
+	case err != nil:
+		return nil, err
+	case header.GetDeclaringClassProtocolName() != s.Protocol:
+		return nil, NoSuchProtocol.Errorf("Unknown protocol: %.200s; this port serves %s", header.GetDeclaringClassProtocolName(), s.Protocol)
+	case method == nil:
+		return nil, NoSuchMethod.Errorf("Unknown method %.200s called on %s protocol.", header.GetMethodName(), s.Protocol)
+	default:
+		return method(ctx, caller, f.next)
+	}
+}

@@ -1,0 +1,170 @@
+// Package yarn lets stock Hadoop and Spark clients use Sluice. It only translates: an application is an app,
+// a container is a lease, and all scheduling is the manager's, which it calls as any client would.
+package yarn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/rm/store"
+	"github.com/sluice-scheduler/sluice/yarn/hadoop"
+	"github.com/sluice-scheduler/sluice/yarn/ipc"
+)
+
+// endedKept is how many ended applications are remembered, as in Hadoop.
+const endedKept = 1000
+
+// Cluster is Sluice as the adapter sees it.
+type Cluster interface {
+	// Connect returns a client that acts as a user, until release is called.
+	Connect(as *api.TokenInfo) (manager api.ManagerClient, release func())
+	// Token returns nil unless the token with this id is valid.
+	Token(id string) *api.TokenInfo
+	// NodeKey returns the key that a node checks tokens with.
+	NodeKey(node string) []byte
+}
+
+// Config is what a Server needs.
+type Config struct {
+	Cluster Cluster
+	Store   *store.Store
+	// Key signs the tokens of clients and application masters.
+	Key []byte
+	// Site has where the ports are, and no token.
+	Site *api.YarnAccess
+	// TrackingURL returns where a browser finds an application's own pages.
+	TrackingURL func(application string) string
+	Log         *slog.Logger
+}
+
+// Server is the resource manager's side of YARN.
+type Server struct {
+	config Config
+	// startedAt, in milliseconds, is part of the ids of the applications that this manager takes.
+	startedAt int64
+	// life ends when the manager stops. Applications live on, for the next one.
+	life      context.Context
+	running   sync.WaitGroup
+	view      statusCache
+	admitting singleflight.Group
+
+	mu           sync.Mutex
+	lastID       int32
+	applications map[string]*application
+	// ended has the oldest first.
+	ended     []*application
+	cancelled map[string]*CancelledToken
+}
+
+// Start takes up the applications that the store has. They are looked after until ctx ends.
+func Start(ctx context.Context, config Config) (*Server, error) {
+	s := &Server{config: config, startedAt: now(), life: ctx, applications: map[string]*application{}}
+	records, recordsErr := store.Load[ApplicationRecord](config.Store, store.YarnApplications)
+	cancelled, cancelledErr := store.Load[CancelledToken](config.Store, store.YarnCancelled)
+	if err := errors.Join(recordsErr, cancelledErr); err != nil {
+		return nil, err
+	}
+	s.cancelled = cancelled
+	var open []*application
+	for _, id := range slices.SortedFunc(maps.Keys(records), func(a, b string) int { return cmp.Compare(records[a].GetFinishedAt(), records[b].GetFinishedAt()) }) {
+		a, err := s.newApplication(records[id])
+		if err != nil {
+			return nil, fmt.Errorf("the stored application %s: %w", id, err)
+		}
+		// A clock that was set back must not bring an id round again.
+		s.applications[id], s.startedAt = a, max(s.startedAt, a.id.GetClusterTimestamp()+1)
+		if a.record.GetClosed() {
+			s.ended = append(s.ended, a)
+		} else {
+			open = append(open, a)
+		}
+	}
+	for _, a := range open {
+		a.resume()
+	}
+	return s, nil
+}
+
+// Serve answers clients and application masters until the context given to Start ends.
+func (s *Server) Serve(clients, masters net.Listener) {
+	var ports sync.WaitGroup
+	ports.Go(func() { s.clientPort().Serve(s.life, clients) })
+	ports.Go(func() { s.masterPort().Serve(s.life, masters) })
+	ports.Wait()
+	s.running.Wait()
+}
+
+// StartedAt is Hadoop's cluster timestamp.
+func (s *Server) StartedAt() int64 { return s.startedAt }
+
+func now() int64 { return time.Now().UnixMilli() }
+
+func (s *Server) find(id *hadoop.ApplicationIdProto) (*application, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if a := s.applications[id.Text()]; a != nil {
+		return a, nil
+	}
+	return nil, ipc.ApplicationNotFound.Errorf("Application with id '%s' doesn't exist in RM.", id.Text())
+}
+
+// all returns the applications, the oldest first.
+func (s *Server) all() []*application {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.SortedFunc(maps.Values(s.applications), func(a, b *application) int {
+		return cmp.Or(cmp.Compare(a.id.GetClusterTimestamp(), b.id.GetClusterTimestamp()), cmp.Compare(a.id.GetId(), b.id.GetId()))
+	})
+}
+
+func (s *Server) remember(a *application) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended = append(s.ended, a); len(s.ended) > endedKept {
+		oldest := s.ended[0].id.Text()
+		s.ended[0], s.ended = nil, s.ended[1:]
+		delete(s.applications, oldest)
+		s.config.Store.Delete(store.YarnApplications, oldest)
+	}
+}
+
+// stored waits until what has been saved is on disk.
+func (s *Server) stored(ctx context.Context) error {
+	if err := s.config.Store.Sync(ctx); err != nil {
+		return ipc.Retriable.Errorf("the manager is stopping: %v", err)
+	}
+	return nil
+}
+
+// as makes one call to the manager for a user, and words its refusal for Hadoop.
+func as[Response any](s *Server, user *api.TokenInfo, call func(api.ManagerClient) (Response, error)) (Response, error) {
+	manager, release := s.config.Cluster.Connect(user)
+	defer release()
+	response, err := call(manager)
+	return response, exceptionOf(err)
+}
+
+func exceptionOf(err error) error {
+	refusal, ok := errors.AsType[*connect.Error](err)
+	switch {
+	case !ok:
+		return err
+	case refusal.Code() == connect.CodePermissionDenied:
+		return ipc.AccessDenied.Errorf("%s", refusal.Message())
+	case refusal.Code() == connect.CodeUnavailable || !connect.IsWireError(err):
+		return ipc.Retriable.Errorf("%s", refusal.Message())
+	}
+	return ipc.Yarn.Errorf("%s", refusal.Message())
+}

@@ -1,0 +1,155 @@
+package yarn
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/yarn/ipc"
+)
+
+const (
+	// perMessage bounds the leases that one message to the manager names.
+	perMessage   = 5000
+	reopenPause  = 200 * time.Millisecond
+	maxTextBytes = 256
+	// maxDiagnosticsBytes is Hadoop's own.
+	maxDiagnosticsBytes = 64 << 10
+)
+
+// storable makes a client's text fit for a record.
+func storable(text string) string {
+	return strings.ToValidUTF8(text[:min(len(text), maxDiagnosticsBytes)], "?")
+}
+
+// session is one stream of the application's app.
+type session struct {
+	*connect.BidiStreamForClientSimple[api.SessionRequest, api.SessionResponse]
+	ctx    context.Context
+	hangUp context.CancelFunc
+}
+
+// open registers the app, or presents it again with all that an earlier stream may have lost.
+func (a *application) open(ctx context.Context) (_ *session, err error) {
+	s := new(session)
+	s.ctx, s.hangUp = context.WithCancel(ctx)
+	if s.BidiStreamForClientSimple, err = a.manager.Session(s.ctx); err != nil {
+		s.hangUp()
+		return nil, err
+	}
+	context.AfterFunc(s.ctx, func() { _, _ = s.CloseRequest(), s.CloseResponse() }) // It is over either way.
+	first := &api.SessionRequest{Hello: new(api.Hello)}
+	a.update(func() {
+		a.outbox.Take(nil)
+		name := storable(a.id.Text() + " " + a.submission.GetApplicationName())
+		first.Hello.App = &api.AppSpec{Key: a.id.Text(), Name: strings.ToValidUTF8(name[:min(len(name), maxTextBytes)], ""), Queue: a.record.GetQueue()}
+		for _, id := range slices.Sorted(maps.Keys(a.pending)) {
+			first.Hello.Asks = append(first.Hello.Asks, &api.ResumedAsk{Ask: a.pending[id].wire})
+		}
+		a.releaseWhere(func(c *container) bool { return c.released })
+		if clear(a.preempted); a.record.GetClosed() {
+			a.outbox.Put(&api.SessionRequest{Sync: 1})
+		}
+	})
+	_ = s.Send(first) // Receive says why not.
+	response, err := s.Receive()
+	if err != nil {
+		s.hangUp()
+		return nil, err
+	}
+	a.update(func() { a.hear(response) })
+	return s, nil
+}
+
+// attend holds one stream after another, beginning with first if that is not nil, until the application is closed.
+func (a *application) attend(ctx context.Context, first *session) {
+	defer a.stop()
+	for s := first; ctx.Err() == nil; s = nil {
+		var err error
+		if s == nil {
+			s, err = a.open(ctx)
+		}
+		if err == nil {
+			a.converse(s)
+		}
+		done := false
+		a.update(func() {
+			if failure := exceptionOf(err); failure != nil && ctx.Err() == nil && ipc.ClassOf(failure) != ipc.Retriable && connect.CodeOf(err) != connect.CodeResourceExhausted {
+				a.fail("the manager no longer takes it: %v", failure)
+			}
+			done = a.record.GetClosed()
+		})
+		if done {
+			return
+		}
+		select {
+		case <-time.After(reopenPause):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (a *application) converse(s *session) {
+	sent := make(chan struct{})
+	go func() {
+		defer close(sent)
+		for {
+			for _, request := range a.outbox.Take(nil) {
+				if s.Send(request) != nil {
+					return
+				}
+			}
+			select {
+			case <-a.outbox.Ready():
+			case <-s.ctx.Done():
+				return
+			}
+		}
+	}()
+	for response, err := s.Receive(); err == nil; response, err = s.Receive() {
+		a.update(func() { a.hear(response) })
+	}
+	s.hangUp()
+	<-sent
+}
+
+func (a *application) hear(response *api.SessionResponse) {
+	if welcome := response.GetWelcome(); welcome != nil {
+		a.record.App, a.record.Queue = welcome.GetApp(), welcome.GetQueue()
+	}
+	// Before the endings, lest the master's be taken for a failure that is worth another attempt.
+	if ending := response.GetAppEnded(); ending != nil {
+		a.killed(ending.GetMessage())
+	}
+	for _, lease := range response.GetGranted() {
+		a.granted(lease)
+	}
+	for _, lease := range response.GetChanged() {
+		a.resized(lease)
+	}
+	for _, notice := range response.GetPreemptions() {
+		if ask := askOf(notice.GetLease()); notice.GetAt() != nil {
+			a.preempted[ask] = true
+		} else {
+			delete(a.preempted, ask)
+		}
+	}
+	for _, ended := range response.GetEnded() {
+		a.ended(ended.GetId(), ended.GetEnding())
+	}
+	for _, closed := range response.GetClosed() {
+		if k := a.pending[closed.GetAsk()]; k != nil && k.demand == nil {
+			a.fail("Application %s cannot have its master's container: %s", a.id.Text(), closed.GetReason())
+		} else if k != nil {
+			a.refused(k.demand, closed.GetReason())
+		}
+	}
+	if response.GetSync() > 0 {
+		a.outbox.Put(&api.SessionRequest{Goodbye: true})
+	}
+}

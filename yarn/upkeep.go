@@ -1,0 +1,164 @@
+package yarn
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/yarn/hadoop"
+)
+
+// upkeepInterval leaves a lease's time to live room for several renewals to fail.
+const upkeepInterval = leaseTTL / 5
+
+// begin looks after a new application, whose app has been opened.
+func (a *application) begin(first *session) {
+	a.server.running.Go(func() { a.attend(a.life, first) })
+	a.server.running.Go(func() { a.keepUp(a.life, upkeepInterval) })
+}
+
+// resume looks after an application of an earlier manager's. Its master will register again, and repeat its asks.
+func (a *application) resume() {
+	a.connect()
+	a.server.running.Go(func() { a.attend(a.life, nil) })
+	a.server.running.Go(func() {
+		a.findMaster(a.life)
+		// Nodes report one by one, so it looks often at first.
+		a.keepUp(a.life, reopenPause)
+	})
+}
+
+func (a *application) findMaster(ctx context.Context) {
+	var ask uint64
+	var id string
+	a.update(func() {
+		switch ask, id = a.attempt().GetMaster(), a.leaseID(a.attempt().GetMaster()); {
+		case a.hasEnded():
+			a.awaitExit()
+		case ask == 0:
+			a.seekMaster()
+		default:
+			a.awaitWord()
+		}
+	})
+	for ask != 0 && ctx.Err() == nil {
+		lease, err := a.manager.GetLease(ctx, &api.GetLeaseRequest{Id: id})
+		if err != nil && connect.CodeOf(err) != connect.CodeNotFound {
+			time.Sleep(reopenPause)
+			continue
+		}
+		a.update(func() {
+			if err != nil {
+				a.ended(id, &api.Ending{Cause: api.Ending_LOST, Message: "no node had it after the manager's restart"})
+			} else if c := a.adopt(lease); c.live() && a.attempt().GetMaster() == ask && !a.attempt().GetRegistered() && !a.hasEnded() {
+				a.launchMaster(c)
+			}
+		})
+		return
+	}
+}
+
+// adopt makes a container of a lease that an earlier manager granted.
+func (a *application) adopt(lease *api.Lease) *container {
+	c := a.containers[lease.GetAsk()]
+	if c == nil {
+		c = a.hold(lease)
+		if a.record.GetClosed() || c.ask != a.attempt().GetMaster() && !a.isCurrent(c) {
+			a.release(c)
+		}
+	}
+	if lease.GetEnding() != nil {
+		a.ended(c.leaseID, lease.GetEnding())
+	}
+	return c
+}
+
+func (a *application) keepUp(ctx context.Context, pause time.Duration) {
+	for ; ; pause = min(2*pause, upkeepInterval) {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return
+		}
+		if err := a.renew(ctx, a.catchUp(ctx, pause < upkeepInterval)); err != nil && ctx.Err() == nil {
+			a.server.config.Log.Warn("renewing a YARN application's leases", "application", a.id.Text(), "problem", err)
+		}
+		a.expireUnlaunched(ctx)
+	}
+}
+
+// catchUp learns of the leases that the stream has not told of, and of a move. It returns the ids of those that are wanted.
+func (a *application) catchUp(ctx context.Context, ended bool) (wanted []string) {
+	request := &api.ListLeasesRequest{Ended: ended, Page: new(api.Page)}
+	a.update(func() { request.App = a.record.GetApp() })
+	for more := true; more; {
+		page, err := a.manager.ListLeases(ctx, request)
+		request.Page.After, more = page.GetNext(), err == nil && page.GetNext() > 0
+		for _, lease := range page.GetLeases() {
+			var news bool
+			a.update(func() {
+				c := a.containers[lease.GetAsk()]
+				news = c == nil && lease.GetAsk()>>epochShift < a.server.config.Store.Epoch-a.record.GetEpoch() || c != nil && c.live() && lease.GetEnding() != nil
+				a.record.Queue = lease.GetQueue()
+			})
+			// A list does not say where the node is.
+			if news {
+				if whole, err := a.manager.GetLease(ctx, &api.GetLeaseRequest{Id: lease.GetId()}); err == nil {
+					a.update(func() { a.adopt(whole) })
+				}
+			}
+		}
+	}
+	a.update(func() {
+		for _, c := range a.where(func(c *container) bool { return c.live() && !c.released }) {
+			wanted = append(wanted, c.leaseID)
+		}
+	})
+	return wanted
+}
+
+// renew goes by halves, since one lease that has just ended fails a whole call.
+func (a *application) renew(ctx context.Context, ids []string) error {
+	for some := range slices.Chunk(ids, perMessage) {
+		_, err := a.manager.Renew(ctx, &api.RenewRequest{Leases: some})
+		switch code := connect.CodeOf(err); {
+		case err == nil:
+		case code != connect.CodeFailedPrecondition && code != connect.CodeNotFound:
+			return err
+		case len(some) > 1:
+			for half := range slices.Chunk(some, (len(some)+1)/2) {
+				if err := a.renew(ctx, half); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// expireUnlaunched releases the containers whose tokens have run out unused. Only their nodes know which those are.
+func (a *application) expireUnlaunched(ctx context.Context) {
+	var doubted []*container
+	a.update(func() {
+		doubted = a.where(func(c *container) bool {
+			return c.live() && !c.launched && time.Since(c.lease.GetGrantedAt().AsTime()) > launchPatience+upkeepInterval
+		})
+	})
+	for _, c := range doubted {
+		a.mu.Lock()
+		node := a.nodeOf(c)
+		a.mu.Unlock()
+		var response hadoop.GetContainerStatusesResponseProto
+		brief, cancel := context.WithTimeout(ctx, time.Second)
+		err := node.Call(brief, "getContainerStatuses", &hadoop.GetContainerStatusesRequestProto{ContainerId: []*hadoop.ContainerIdProto{c.id}}, &response)
+		cancel()
+		a.update(func() {
+			if c.launched = len(response.GetStatus()) > 0; err == nil && !c.launched {
+				a.release(c)
+			}
+		})
+	}
+}

@@ -1,0 +1,125 @@
+package serve
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"slices"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/transport"
+	"github.com/sluice-scheduler/sluice/rm"
+	"github.com/sluice-scheduler/sluice/rm/auth"
+	"github.com/sluice-scheduler/sluice/yarn"
+	"github.com/sluice-scheduler/sluice/yarn/web"
+)
+
+// Yarn is the operator's choices on Hadoop's protocols.
+type Yarn struct {
+	Enabled bool
+	// A port of zero is any that is free.
+	ClientPort, SchedulerPort, ProxyPort int
+	// Hosts has every host on which a manager may lead.
+	Hosts []string
+	// Env and CacheMiB are as in nodelink.Yarn.
+	Env      []string
+	CacheMiB int64
+}
+
+func (y Yarn) forNodes() *nodelink.Yarn {
+	if !y.Enabled {
+		return nil
+	}
+	return &nodelink.Yarn{Env: y.Env, CacheMib: y.CacheMiB}
+}
+
+func portOf(listener net.Listener) uint32 { return uint32(listener.Addr().(*net.TCPAddr).Port) }
+
+// startYarn opens YARN's ports, if they are wanted, and adds its routes to the manager's.
+func (s *Server) startYarn(ctx context.Context, manager *rm.Manager, here site, routes *http.ServeMux) error {
+	settings, log := s.config.Yarn, s.config.Manager.Log
+	var access yarnAccess
+	path, handler := api.NewYarnHandler(&access)
+	if routes.Handle(path, s.Tokens.Guard(handler)); !settings.Enabled {
+		return nil
+	}
+	host := here.api.Addr().(*net.TCPAddr).IP.String()
+	clients, clientsErr := s.bind(host, settings.ClientPort, "--yarn-client-port")
+	masters, mastersErr := s.bind(host, settings.SchedulerPort, "--yarn-scheduler-port")
+	proxy, proxyErr := s.bind(host, settings.ProxyPort, "--yarn-proxy-port")
+	inner, innerErr := s.bind("127.0.0.1", 0, "a working loopback interface")
+	if err := errors.Join(clientsErr, mastersErr, proxyErr, innerErr); err != nil {
+		return err
+	}
+	// The adapter is a client like any other, and so is limited and audited. A port of its own spares it TLS.
+	s.serve(ctx, transport.NewServer(routes, nil, log), inner)
+	cluster := adapted{tokens: s.Tokens, manager: manager, url: "http://" + inner.Addr().String()}
+	var err error
+	if cluster.http, err = transport.NewClient(cluster.url, transport.Trust{}); err != nil {
+		return err
+	}
+	access.server, err = yarn.Start(ctx, yarn.Config{
+		Cluster: cluster, Store: s.store, Key: s.cluster.GetKey(), Log: log, ProxyURL: "http://" + here.address(proxy),
+		Site: &api.YarnAccess{
+			Hosts:      append([]string{here.host}, slices.DeleteFunc(slices.Clone(settings.Hosts), func(other string) bool { return other == here.host })...),
+			ClientPort: portOf(clients), SchedulerPort: portOf(masters), ProxyPort: portOf(proxy), WebPort: portOf(here.api),
+		},
+	})
+	if err != nil {
+		return err
+	}
+	s.running.Go(func() error {
+		access.server.Serve(clients, masters)
+		cluster.http.CloseIdleConnections()
+		return nil
+	})
+	s.serve(ctx, transport.NewServer(web.Proxy(access.server), nil, log), proxy)
+	rest := s.Tokens.Guard(web.REST(access.server))
+	routes.Handle(web.RESTPath, rest)
+	routes.Handle(web.RESTPath+"/", rest)
+	if !here.isLoopback() {
+		log.Warn("YARN's ports are not encrypted: calls, launch contexts and the tokens in them cross the network in the clear",
+			"clients", here.address(clients), "masters", here.address(masters), "proxy", here.address(proxy))
+	}
+	return nil
+}
+
+// yarnAccess has no server while YARN is off.
+type yarnAccess struct{ server *yarn.Server }
+
+func (y *yarnAccess) GetAccess(ctx context.Context, _ *api.GetYarnAccessRequest) (*api.YarnAccess, error) {
+	if y.server == nil {
+		return nil, connect.NewError(connect.CodeFailedPrecondition, errors.New("YARN is off: its operator turns it on with --yarn"))
+	}
+	return y.server.Access(auth.Caller(ctx)), nil
+}
+
+// adapted is the manager as a yarn.Cluster.
+type adapted struct {
+	tokens  *auth.Tokens
+	manager *rm.Manager
+	http    *http.Client
+	url     string
+}
+
+func (a adapted) Token(id string) *api.TokenInfo { return a.tokens.Valid(id) }
+func (a adapted) NodeKey(node string) []byte     { return a.manager.NodeKey(node) }
+
+func (a adapted) Connect(as *api.TokenInfo) (api.ManagerClient, func()) {
+	token, forget := a.tokens.Vouch(as)
+	return api.NewManagerClient(bearing{a.http, token}, a.url), forget
+}
+
+type bearing struct {
+	http  *http.Client
+	token string
+}
+
+func (b bearing) Do(request *http.Request) (*http.Response, error) {
+	request.Header.Set("Authorization", "Bearer "+b.token)
+	return b.http.Do(request)
+}

@@ -66,6 +66,10 @@ const (
 	ManagerKillProcedure = "/sluice.v1.Manager/Kill"
 	// ManagerWaitProcedure is the fully-qualified name of the Manager's Wait RPC.
 	ManagerWaitProcedure = "/sluice.v1.Manager/Wait"
+	// ManagerLogsProcedure is the fully-qualified name of the Manager's Logs RPC.
+	ManagerLogsProcedure = "/sluice.v1.Manager/Logs"
+	// ManagerResultsProcedure is the fully-qualified name of the Manager's Results RPC.
+	ManagerResultsProcedure = "/sluice.v1.Manager/Results"
 	// ManagerMoveProcedure is the fully-qualified name of the Manager's Move RPC.
 	ManagerMoveProcedure = "/sluice.v1.Manager/Move"
 	// ManagerWhyProcedure is the fully-qualified name of the Manager's Why RPC.
@@ -132,6 +136,9 @@ type ManagerClient interface {
 	Kill(context.Context, *KillRequest) (*KillResponse, error)
 	// Returns when an app or a lease has ended.
 	Wait(context.Context, *WaitRequest) (*WaitResponse, error)
+	Logs(context.Context, *LeaseLogsRequest) (*connect.ServerStreamForClient[Output], error)
+	// A tar, which may have no bytes. Only a node that stopped in good order leaves results.
+	Results(context.Context, *LeaseResultsRequest) (*connect.ServerStreamForClient[Chunk], error)
 	// Moves a live app, with its leases and asks, to another queue.
 	Move(context.Context, *MoveRequest) (*App, error)
 	// Says why an app's asks wait, or why a lease or an app ended.
@@ -267,6 +274,18 @@ func NewManagerClient(httpClient connect.HTTPClient, baseURL string, opts ...con
 			connect.WithSchema(managerMethods.ByName("Wait")),
 			connect.WithClientOptions(opts...),
 		),
+		logs: connect.NewClient[LeaseLogsRequest, Output](
+			httpClient,
+			baseURL+ManagerLogsProcedure,
+			connect.WithSchema(managerMethods.ByName("Logs")),
+			connect.WithClientOptions(opts...),
+		),
+		results: connect.NewClient[LeaseResultsRequest, Chunk](
+			httpClient,
+			baseURL+ManagerResultsProcedure,
+			connect.WithSchema(managerMethods.ByName("Results")),
+			connect.WithClientOptions(opts...),
+		),
 		move: connect.NewClient[MoveRequest, App](
 			httpClient,
 			baseURL+ManagerMoveProcedure,
@@ -379,6 +398,8 @@ type managerClient struct {
 	submit        *connect.Client[SubmitRequest, App]
 	kill          *connect.Client[KillRequest, KillResponse]
 	wait          *connect.Client[WaitRequest, WaitResponse]
+	logs          *connect.Client[LeaseLogsRequest, Output]
+	results       *connect.Client[LeaseResultsRequest, Chunk]
 	move          *connect.Client[MoveRequest, App]
 	why           *connect.Client[WhyRequest, WhyResponse]
 	listQueues    *connect.Client[ListQueuesRequest, ListQueuesResponse]
@@ -543,6 +564,16 @@ func (c *managerClient) Wait(ctx context.Context, req *WaitRequest) (*WaitRespon
 		return response.Msg, err
 	}
 	return nil, err
+}
+
+// Logs calls sluice.v1.Manager.Logs.
+func (c *managerClient) Logs(ctx context.Context, req *LeaseLogsRequest) (*connect.ServerStreamForClient[Output], error) {
+	return c.logs.CallServerStream(ctx, connect.NewRequest(req))
+}
+
+// Results calls sluice.v1.Manager.Results.
+func (c *managerClient) Results(ctx context.Context, req *LeaseResultsRequest) (*connect.ServerStreamForClient[Chunk], error) {
+	return c.results.CallServerStream(ctx, connect.NewRequest(req))
 }
 
 // Move calls sluice.v1.Manager.Move.
@@ -714,6 +745,9 @@ type ManagerHandler interface {
 	Kill(context.Context, *KillRequest) (*KillResponse, error)
 	// Returns when an app or a lease has ended.
 	Wait(context.Context, *WaitRequest) (*WaitResponse, error)
+	Logs(context.Context, *LeaseLogsRequest, *connect.ServerStream[Output]) error
+	// A tar, which may have no bytes. Only a node that stopped in good order leaves results.
+	Results(context.Context, *LeaseResultsRequest, *connect.ServerStream[Chunk]) error
 	// Moves a live app, with its leases and asks, to another queue.
 	Move(context.Context, *MoveRequest) (*App, error)
 	// Says why an app's asks wait, or why a lease or an app ended.
@@ -845,6 +879,18 @@ func NewManagerHandler(svc ManagerHandler, opts ...connect.HandlerOption) (strin
 		connect.WithSchema(managerMethods.ByName("Wait")),
 		connect.WithHandlerOptions(opts...),
 	)
+	managerLogsHandler := connect.NewServerStreamHandlerSimple(
+		ManagerLogsProcedure,
+		svc.Logs,
+		connect.WithSchema(managerMethods.ByName("Logs")),
+		connect.WithHandlerOptions(opts...),
+	)
+	managerResultsHandler := connect.NewServerStreamHandlerSimple(
+		ManagerResultsProcedure,
+		svc.Results,
+		connect.WithSchema(managerMethods.ByName("Results")),
+		connect.WithHandlerOptions(opts...),
+	)
 	managerMoveHandler := connect.NewUnaryHandlerSimple(
 		ManagerMoveProcedure,
 		svc.Move,
@@ -971,6 +1017,10 @@ func NewManagerHandler(svc ManagerHandler, opts ...connect.HandlerOption) (strin
 			managerKillHandler.ServeHTTP(w, r)
 		case ManagerWaitProcedure:
 			managerWaitHandler.ServeHTTP(w, r)
+		case ManagerLogsProcedure:
+			managerLogsHandler.ServeHTTP(w, r)
+		case ManagerResultsProcedure:
+			managerResultsHandler.ServeHTTP(w, r)
 		case ManagerMoveProcedure:
 			managerMoveHandler.ServeHTTP(w, r)
 		case ManagerWhyProcedure:
@@ -1076,6 +1126,14 @@ func (UnimplementedManagerHandler) Kill(context.Context, *KillRequest) (*KillRes
 
 func (UnimplementedManagerHandler) Wait(context.Context, *WaitRequest) (*WaitResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.Wait is not implemented"))
+}
+
+func (UnimplementedManagerHandler) Logs(context.Context, *LeaseLogsRequest, *connect.ServerStream[Output]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.Logs is not implemented"))
+}
+
+func (UnimplementedManagerHandler) Results(context.Context, *LeaseResultsRequest, *connect.ServerStream[Chunk]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Manager.Results is not implemented"))
 }
 
 func (UnimplementedManagerHandler) Move(context.Context, *MoveRequest) (*App, error) {

@@ -176,7 +176,7 @@ func (x App_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use App_State.Descriptor instead.
 func (App_State) EnumDescriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{29, 0}
+	return file_api_manager_proto_rawDescGZIP(), []int{31, 0}
 }
 
 type NodeInfo_State int32
@@ -235,7 +235,7 @@ func (x NodeInfo_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeInfo_State.Descriptor instead.
 func (NodeInfo_State) EnumDescriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{36, 0}
+	return file_api_manager_proto_rawDescGZIP(), []int{38, 0}
 }
 
 // A batch, applied in the order of its fields.
@@ -2049,6 +2049,94 @@ func (*KillResponse) Descriptor() ([]byte, []int) {
 	return file_api_manager_proto_rawDescGZIP(), []int{26}
 }
 
+type LeaseLogsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Lease         string                 `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaseLogsRequest) Reset() {
+	*x = LeaseLogsRequest{}
+	mi := &file_api_manager_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaseLogsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaseLogsRequest) ProtoMessage() {}
+
+func (x *LeaseLogsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_manager_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaseLogsRequest.ProtoReflect.Descriptor instead.
+func (*LeaseLogsRequest) Descriptor() ([]byte, []int) {
+	return file_api_manager_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *LeaseLogsRequest) GetLease() string {
+	if x != nil {
+		return x.Lease
+	}
+	return ""
+}
+
+type LeaseResultsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Lease         string                 `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaseResultsRequest) Reset() {
+	*x = LeaseResultsRequest{}
+	mi := &file_api_manager_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaseResultsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaseResultsRequest) ProtoMessage() {}
+
+func (x *LeaseResultsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_api_manager_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaseResultsRequest.ProtoReflect.Descriptor instead.
+func (*LeaseResultsRequest) Descriptor() ([]byte, []int) {
+	return file_api_manager_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *LeaseResultsRequest) GetLease() string {
+	if x != nil {
+		return x.Lease
+	}
+	return ""
+}
+
 type WaitRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An app's or a lease's.
@@ -2059,7 +2147,7 @@ type WaitRequest struct {
 
 func (x *WaitRequest) Reset() {
 	*x = WaitRequest{}
-	mi := &file_api_manager_proto_msgTypes[27]
+	mi := &file_api_manager_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2071,7 +2159,7 @@ func (x *WaitRequest) String() string {
 func (*WaitRequest) ProtoMessage() {}
 
 func (x *WaitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[27]
+	mi := &file_api_manager_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2084,7 +2172,7 @@ func (x *WaitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitRequest.ProtoReflect.Descriptor instead.
 func (*WaitRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{27}
+	return file_api_manager_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WaitRequest) GetId() string {
@@ -2107,7 +2195,7 @@ type WaitResponse struct {
 
 func (x *WaitResponse) Reset() {
 	*x = WaitResponse{}
-	mi := &file_api_manager_proto_msgTypes[28]
+	mi := &file_api_manager_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2119,7 +2207,7 @@ func (x *WaitResponse) String() string {
 func (*WaitResponse) ProtoMessage() {}
 
 func (x *WaitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[28]
+	mi := &file_api_manager_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2132,7 +2220,7 @@ func (x *WaitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResponse.ProtoReflect.Descriptor instead.
 func (*WaitResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{28}
+	return file_api_manager_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WaitResponse) GetEnded() isWaitResponse_Ended {
@@ -2199,7 +2287,7 @@ type App struct {
 
 func (x *App) Reset() {
 	*x = App{}
-	mi := &file_api_manager_proto_msgTypes[29]
+	mi := &file_api_manager_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2211,7 +2299,7 @@ func (x *App) String() string {
 func (*App) ProtoMessage() {}
 
 func (x *App) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[29]
+	mi := &file_api_manager_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2224,7 +2312,7 @@ func (x *App) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use App.ProtoReflect.Descriptor instead.
 func (*App) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{29}
+	return file_api_manager_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *App) GetId() string {
@@ -2323,7 +2411,7 @@ type JobProgress struct {
 
 func (x *JobProgress) Reset() {
 	*x = JobProgress{}
-	mi := &file_api_manager_proto_msgTypes[30]
+	mi := &file_api_manager_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2335,7 +2423,7 @@ func (x *JobProgress) String() string {
 func (*JobProgress) ProtoMessage() {}
 
 func (x *JobProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[30]
+	mi := &file_api_manager_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2348,7 +2436,7 @@ func (x *JobProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobProgress.ProtoReflect.Descriptor instead.
 func (*JobProgress) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{30}
+	return file_api_manager_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *JobProgress) GetCopies() uint32 {
@@ -2380,7 +2468,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_api_manager_proto_msgTypes[31]
+	mi := &file_api_manager_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2392,7 +2480,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[31]
+	mi := &file_api_manager_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2405,7 +2493,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{31}
+	return file_api_manager_proto_rawDescGZIP(), []int{33}
 }
 
 type StatusResponse struct {
@@ -2442,7 +2530,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_api_manager_proto_msgTypes[32]
+	mi := &file_api_manager_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2454,7 +2542,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[32]
+	mi := &file_api_manager_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2467,7 +2555,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{32}
+	return file_api_manager_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *StatusResponse) GetVersion() string {
@@ -2609,7 +2697,7 @@ type Page struct {
 
 func (x *Page) Reset() {
 	*x = Page{}
-	mi := &file_api_manager_proto_msgTypes[33]
+	mi := &file_api_manager_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2621,7 +2709,7 @@ func (x *Page) String() string {
 func (*Page) ProtoMessage() {}
 
 func (x *Page) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[33]
+	mi := &file_api_manager_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2634,7 +2722,7 @@ func (x *Page) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Page.ProtoReflect.Descriptor instead.
 func (*Page) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{33}
+	return file_api_manager_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Page) GetSize() uint32 {
@@ -2660,7 +2748,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_api_manager_proto_msgTypes[34]
+	mi := &file_api_manager_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2672,7 +2760,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[34]
+	mi := &file_api_manager_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2685,7 +2773,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{34}
+	return file_api_manager_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListNodesRequest) GetPage() *Page {
@@ -2706,7 +2794,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_api_manager_proto_msgTypes[35]
+	mi := &file_api_manager_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2718,7 +2806,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[35]
+	mi := &file_api_manager_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2731,7 +2819,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{35}
+	return file_api_manager_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListNodesResponse) GetNodes() []*NodeInfo {
@@ -2782,7 +2870,7 @@ type NodeInfo struct {
 
 func (x *NodeInfo) Reset() {
 	*x = NodeInfo{}
-	mi := &file_api_manager_proto_msgTypes[36]
+	mi := &file_api_manager_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2794,7 +2882,7 @@ func (x *NodeInfo) String() string {
 func (*NodeInfo) ProtoMessage() {}
 
 func (x *NodeInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[36]
+	mi := &file_api_manager_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2807,7 +2895,7 @@ func (x *NodeInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeInfo.ProtoReflect.Descriptor instead.
 func (*NodeInfo) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{36}
+	return file_api_manager_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *NodeInfo) GetId() string {
@@ -2954,7 +3042,7 @@ type ListAppsRequest struct {
 
 func (x *ListAppsRequest) Reset() {
 	*x = ListAppsRequest{}
-	mi := &file_api_manager_proto_msgTypes[37]
+	mi := &file_api_manager_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2966,7 +3054,7 @@ func (x *ListAppsRequest) String() string {
 func (*ListAppsRequest) ProtoMessage() {}
 
 func (x *ListAppsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[37]
+	mi := &file_api_manager_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2979,7 +3067,7 @@ func (x *ListAppsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAppsRequest.ProtoReflect.Descriptor instead.
 func (*ListAppsRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{37}
+	return file_api_manager_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ListAppsRequest) GetPage() *Page {
@@ -3006,7 +3094,7 @@ type ListAppsResponse struct {
 
 func (x *ListAppsResponse) Reset() {
 	*x = ListAppsResponse{}
-	mi := &file_api_manager_proto_msgTypes[38]
+	mi := &file_api_manager_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3018,7 +3106,7 @@ func (x *ListAppsResponse) String() string {
 func (*ListAppsResponse) ProtoMessage() {}
 
 func (x *ListAppsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[38]
+	mi := &file_api_manager_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3031,7 +3119,7 @@ func (x *ListAppsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAppsResponse.ProtoReflect.Descriptor instead.
 func (*ListAppsResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{38}
+	return file_api_manager_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListAppsResponse) GetApps() []*App {
@@ -3061,7 +3149,7 @@ type ListLeasesRequest struct {
 
 func (x *ListLeasesRequest) Reset() {
 	*x = ListLeasesRequest{}
-	mi := &file_api_manager_proto_msgTypes[39]
+	mi := &file_api_manager_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3073,7 +3161,7 @@ func (x *ListLeasesRequest) String() string {
 func (*ListLeasesRequest) ProtoMessage() {}
 
 func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[39]
+	mi := &file_api_manager_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3086,7 +3174,7 @@ func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
 func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{39}
+	return file_api_manager_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListLeasesRequest) GetPage() *Page {
@@ -3120,7 +3208,7 @@ type ListLeasesResponse struct {
 
 func (x *ListLeasesResponse) Reset() {
 	*x = ListLeasesResponse{}
-	mi := &file_api_manager_proto_msgTypes[40]
+	mi := &file_api_manager_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3132,7 +3220,7 @@ func (x *ListLeasesResponse) String() string {
 func (*ListLeasesResponse) ProtoMessage() {}
 
 func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[40]
+	mi := &file_api_manager_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3145,7 +3233,7 @@ func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
 func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{40}
+	return file_api_manager_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListLeasesResponse) GetLeases() []*Lease {
@@ -3175,7 +3263,7 @@ type TokenInfo struct {
 
 func (x *TokenInfo) Reset() {
 	*x = TokenInfo{}
-	mi := &file_api_manager_proto_msgTypes[41]
+	mi := &file_api_manager_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3187,7 +3275,7 @@ func (x *TokenInfo) String() string {
 func (*TokenInfo) ProtoMessage() {}
 
 func (x *TokenInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[41]
+	mi := &file_api_manager_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3200,7 +3288,7 @@ func (x *TokenInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenInfo.ProtoReflect.Descriptor instead.
 func (*TokenInfo) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{41}
+	return file_api_manager_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *TokenInfo) GetId() string {
@@ -3251,7 +3339,7 @@ type IssueTokenRequest struct {
 
 func (x *IssueTokenRequest) Reset() {
 	*x = IssueTokenRequest{}
-	mi := &file_api_manager_proto_msgTypes[42]
+	mi := &file_api_manager_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3263,7 +3351,7 @@ func (x *IssueTokenRequest) String() string {
 func (*IssueTokenRequest) ProtoMessage() {}
 
 func (x *IssueTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[42]
+	mi := &file_api_manager_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3276,7 +3364,7 @@ func (x *IssueTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueTokenRequest.ProtoReflect.Descriptor instead.
 func (*IssueTokenRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{42}
+	return file_api_manager_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *IssueTokenRequest) GetUser() string {
@@ -3321,7 +3409,7 @@ type IssueTokenResponse struct {
 
 func (x *IssueTokenResponse) Reset() {
 	*x = IssueTokenResponse{}
-	mi := &file_api_manager_proto_msgTypes[43]
+	mi := &file_api_manager_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3333,7 +3421,7 @@ func (x *IssueTokenResponse) String() string {
 func (*IssueTokenResponse) ProtoMessage() {}
 
 func (x *IssueTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[43]
+	mi := &file_api_manager_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3346,7 +3434,7 @@ func (x *IssueTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssueTokenResponse.ProtoReflect.Descriptor instead.
 func (*IssueTokenResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{43}
+	return file_api_manager_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *IssueTokenResponse) GetInfo() *TokenInfo {
@@ -3386,7 +3474,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_api_manager_proto_msgTypes[44]
+	mi := &file_api_manager_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3398,7 +3486,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[44]
+	mi := &file_api_manager_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3411,7 +3499,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{44}
+	return file_api_manager_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *RevokeTokenRequest) GetId() string {
@@ -3429,7 +3517,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_api_manager_proto_msgTypes[45]
+	mi := &file_api_manager_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3441,7 +3529,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[45]
+	mi := &file_api_manager_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3454,7 +3542,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{45}
+	return file_api_manager_proto_rawDescGZIP(), []int{47}
 }
 
 type ListTokensRequest struct {
@@ -3465,7 +3553,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_api_manager_proto_msgTypes[46]
+	mi := &file_api_manager_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3477,7 +3565,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[46]
+	mi := &file_api_manager_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3490,7 +3578,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{46}
+	return file_api_manager_proto_rawDescGZIP(), []int{48}
 }
 
 type ListTokensResponse struct {
@@ -3502,7 +3590,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_api_manager_proto_msgTypes[47]
+	mi := &file_api_manager_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3514,7 +3602,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_api_manager_proto_msgTypes[47]
+	mi := &file_api_manager_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3527,7 +3615,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_api_manager_proto_rawDescGZIP(), []int{47}
+	return file_api_manager_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ListTokensResponse) GetTokens() []*TokenInfo {
@@ -3541,7 +3629,7 @@ var File_api_manager_proto protoreflect.FileDescriptor
 
 const file_api_manager_proto_rawDesc = "" +
 	"\n" +
-	"\x11api/manager.proto\x12\tsluice.v1\x1a\x0eapi/pool.proto\x1a\x11api/reshape.proto\x1a\x11api/scaling.proto\x1a\x0fapi/types.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xda\x01\n" +
+	"\x11api/manager.proto\x12\tsluice.v1\x1a\x0eapi/node.proto\x1a\x0eapi/pool.proto\x1a\x11api/reshape.proto\x1a\x11api/scaling.proto\x1a\x0fapi/types.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xda\x01\n" +
 	"\x0eSessionRequest\x12&\n" +
 	"\x05hello\x18\x01 \x01(\v2\x10.sluice.v1.HelloR\x05hello\x12\x18\n" +
 	"\arelease\x18\x02 \x03(\tR\arelease\x12\"\n" +
@@ -3699,7 +3787,11 @@ const file_api_manager_proto_rawDesc = "" +
 	"\arestart\x18\v \x01(\bR\arestart\"\x1d\n" +
 	"\vKillRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x0e\n" +
-	"\fKillResponse\"\x1d\n" +
+	"\fKillResponse\"(\n" +
+	"\x10LeaseLogsRequest\x12\x14\n" +
+	"\x05lease\x18\x01 \x01(\tR\x05lease\"+\n" +
+	"\x13LeaseResultsRequest\x12\x14\n" +
+	"\x05lease\x18\x01 \x01(\tR\x05lease\"\x1d\n" +
 	"\vWaitRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"e\n" +
 	"\fWaitResponse\x12\"\n" +
@@ -3840,7 +3932,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x13RevokeTokenResponse\"\x13\n" +
 	"\x11ListTokensRequest\"B\n" +
 	"\x12ListTokensResponse\x12,\n" +
-	"\x06tokens\x18\x01 \x03(\v2\x14.sluice.v1.TokenInfoR\x06tokens2\x91\x10\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x14.sluice.v1.TokenInfoR\x06tokens2\x8a\x11\n" +
 	"\aManager\x12D\n" +
 	"\aSession\x12\x19.sluice.v1.SessionRequest\x1a\x1a.sluice.v1.SessionResponse(\x010\x01\x12@\n" +
 	"\aAcquire\x12\x19.sluice.v1.AcquireRequest\x1a\x1a.sluice.v1.AcquireResponse\x12@\n" +
@@ -3861,7 +3953,9 @@ const file_api_manager_proto_rawDesc = "" +
 	"\tListPools\x12\x1b.sluice.v1.ListPoolsRequest\x1a\x1c.sluice.v1.ListPoolsResponse\x122\n" +
 	"\x06Submit\x12\x18.sluice.v1.SubmitRequest\x1a\x0e.sluice.v1.App\x127\n" +
 	"\x04Kill\x12\x16.sluice.v1.KillRequest\x1a\x17.sluice.v1.KillResponse\x127\n" +
-	"\x04Wait\x12\x16.sluice.v1.WaitRequest\x1a\x17.sluice.v1.WaitResponse\x12.\n" +
+	"\x04Wait\x12\x16.sluice.v1.WaitRequest\x1a\x17.sluice.v1.WaitResponse\x128\n" +
+	"\x04Logs\x12\x1b.sluice.v1.LeaseLogsRequest\x1a\x11.sluice.v1.Output0\x01\x12=\n" +
+	"\aResults\x12\x1e.sluice.v1.LeaseResultsRequest\x1a\x10.sluice.v1.Chunk0\x01\x12.\n" +
 	"\x04Move\x12\x16.sluice.v1.MoveRequest\x1a\x0e.sluice.v1.App\x124\n" +
 	"\x03Why\x12\x15.sluice.v1.WhyRequest\x1a\x16.sluice.v1.WhyResponse\x12I\n" +
 	"\n" +
@@ -3895,7 +3989,7 @@ func file_api_manager_proto_rawDescGZIP() []byte {
 }
 
 var file_api_manager_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_api_manager_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
+var file_api_manager_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_api_manager_proto_goTypes = []any{
 	(AskWaiting_Cause)(0),         // 0: sluice.v1.AskWaiting.Cause
 	(App_State)(0),                // 1: sluice.v1.App.State
@@ -3927,208 +4021,216 @@ var file_api_manager_proto_goTypes = []any{
 	(*SubmitRequest)(nil),         // 27: sluice.v1.SubmitRequest
 	(*KillRequest)(nil),           // 28: sluice.v1.KillRequest
 	(*KillResponse)(nil),          // 29: sluice.v1.KillResponse
-	(*WaitRequest)(nil),           // 30: sluice.v1.WaitRequest
-	(*WaitResponse)(nil),          // 31: sluice.v1.WaitResponse
-	(*App)(nil),                   // 32: sluice.v1.App
-	(*JobProgress)(nil),           // 33: sluice.v1.JobProgress
-	(*StatusRequest)(nil),         // 34: sluice.v1.StatusRequest
-	(*StatusResponse)(nil),        // 35: sluice.v1.StatusResponse
-	(*Page)(nil),                  // 36: sluice.v1.Page
-	(*ListNodesRequest)(nil),      // 37: sluice.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),     // 38: sluice.v1.ListNodesResponse
-	(*NodeInfo)(nil),              // 39: sluice.v1.NodeInfo
-	(*ListAppsRequest)(nil),       // 40: sluice.v1.ListAppsRequest
-	(*ListAppsResponse)(nil),      // 41: sluice.v1.ListAppsResponse
-	(*ListLeasesRequest)(nil),     // 42: sluice.v1.ListLeasesRequest
-	(*ListLeasesResponse)(nil),    // 43: sluice.v1.ListLeasesResponse
-	(*TokenInfo)(nil),             // 44: sluice.v1.TokenInfo
-	(*IssueTokenRequest)(nil),     // 45: sluice.v1.IssueTokenRequest
-	(*IssueTokenResponse)(nil),    // 46: sluice.v1.IssueTokenResponse
-	(*RevokeTokenRequest)(nil),    // 47: sluice.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),   // 48: sluice.v1.RevokeTokenResponse
-	(*ListTokensRequest)(nil),     // 49: sluice.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),    // 50: sluice.v1.ListTokensResponse
-	nil,                           // 51: sluice.v1.Queue.MaxEntry
-	nil,                           // 52: sluice.v1.StatusResponse.CeilingEntry
-	nil,                           // 53: sluice.v1.NodeInfo.AttributesEntry
-	nil,                           // 54: sluice.v1.NodeInfo.WorkersEntry
-	(*Ask)(nil),                   // 55: sluice.v1.Ask
-	(*AppSpec)(nil),               // 56: sluice.v1.AppSpec
-	(*Lease)(nil),                 // 57: sluice.v1.Lease
-	(*Ending)(nil),                // 58: sluice.v1.Ending
-	(*timestamppb.Timestamp)(nil), // 59: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 60: google.protobuf.Duration
-	(*Resources)(nil),             // 61: sluice.v1.Resources
-	(*Command)(nil),               // 62: sluice.v1.Command
-	(*Placement)(nil),             // 63: sluice.v1.Placement
-	(*Load)(nil),                  // 64: sluice.v1.Load
-	(*NodeDrain)(nil),             // 65: sluice.v1.NodeDrain
-	(*Maintenance)(nil),           // 66: sluice.v1.Maintenance
-	(*ResizeRequest)(nil),         // 67: sluice.v1.ResizeRequest
-	(*MergeRequest)(nil),          // 68: sluice.v1.MergeRequest
-	(*SplitRequest)(nil),          // 69: sluice.v1.SplitRequest
-	(*DelegateRequest)(nil),       // 70: sluice.v1.DelegateRequest
-	(*RevokeRequest)(nil),         // 71: sluice.v1.RevokeRequest
-	(*CreatePoolRequest)(nil),     // 72: sluice.v1.CreatePoolRequest
-	(*ResizePoolRequest)(nil),     // 73: sluice.v1.ResizePoolRequest
-	(*DeletePoolRequest)(nil),     // 74: sluice.v1.DeletePoolRequest
-	(*ListPoolsRequest)(nil),      // 75: sluice.v1.ListPoolsRequest
-	(*ListInstancesRequest)(nil),  // 76: sluice.v1.ListInstancesRequest
-	(*FlexRequest)(nil),           // 77: sluice.v1.FlexRequest
-	(*DrainRequest)(nil),          // 78: sluice.v1.DrainRequest
-	(*TeardownRequest)(nil),       // 79: sluice.v1.TeardownRequest
-	(*SplitResponse)(nil),         // 80: sluice.v1.SplitResponse
-	(*DelegateResponse)(nil),      // 81: sluice.v1.DelegateResponse
-	(*Pool)(nil),                  // 82: sluice.v1.Pool
-	(*DeletePoolResponse)(nil),    // 83: sluice.v1.DeletePoolResponse
-	(*ListPoolsResponse)(nil),     // 84: sluice.v1.ListPoolsResponse
-	(*ListInstancesResponse)(nil), // 85: sluice.v1.ListInstancesResponse
-	(*FlexResponse)(nil),          // 86: sluice.v1.FlexResponse
-	(*TeardownResponse)(nil),      // 87: sluice.v1.TeardownResponse
+	(*LeaseLogsRequest)(nil),      // 30: sluice.v1.LeaseLogsRequest
+	(*LeaseResultsRequest)(nil),   // 31: sluice.v1.LeaseResultsRequest
+	(*WaitRequest)(nil),           // 32: sluice.v1.WaitRequest
+	(*WaitResponse)(nil),          // 33: sluice.v1.WaitResponse
+	(*App)(nil),                   // 34: sluice.v1.App
+	(*JobProgress)(nil),           // 35: sluice.v1.JobProgress
+	(*StatusRequest)(nil),         // 36: sluice.v1.StatusRequest
+	(*StatusResponse)(nil),        // 37: sluice.v1.StatusResponse
+	(*Page)(nil),                  // 38: sluice.v1.Page
+	(*ListNodesRequest)(nil),      // 39: sluice.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),     // 40: sluice.v1.ListNodesResponse
+	(*NodeInfo)(nil),              // 41: sluice.v1.NodeInfo
+	(*ListAppsRequest)(nil),       // 42: sluice.v1.ListAppsRequest
+	(*ListAppsResponse)(nil),      // 43: sluice.v1.ListAppsResponse
+	(*ListLeasesRequest)(nil),     // 44: sluice.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),    // 45: sluice.v1.ListLeasesResponse
+	(*TokenInfo)(nil),             // 46: sluice.v1.TokenInfo
+	(*IssueTokenRequest)(nil),     // 47: sluice.v1.IssueTokenRequest
+	(*IssueTokenResponse)(nil),    // 48: sluice.v1.IssueTokenResponse
+	(*RevokeTokenRequest)(nil),    // 49: sluice.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),   // 50: sluice.v1.RevokeTokenResponse
+	(*ListTokensRequest)(nil),     // 51: sluice.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),    // 52: sluice.v1.ListTokensResponse
+	nil,                           // 53: sluice.v1.Queue.MaxEntry
+	nil,                           // 54: sluice.v1.StatusResponse.CeilingEntry
+	nil,                           // 55: sluice.v1.NodeInfo.AttributesEntry
+	nil,                           // 56: sluice.v1.NodeInfo.WorkersEntry
+	(*Ask)(nil),                   // 57: sluice.v1.Ask
+	(*AppSpec)(nil),               // 58: sluice.v1.AppSpec
+	(*Lease)(nil),                 // 59: sluice.v1.Lease
+	(*Ending)(nil),                // 60: sluice.v1.Ending
+	(*timestamppb.Timestamp)(nil), // 61: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 62: google.protobuf.Duration
+	(*Resources)(nil),             // 63: sluice.v1.Resources
+	(*Command)(nil),               // 64: sluice.v1.Command
+	(*Placement)(nil),             // 65: sluice.v1.Placement
+	(*Load)(nil),                  // 66: sluice.v1.Load
+	(*NodeDrain)(nil),             // 67: sluice.v1.NodeDrain
+	(*Maintenance)(nil),           // 68: sluice.v1.Maintenance
+	(*ResizeRequest)(nil),         // 69: sluice.v1.ResizeRequest
+	(*MergeRequest)(nil),          // 70: sluice.v1.MergeRequest
+	(*SplitRequest)(nil),          // 71: sluice.v1.SplitRequest
+	(*DelegateRequest)(nil),       // 72: sluice.v1.DelegateRequest
+	(*RevokeRequest)(nil),         // 73: sluice.v1.RevokeRequest
+	(*CreatePoolRequest)(nil),     // 74: sluice.v1.CreatePoolRequest
+	(*ResizePoolRequest)(nil),     // 75: sluice.v1.ResizePoolRequest
+	(*DeletePoolRequest)(nil),     // 76: sluice.v1.DeletePoolRequest
+	(*ListPoolsRequest)(nil),      // 77: sluice.v1.ListPoolsRequest
+	(*ListInstancesRequest)(nil),  // 78: sluice.v1.ListInstancesRequest
+	(*FlexRequest)(nil),           // 79: sluice.v1.FlexRequest
+	(*DrainRequest)(nil),          // 80: sluice.v1.DrainRequest
+	(*TeardownRequest)(nil),       // 81: sluice.v1.TeardownRequest
+	(*SplitResponse)(nil),         // 82: sluice.v1.SplitResponse
+	(*DelegateResponse)(nil),      // 83: sluice.v1.DelegateResponse
+	(*Pool)(nil),                  // 84: sluice.v1.Pool
+	(*DeletePoolResponse)(nil),    // 85: sluice.v1.DeletePoolResponse
+	(*ListPoolsResponse)(nil),     // 86: sluice.v1.ListPoolsResponse
+	(*Output)(nil),                // 87: sluice.v1.Output
+	(*Chunk)(nil),                 // 88: sluice.v1.Chunk
+	(*ListInstancesResponse)(nil), // 89: sluice.v1.ListInstancesResponse
+	(*FlexResponse)(nil),          // 90: sluice.v1.FlexResponse
+	(*TeardownResponse)(nil),      // 91: sluice.v1.TeardownResponse
 }
 var file_api_manager_proto_depIdxs = []int32{
 	4,   // 0: sluice.v1.SessionRequest.hello:type_name -> sluice.v1.Hello
-	55,  // 1: sluice.v1.SessionRequest.asks:type_name -> sluice.v1.Ask
-	56,  // 2: sluice.v1.Hello.app:type_name -> sluice.v1.AppSpec
+	57,  // 1: sluice.v1.SessionRequest.asks:type_name -> sluice.v1.Ask
+	58,  // 2: sluice.v1.Hello.app:type_name -> sluice.v1.AppSpec
 	5,   // 3: sluice.v1.Hello.held:type_name -> sluice.v1.HeldLease
 	6,   // 4: sluice.v1.Hello.asks:type_name -> sluice.v1.ResumedAsk
-	55,  // 5: sluice.v1.ResumedAsk.ask:type_name -> sluice.v1.Ask
+	57,  // 5: sluice.v1.ResumedAsk.ask:type_name -> sluice.v1.Ask
 	9,   // 6: sluice.v1.SessionResponse.welcome:type_name -> sluice.v1.Welcome
-	57,  // 7: sluice.v1.SessionResponse.granted:type_name -> sluice.v1.Lease
+	59,  // 7: sluice.v1.SessionResponse.granted:type_name -> sluice.v1.Lease
 	10,  // 8: sluice.v1.SessionResponse.ended:type_name -> sluice.v1.LeaseEnded
 	11,  // 9: sluice.v1.SessionResponse.closed:type_name -> sluice.v1.AskClosed
 	12,  // 10: sluice.v1.SessionResponse.waiting:type_name -> sluice.v1.AskWaiting
-	58,  // 11: sluice.v1.SessionResponse.app_ended:type_name -> sluice.v1.Ending
+	60,  // 11: sluice.v1.SessionResponse.app_ended:type_name -> sluice.v1.Ending
 	8,   // 12: sluice.v1.SessionResponse.preemptions:type_name -> sluice.v1.Preemption
-	57,  // 13: sluice.v1.SessionResponse.changed:type_name -> sluice.v1.Lease
-	59,  // 14: sluice.v1.Preemption.at:type_name -> google.protobuf.Timestamp
-	60,  // 15: sluice.v1.Welcome.grace:type_name -> google.protobuf.Duration
-	58,  // 16: sluice.v1.LeaseEnded.ending:type_name -> sluice.v1.Ending
-	61,  // 17: sluice.v1.AskWaiting.size:type_name -> sluice.v1.Resources
+	59,  // 13: sluice.v1.SessionResponse.changed:type_name -> sluice.v1.Lease
+	61,  // 14: sluice.v1.Preemption.at:type_name -> google.protobuf.Timestamp
+	62,  // 15: sluice.v1.Welcome.grace:type_name -> google.protobuf.Duration
+	60,  // 16: sluice.v1.LeaseEnded.ending:type_name -> sluice.v1.Ending
+	63,  // 17: sluice.v1.AskWaiting.size:type_name -> sluice.v1.Resources
 	0,   // 18: sluice.v1.AskWaiting.cause:type_name -> sluice.v1.AskWaiting.Cause
 	13,  // 19: sluice.v1.AskWaiting.ahead:type_name -> sluice.v1.Rival
-	59,  // 20: sluice.v1.AskWaiting.since:type_name -> google.protobuf.Timestamp
-	61,  // 21: sluice.v1.Rival.holding:type_name -> sluice.v1.Resources
-	61,  // 22: sluice.v1.Rival.fair_share:type_name -> sluice.v1.Resources
-	32,  // 23: sluice.v1.WhyResponse.app:type_name -> sluice.v1.App
-	57,  // 24: sluice.v1.WhyResponse.lease:type_name -> sluice.v1.Lease
+	61,  // 20: sluice.v1.AskWaiting.since:type_name -> google.protobuf.Timestamp
+	63,  // 21: sluice.v1.Rival.holding:type_name -> sluice.v1.Resources
+	63,  // 22: sluice.v1.Rival.fair_share:type_name -> sluice.v1.Resources
+	34,  // 23: sluice.v1.WhyResponse.app:type_name -> sluice.v1.App
+	59,  // 24: sluice.v1.WhyResponse.lease:type_name -> sluice.v1.Lease
 	19,  // 25: sluice.v1.ListQueuesResponse.queues:type_name -> sluice.v1.Queue
-	61,  // 26: sluice.v1.ListQueuesResponse.total:type_name -> sluice.v1.Resources
-	61,  // 27: sluice.v1.Queue.min:type_name -> sluice.v1.Resources
-	51,  // 28: sluice.v1.Queue.max:type_name -> sluice.v1.Queue.MaxEntry
-	61,  // 29: sluice.v1.Queue.used:type_name -> sluice.v1.Resources
-	61,  // 30: sluice.v1.Queue.wanted:type_name -> sluice.v1.Resources
-	61,  // 31: sluice.v1.Queue.fair_share:type_name -> sluice.v1.Resources
-	61,  // 32: sluice.v1.Queue.steady_share:type_name -> sluice.v1.Resources
-	56,  // 33: sluice.v1.AcquireRequest.app:type_name -> sluice.v1.AppSpec
-	55,  // 34: sluice.v1.AcquireRequest.ask:type_name -> sluice.v1.Ask
-	60,  // 35: sluice.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
-	57,  // 36: sluice.v1.AcquireResponse.leases:type_name -> sluice.v1.Lease
-	60,  // 37: sluice.v1.RenewRequest.ttl:type_name -> google.protobuf.Duration
-	57,  // 38: sluice.v1.RenewResponse.leases:type_name -> sluice.v1.Lease
-	56,  // 39: sluice.v1.SubmitRequest.app:type_name -> sluice.v1.AppSpec
-	61,  // 40: sluice.v1.SubmitRequest.size:type_name -> sluice.v1.Resources
-	62,  // 41: sluice.v1.SubmitRequest.command:type_name -> sluice.v1.Command
-	63,  // 42: sluice.v1.SubmitRequest.placement:type_name -> sluice.v1.Placement
-	60,  // 43: sluice.v1.SubmitRequest.duration:type_name -> google.protobuf.Duration
-	32,  // 44: sluice.v1.WaitResponse.app:type_name -> sluice.v1.App
-	57,  // 45: sluice.v1.WaitResponse.lease:type_name -> sluice.v1.Lease
+	63,  // 26: sluice.v1.ListQueuesResponse.total:type_name -> sluice.v1.Resources
+	63,  // 27: sluice.v1.Queue.min:type_name -> sluice.v1.Resources
+	53,  // 28: sluice.v1.Queue.max:type_name -> sluice.v1.Queue.MaxEntry
+	63,  // 29: sluice.v1.Queue.used:type_name -> sluice.v1.Resources
+	63,  // 30: sluice.v1.Queue.wanted:type_name -> sluice.v1.Resources
+	63,  // 31: sluice.v1.Queue.fair_share:type_name -> sluice.v1.Resources
+	63,  // 32: sluice.v1.Queue.steady_share:type_name -> sluice.v1.Resources
+	58,  // 33: sluice.v1.AcquireRequest.app:type_name -> sluice.v1.AppSpec
+	57,  // 34: sluice.v1.AcquireRequest.ask:type_name -> sluice.v1.Ask
+	62,  // 35: sluice.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
+	59,  // 36: sluice.v1.AcquireResponse.leases:type_name -> sluice.v1.Lease
+	62,  // 37: sluice.v1.RenewRequest.ttl:type_name -> google.protobuf.Duration
+	59,  // 38: sluice.v1.RenewResponse.leases:type_name -> sluice.v1.Lease
+	58,  // 39: sluice.v1.SubmitRequest.app:type_name -> sluice.v1.AppSpec
+	63,  // 40: sluice.v1.SubmitRequest.size:type_name -> sluice.v1.Resources
+	64,  // 41: sluice.v1.SubmitRequest.command:type_name -> sluice.v1.Command
+	65,  // 42: sluice.v1.SubmitRequest.placement:type_name -> sluice.v1.Placement
+	62,  // 43: sluice.v1.SubmitRequest.duration:type_name -> google.protobuf.Duration
+	34,  // 44: sluice.v1.WaitResponse.app:type_name -> sluice.v1.App
+	59,  // 45: sluice.v1.WaitResponse.lease:type_name -> sluice.v1.Lease
 	1,   // 46: sluice.v1.App.state:type_name -> sluice.v1.App.State
-	61,  // 47: sluice.v1.App.leased:type_name -> sluice.v1.Resources
+	63,  // 47: sluice.v1.App.leased:type_name -> sluice.v1.Resources
 	12,  // 48: sluice.v1.App.waiting:type_name -> sluice.v1.AskWaiting
-	59,  // 49: sluice.v1.App.started_at:type_name -> google.protobuf.Timestamp
-	59,  // 50: sluice.v1.App.ended_at:type_name -> google.protobuf.Timestamp
-	33,  // 51: sluice.v1.App.job:type_name -> sluice.v1.JobProgress
-	61,  // 52: sluice.v1.StatusResponse.total:type_name -> sluice.v1.Resources
-	61,  // 53: sluice.v1.StatusResponse.held:type_name -> sluice.v1.Resources
-	61,  // 54: sluice.v1.StatusResponse.leased:type_name -> sluice.v1.Resources
-	61,  // 55: sluice.v1.StatusResponse.overhead:type_name -> sluice.v1.Resources
-	52,  // 56: sluice.v1.StatusResponse.ceiling:type_name -> sluice.v1.StatusResponse.CeilingEntry
-	36,  // 57: sluice.v1.ListNodesRequest.page:type_name -> sluice.v1.Page
-	39,  // 58: sluice.v1.ListNodesResponse.nodes:type_name -> sluice.v1.NodeInfo
+	61,  // 49: sluice.v1.App.started_at:type_name -> google.protobuf.Timestamp
+	61,  // 50: sluice.v1.App.ended_at:type_name -> google.protobuf.Timestamp
+	35,  // 51: sluice.v1.App.job:type_name -> sluice.v1.JobProgress
+	63,  // 52: sluice.v1.StatusResponse.total:type_name -> sluice.v1.Resources
+	63,  // 53: sluice.v1.StatusResponse.held:type_name -> sluice.v1.Resources
+	63,  // 54: sluice.v1.StatusResponse.leased:type_name -> sluice.v1.Resources
+	63,  // 55: sluice.v1.StatusResponse.overhead:type_name -> sluice.v1.Resources
+	54,  // 56: sluice.v1.StatusResponse.ceiling:type_name -> sluice.v1.StatusResponse.CeilingEntry
+	38,  // 57: sluice.v1.ListNodesRequest.page:type_name -> sluice.v1.Page
+	41,  // 58: sluice.v1.ListNodesResponse.nodes:type_name -> sluice.v1.NodeInfo
 	2,   // 59: sluice.v1.NodeInfo.state:type_name -> sluice.v1.NodeInfo.State
-	61,  // 60: sluice.v1.NodeInfo.held:type_name -> sluice.v1.Resources
-	61,  // 61: sluice.v1.NodeInfo.leased:type_name -> sluice.v1.Resources
-	53,  // 62: sluice.v1.NodeInfo.attributes:type_name -> sluice.v1.NodeInfo.AttributesEntry
-	54,  // 63: sluice.v1.NodeInfo.workers:type_name -> sluice.v1.NodeInfo.WorkersEntry
-	64,  // 64: sluice.v1.NodeInfo.load:type_name -> sluice.v1.Load
-	61,  // 65: sluice.v1.NodeInfo.usable:type_name -> sluice.v1.Resources
-	65,  // 66: sluice.v1.NodeInfo.drain:type_name -> sluice.v1.NodeDrain
-	66,  // 67: sluice.v1.NodeInfo.maintenance:type_name -> sluice.v1.Maintenance
-	36,  // 68: sluice.v1.ListAppsRequest.page:type_name -> sluice.v1.Page
-	32,  // 69: sluice.v1.ListAppsResponse.apps:type_name -> sluice.v1.App
-	36,  // 70: sluice.v1.ListLeasesRequest.page:type_name -> sluice.v1.Page
-	57,  // 71: sluice.v1.ListLeasesResponse.leases:type_name -> sluice.v1.Lease
-	59,  // 72: sluice.v1.TokenInfo.expires_at:type_name -> google.protobuf.Timestamp
-	60,  // 73: sluice.v1.IssueTokenRequest.ttl:type_name -> google.protobuf.Duration
-	44,  // 74: sluice.v1.IssueTokenResponse.info:type_name -> sluice.v1.TokenInfo
-	44,  // 75: sluice.v1.ListTokensResponse.tokens:type_name -> sluice.v1.TokenInfo
+	63,  // 60: sluice.v1.NodeInfo.held:type_name -> sluice.v1.Resources
+	63,  // 61: sluice.v1.NodeInfo.leased:type_name -> sluice.v1.Resources
+	55,  // 62: sluice.v1.NodeInfo.attributes:type_name -> sluice.v1.NodeInfo.AttributesEntry
+	56,  // 63: sluice.v1.NodeInfo.workers:type_name -> sluice.v1.NodeInfo.WorkersEntry
+	66,  // 64: sluice.v1.NodeInfo.load:type_name -> sluice.v1.Load
+	63,  // 65: sluice.v1.NodeInfo.usable:type_name -> sluice.v1.Resources
+	67,  // 66: sluice.v1.NodeInfo.drain:type_name -> sluice.v1.NodeDrain
+	68,  // 67: sluice.v1.NodeInfo.maintenance:type_name -> sluice.v1.Maintenance
+	38,  // 68: sluice.v1.ListAppsRequest.page:type_name -> sluice.v1.Page
+	34,  // 69: sluice.v1.ListAppsResponse.apps:type_name -> sluice.v1.App
+	38,  // 70: sluice.v1.ListLeasesRequest.page:type_name -> sluice.v1.Page
+	59,  // 71: sluice.v1.ListLeasesResponse.leases:type_name -> sluice.v1.Lease
+	61,  // 72: sluice.v1.TokenInfo.expires_at:type_name -> google.protobuf.Timestamp
+	62,  // 73: sluice.v1.IssueTokenRequest.ttl:type_name -> google.protobuf.Duration
+	46,  // 74: sluice.v1.IssueTokenResponse.info:type_name -> sluice.v1.TokenInfo
+	46,  // 75: sluice.v1.ListTokensResponse.tokens:type_name -> sluice.v1.TokenInfo
 	3,   // 76: sluice.v1.Manager.Session:input_type -> sluice.v1.SessionRequest
 	20,  // 77: sluice.v1.Manager.Acquire:input_type -> sluice.v1.AcquireRequest
 	22,  // 78: sluice.v1.Manager.Release:input_type -> sluice.v1.ReleaseRequest
 	24,  // 79: sluice.v1.Manager.Renew:input_type -> sluice.v1.RenewRequest
 	26,  // 80: sluice.v1.Manager.GetLease:input_type -> sluice.v1.GetLeaseRequest
-	67,  // 81: sluice.v1.Manager.Resize:input_type -> sluice.v1.ResizeRequest
-	68,  // 82: sluice.v1.Manager.Merge:input_type -> sluice.v1.MergeRequest
-	69,  // 83: sluice.v1.Manager.Split:input_type -> sluice.v1.SplitRequest
-	70,  // 84: sluice.v1.Manager.Delegate:input_type -> sluice.v1.DelegateRequest
-	71,  // 85: sluice.v1.Manager.Revoke:input_type -> sluice.v1.RevokeRequest
-	72,  // 86: sluice.v1.Manager.CreatePool:input_type -> sluice.v1.CreatePoolRequest
-	73,  // 87: sluice.v1.Manager.ResizePool:input_type -> sluice.v1.ResizePoolRequest
-	74,  // 88: sluice.v1.Manager.DeletePool:input_type -> sluice.v1.DeletePoolRequest
-	75,  // 89: sluice.v1.Manager.ListPools:input_type -> sluice.v1.ListPoolsRequest
+	69,  // 81: sluice.v1.Manager.Resize:input_type -> sluice.v1.ResizeRequest
+	70,  // 82: sluice.v1.Manager.Merge:input_type -> sluice.v1.MergeRequest
+	71,  // 83: sluice.v1.Manager.Split:input_type -> sluice.v1.SplitRequest
+	72,  // 84: sluice.v1.Manager.Delegate:input_type -> sluice.v1.DelegateRequest
+	73,  // 85: sluice.v1.Manager.Revoke:input_type -> sluice.v1.RevokeRequest
+	74,  // 86: sluice.v1.Manager.CreatePool:input_type -> sluice.v1.CreatePoolRequest
+	75,  // 87: sluice.v1.Manager.ResizePool:input_type -> sluice.v1.ResizePoolRequest
+	76,  // 88: sluice.v1.Manager.DeletePool:input_type -> sluice.v1.DeletePoolRequest
+	77,  // 89: sluice.v1.Manager.ListPools:input_type -> sluice.v1.ListPoolsRequest
 	27,  // 90: sluice.v1.Manager.Submit:input_type -> sluice.v1.SubmitRequest
 	28,  // 91: sluice.v1.Manager.Kill:input_type -> sluice.v1.KillRequest
-	30,  // 92: sluice.v1.Manager.Wait:input_type -> sluice.v1.WaitRequest
-	16,  // 93: sluice.v1.Manager.Move:input_type -> sluice.v1.MoveRequest
-	14,  // 94: sluice.v1.Manager.Why:input_type -> sluice.v1.WhyRequest
-	17,  // 95: sluice.v1.Manager.ListQueues:input_type -> sluice.v1.ListQueuesRequest
-	34,  // 96: sluice.v1.Manager.Status:input_type -> sluice.v1.StatusRequest
-	37,  // 97: sluice.v1.Manager.ListNodes:input_type -> sluice.v1.ListNodesRequest
-	40,  // 98: sluice.v1.Manager.ListApps:input_type -> sluice.v1.ListAppsRequest
-	42,  // 99: sluice.v1.Manager.ListLeases:input_type -> sluice.v1.ListLeasesRequest
-	76,  // 100: sluice.v1.Manager.ListInstances:input_type -> sluice.v1.ListInstancesRequest
-	77,  // 101: sluice.v1.Manager.FlexUp:input_type -> sluice.v1.FlexRequest
-	77,  // 102: sluice.v1.Manager.FlexDown:input_type -> sluice.v1.FlexRequest
-	78,  // 103: sluice.v1.Manager.Drain:input_type -> sluice.v1.DrainRequest
-	79,  // 104: sluice.v1.Manager.Teardown:input_type -> sluice.v1.TeardownRequest
-	45,  // 105: sluice.v1.Manager.IssueToken:input_type -> sluice.v1.IssueTokenRequest
-	47,  // 106: sluice.v1.Manager.RevokeToken:input_type -> sluice.v1.RevokeTokenRequest
-	49,  // 107: sluice.v1.Manager.ListTokens:input_type -> sluice.v1.ListTokensRequest
-	7,   // 108: sluice.v1.Manager.Session:output_type -> sluice.v1.SessionResponse
-	21,  // 109: sluice.v1.Manager.Acquire:output_type -> sluice.v1.AcquireResponse
-	23,  // 110: sluice.v1.Manager.Release:output_type -> sluice.v1.ReleaseResponse
-	25,  // 111: sluice.v1.Manager.Renew:output_type -> sluice.v1.RenewResponse
-	57,  // 112: sluice.v1.Manager.GetLease:output_type -> sluice.v1.Lease
-	57,  // 113: sluice.v1.Manager.Resize:output_type -> sluice.v1.Lease
-	57,  // 114: sluice.v1.Manager.Merge:output_type -> sluice.v1.Lease
-	80,  // 115: sluice.v1.Manager.Split:output_type -> sluice.v1.SplitResponse
-	81,  // 116: sluice.v1.Manager.Delegate:output_type -> sluice.v1.DelegateResponse
-	57,  // 117: sluice.v1.Manager.Revoke:output_type -> sluice.v1.Lease
-	82,  // 118: sluice.v1.Manager.CreatePool:output_type -> sluice.v1.Pool
-	82,  // 119: sluice.v1.Manager.ResizePool:output_type -> sluice.v1.Pool
-	83,  // 120: sluice.v1.Manager.DeletePool:output_type -> sluice.v1.DeletePoolResponse
-	84,  // 121: sluice.v1.Manager.ListPools:output_type -> sluice.v1.ListPoolsResponse
-	32,  // 122: sluice.v1.Manager.Submit:output_type -> sluice.v1.App
-	29,  // 123: sluice.v1.Manager.Kill:output_type -> sluice.v1.KillResponse
-	31,  // 124: sluice.v1.Manager.Wait:output_type -> sluice.v1.WaitResponse
-	32,  // 125: sluice.v1.Manager.Move:output_type -> sluice.v1.App
-	15,  // 126: sluice.v1.Manager.Why:output_type -> sluice.v1.WhyResponse
-	18,  // 127: sluice.v1.Manager.ListQueues:output_type -> sluice.v1.ListQueuesResponse
-	35,  // 128: sluice.v1.Manager.Status:output_type -> sluice.v1.StatusResponse
-	38,  // 129: sluice.v1.Manager.ListNodes:output_type -> sluice.v1.ListNodesResponse
-	41,  // 130: sluice.v1.Manager.ListApps:output_type -> sluice.v1.ListAppsResponse
-	43,  // 131: sluice.v1.Manager.ListLeases:output_type -> sluice.v1.ListLeasesResponse
-	85,  // 132: sluice.v1.Manager.ListInstances:output_type -> sluice.v1.ListInstancesResponse
-	86,  // 133: sluice.v1.Manager.FlexUp:output_type -> sluice.v1.FlexResponse
-	86,  // 134: sluice.v1.Manager.FlexDown:output_type -> sluice.v1.FlexResponse
-	39,  // 135: sluice.v1.Manager.Drain:output_type -> sluice.v1.NodeInfo
-	87,  // 136: sluice.v1.Manager.Teardown:output_type -> sluice.v1.TeardownResponse
-	46,  // 137: sluice.v1.Manager.IssueToken:output_type -> sluice.v1.IssueTokenResponse
-	48,  // 138: sluice.v1.Manager.RevokeToken:output_type -> sluice.v1.RevokeTokenResponse
-	50,  // 139: sluice.v1.Manager.ListTokens:output_type -> sluice.v1.ListTokensResponse
-	108, // [108:140] is the sub-list for method output_type
-	76,  // [76:108] is the sub-list for method input_type
+	32,  // 92: sluice.v1.Manager.Wait:input_type -> sluice.v1.WaitRequest
+	30,  // 93: sluice.v1.Manager.Logs:input_type -> sluice.v1.LeaseLogsRequest
+	31,  // 94: sluice.v1.Manager.Results:input_type -> sluice.v1.LeaseResultsRequest
+	16,  // 95: sluice.v1.Manager.Move:input_type -> sluice.v1.MoveRequest
+	14,  // 96: sluice.v1.Manager.Why:input_type -> sluice.v1.WhyRequest
+	17,  // 97: sluice.v1.Manager.ListQueues:input_type -> sluice.v1.ListQueuesRequest
+	36,  // 98: sluice.v1.Manager.Status:input_type -> sluice.v1.StatusRequest
+	39,  // 99: sluice.v1.Manager.ListNodes:input_type -> sluice.v1.ListNodesRequest
+	42,  // 100: sluice.v1.Manager.ListApps:input_type -> sluice.v1.ListAppsRequest
+	44,  // 101: sluice.v1.Manager.ListLeases:input_type -> sluice.v1.ListLeasesRequest
+	78,  // 102: sluice.v1.Manager.ListInstances:input_type -> sluice.v1.ListInstancesRequest
+	79,  // 103: sluice.v1.Manager.FlexUp:input_type -> sluice.v1.FlexRequest
+	79,  // 104: sluice.v1.Manager.FlexDown:input_type -> sluice.v1.FlexRequest
+	80,  // 105: sluice.v1.Manager.Drain:input_type -> sluice.v1.DrainRequest
+	81,  // 106: sluice.v1.Manager.Teardown:input_type -> sluice.v1.TeardownRequest
+	47,  // 107: sluice.v1.Manager.IssueToken:input_type -> sluice.v1.IssueTokenRequest
+	49,  // 108: sluice.v1.Manager.RevokeToken:input_type -> sluice.v1.RevokeTokenRequest
+	51,  // 109: sluice.v1.Manager.ListTokens:input_type -> sluice.v1.ListTokensRequest
+	7,   // 110: sluice.v1.Manager.Session:output_type -> sluice.v1.SessionResponse
+	21,  // 111: sluice.v1.Manager.Acquire:output_type -> sluice.v1.AcquireResponse
+	23,  // 112: sluice.v1.Manager.Release:output_type -> sluice.v1.ReleaseResponse
+	25,  // 113: sluice.v1.Manager.Renew:output_type -> sluice.v1.RenewResponse
+	59,  // 114: sluice.v1.Manager.GetLease:output_type -> sluice.v1.Lease
+	59,  // 115: sluice.v1.Manager.Resize:output_type -> sluice.v1.Lease
+	59,  // 116: sluice.v1.Manager.Merge:output_type -> sluice.v1.Lease
+	82,  // 117: sluice.v1.Manager.Split:output_type -> sluice.v1.SplitResponse
+	83,  // 118: sluice.v1.Manager.Delegate:output_type -> sluice.v1.DelegateResponse
+	59,  // 119: sluice.v1.Manager.Revoke:output_type -> sluice.v1.Lease
+	84,  // 120: sluice.v1.Manager.CreatePool:output_type -> sluice.v1.Pool
+	84,  // 121: sluice.v1.Manager.ResizePool:output_type -> sluice.v1.Pool
+	85,  // 122: sluice.v1.Manager.DeletePool:output_type -> sluice.v1.DeletePoolResponse
+	86,  // 123: sluice.v1.Manager.ListPools:output_type -> sluice.v1.ListPoolsResponse
+	34,  // 124: sluice.v1.Manager.Submit:output_type -> sluice.v1.App
+	29,  // 125: sluice.v1.Manager.Kill:output_type -> sluice.v1.KillResponse
+	33,  // 126: sluice.v1.Manager.Wait:output_type -> sluice.v1.WaitResponse
+	87,  // 127: sluice.v1.Manager.Logs:output_type -> sluice.v1.Output
+	88,  // 128: sluice.v1.Manager.Results:output_type -> sluice.v1.Chunk
+	34,  // 129: sluice.v1.Manager.Move:output_type -> sluice.v1.App
+	15,  // 130: sluice.v1.Manager.Why:output_type -> sluice.v1.WhyResponse
+	18,  // 131: sluice.v1.Manager.ListQueues:output_type -> sluice.v1.ListQueuesResponse
+	37,  // 132: sluice.v1.Manager.Status:output_type -> sluice.v1.StatusResponse
+	40,  // 133: sluice.v1.Manager.ListNodes:output_type -> sluice.v1.ListNodesResponse
+	43,  // 134: sluice.v1.Manager.ListApps:output_type -> sluice.v1.ListAppsResponse
+	45,  // 135: sluice.v1.Manager.ListLeases:output_type -> sluice.v1.ListLeasesResponse
+	89,  // 136: sluice.v1.Manager.ListInstances:output_type -> sluice.v1.ListInstancesResponse
+	90,  // 137: sluice.v1.Manager.FlexUp:output_type -> sluice.v1.FlexResponse
+	90,  // 138: sluice.v1.Manager.FlexDown:output_type -> sluice.v1.FlexResponse
+	41,  // 139: sluice.v1.Manager.Drain:output_type -> sluice.v1.NodeInfo
+	91,  // 140: sluice.v1.Manager.Teardown:output_type -> sluice.v1.TeardownResponse
+	48,  // 141: sluice.v1.Manager.IssueToken:output_type -> sluice.v1.IssueTokenResponse
+	50,  // 142: sluice.v1.Manager.RevokeToken:output_type -> sluice.v1.RevokeTokenResponse
+	52,  // 143: sluice.v1.Manager.ListTokens:output_type -> sluice.v1.ListTokensResponse
+	110, // [110:144] is the sub-list for method output_type
+	76,  // [76:110] is the sub-list for method input_type
 	76,  // [76:76] is the sub-list for extension type_name
 	76,  // [76:76] is the sub-list for extension extendee
 	0,   // [0:76] is the sub-list for field type_name
@@ -4139,12 +4241,13 @@ func file_api_manager_proto_init() {
 	if File_api_manager_proto != nil {
 		return
 	}
+	file_api_node_proto_init()
 	file_api_pool_proto_init()
 	file_api_reshape_proto_init()
 	file_api_scaling_proto_init()
 	file_api_types_proto_init()
 	file_api_manager_proto_msgTypes[16].OneofWrappers = []any{}
-	file_api_manager_proto_msgTypes[28].OneofWrappers = []any{
+	file_api_manager_proto_msgTypes[30].OneofWrappers = []any{
 		(*WaitResponse_App)(nil),
 		(*WaitResponse_Lease)(nil),
 	}
@@ -4154,7 +4257,7 @@ func file_api_manager_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_manager_proto_rawDesc), len(file_api_manager_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   52,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

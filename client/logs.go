@@ -42,42 +42,85 @@ func (c *Client) Results(ctx context.Context, lease, dir string) error {
 }
 
 func (r *route) logs(ctx context.Context, options LogOptions) error {
-	return r.callShared(ctx, func(ctx context.Context, node api.NodeClient) error {
-		stream, err := node.Logs(ctx, &api.LogsRequest{Follow: options.Follow})
+	var shown uint64
+	// Each source starts from the beginning, and the one before may have broken off part way.
+	show := func(stream *connect.ServerStreamForClient[api.Output], err error) error {
 		if err != nil {
 			return err
 		}
 		defer func() { _ = stream.Close() }()
-		for stream.Receive() {
-			if dropped := stream.Msg().GetDropped(); dropped > 0 && options.Dropped != nil {
-				options.Dropped(dropped)
+		for skip := shown; stream.Receive(); {
+			piece := stream.Msg()
+			skip = skipOutput(piece, skip)
+			shown += piece.GetDropped() + uint64(len(piece.GetStdout())+len(piece.GetStderr()))
+			if piece.GetDropped() > 0 && options.Dropped != nil {
+				options.Dropped(piece.GetDropped())
 			}
-			if err := writeOutput(stream.Msg(), options.Stdout, options.Stderr); err != nil {
+			if err := writeOutput(piece, options.Stdout, options.Stderr); err != nil {
 				return err
 			}
 		}
 		return stream.Err()
+	}
+	return r.fromNodeOrManager(ctx, func(ctx context.Context, node api.NodeClient) error {
+		return show(node.Logs(ctx, &api.LogsRequest{Follow: options.Follow}))
+	}, func() error {
+		return show(r.client.manager.Logs(ctx, &api.LeaseLogsRequest{Lease: r.lease}))
 	})
+}
+
+// skipOutput takes up to count bytes off the front of a piece, and returns how many are still to be skipped.
+func skipOutput(piece *api.Output, count uint64) uint64 {
+	take := func(available uint64) uint64 {
+		taken := min(count, available)
+		count -= taken
+		return taken
+	}
+	piece.Dropped -= take(piece.GetDropped())
+	piece.Stdout = piece.Stdout[take(uint64(len(piece.GetStdout()))):]
+	piece.Stderr = piece.Stderr[take(uint64(len(piece.GetStderr()))):]
+	return count
 }
 
 func (r *route) results(ctx context.Context, dir string) error {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}
-	return r.callShared(ctx, func(ctx context.Context, node api.NodeClient) error {
-		stream, err := node.Results(ctx, &api.ResultsRequest{})
+	unpack := func(stream *connect.ServerStreamForClient[api.Chunk], err error) error {
 		if err != nil {
 			return err
 		}
 		defer func() { _ = stream.Close() }()
 		tar := &chunkReader{stream: stream}
-		if err := archive.Unpack(tar, dir); err != nil {
-			return err
+		if err = archive.Unpack(tar, dir); err == nil {
+			// A failure may be reported after the end of the tar.
+			_, err = io.Copy(io.Discard, tar)
 		}
-		// The node may report a failure after the end of the tar.
-		_, err = io.Copy(io.Discard, tar)
+		return err
+	}
+	return r.fromNodeOrManager(ctx, func(ctx context.Context, node api.NodeClient) error {
+		return unpack(node.Results(ctx, &api.ResultsRequest{}))
+	}, func() error {
+		return unpack(r.client.manager.Results(ctx, &api.LeaseResultsRequest{Lease: r.lease}))
+	})
+}
+
+// fromNodeOrManager turns to the manager, which reads the node's sandbox, if the node has gone or gives no answer.
+func (r *route) fromNodeOrManager(ctx context.Context, fromNode func(context.Context, api.NodeClient) error, fromManager func() error) error {
+	var final bool
+	err := r.callShared(ctx, func(ctx context.Context, node api.NodeClient) error {
+		err := fromNode(ctx, node)
+		final = !isOutage(err)
 		return err
 	})
+	if err == nil || final || ctx.Err() != nil {
+		return err
+	}
+	second := fromManager()
+	if code := connect.CodeOf(second); code == connect.CodeFailedPrecondition || code == connect.CodeUnimplemented {
+		return err // The lease is live, or the manager is older: the node's silence is the news.
+	}
+	return describe("the manager", second)
 }
 
 type chunkReader struct {

@@ -3,8 +3,11 @@
 package nm
 
 import (
+	"errors"
 	"sync"
 	"time"
+
+	"github.com/sluice-scheduler/sluice/nm/remains"
 )
 
 const (
@@ -20,6 +23,8 @@ type collector struct {
 	retention time.Duration
 	maxKept   int
 	forget    func(*lease)
+	// name, if set, gives a kept lease's log its lasting name.
+	name func(string, *files)
 
 	mu      sync.Mutex
 	unused  []*lease
@@ -50,6 +55,9 @@ func (c *collector) keep(l *lease) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.kept = append(c.kept, keptLease{l, time.Now()})
+	if c.name != nil {
+		go c.name(l.id, l.files) // The caller may hold the node's lock.
+	}
 	c.schedule()
 }
 
@@ -100,8 +108,13 @@ func (c *collector) stop() {
 	}
 }
 
+// forget is called for one lease at a time.
 func (n *Node) forget(l *lease) {
-	if err := l.files.remove(); err != nil {
+	var err error
+	if ended := l.ending.GetAt().AsTime(); ended.After(n.horizon) {
+		n.horizon, err = ended, n.mark(remains.Horizon, ended.Format(time.RFC3339Nano))
+	}
+	if err := errors.Join(err, l.files.remove()); err != nil {
 		n.log.Warn("removing a lease's files", "lease", l.id, "error", err)
 	}
 	n.update(func() { delete(n.leases, l.id) })

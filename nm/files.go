@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net/url"
 	"os"
 	"path/filepath"
 	"sync"
@@ -20,6 +19,7 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/archive"
 	"github.com/sluice-scheduler/sluice/nm/account"
 	"github.com/sluice-scheduler/sluice/nm/outputlog"
+	"github.com/sluice-scheduler/sluice/nm/remains"
 )
 
 // files is what a lease has on disk.
@@ -34,12 +34,14 @@ type directory struct {
 	name    string
 	// packing is read-locked while results are read, and locked while they are moved.
 	packing sync.RWMutex
+	// packed, under packing, is the tar that has taken the directory's place.
+	packed string
 	// owner is set while the private directory exists.
 	owner atomic.Pointer[account.Account]
 }
 
 func newFiles(s *sandbox, lease string) *files {
-	name := url.PathEscape(lease)
+	name := remains.Name(lease)
 	return &files{log: outputlog.New(s.logs, name), dir: &directory{sandbox: s, name: name}}
 }
 
@@ -98,6 +100,14 @@ func (d *directory) exclude(sent archive.Manifest) error {
 }
 
 func (d *directory) packResults(ctx context.Context, out io.Writer) error {
+	if d.packed != "" {
+		packed, err := os.Open(d.packed)
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(out, packed)
+		return errors.Join(err, packed.Close())
+	}
 	owner := d.owner.Load()
 	if owner == nil {
 		return tar.NewWriter(out).Close()

@@ -19,12 +19,14 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/internal/transport"
+	"github.com/sluice-scheduler/sluice/nm/remains"
 )
 
 const (
 	defaultCutoff = 15 * time.Minute
-	// These two bound a stop well within the five seconds that Mesos allows.
+	// These bound a stop, but for the packing of results, within the five seconds that a SHUTDOWN allows.
 	stopKillTimeout     = 2500 * time.Millisecond
+	stopSettleTimeout   = time.Second
 	stopFarewellTimeout = 500 * time.Millisecond
 )
 
@@ -68,7 +70,9 @@ type Node struct {
 	// localServer is nil if no place for the socket could be found.
 	localServer *transport.Server
 	collector   *collector
-	quiet       *time.Timer
+	// horizon belongs to forget. It is when the latest lease ended that has been forgotten.
+	horizon time.Time
+	quiet   *time.Timer
 	// load is nil unless scheduling is load-aware.
 	load *loadWatch
 	// hasHeldGPUs stays set, because a GPU that went back to Mesos may now be someone else's.
@@ -98,6 +102,8 @@ type Node struct {
 	grants                           uint64
 	openCalls                        int
 	manager                          managerState
+	// stopsAt is zero unless the node drains.
+	stopsAt time.Time
 	// changed is nil unless someone waits for a change in any of the above.
 	changed chan struct{}
 }
@@ -119,12 +125,15 @@ func Start(config Config, outer Outer, log *slog.Logger) (*Node, error) {
 	if n.sandbox, err = prepareSandbox(config.Sandbox); err != nil {
 		return nil, fmt.Errorf("preparing the sandbox: %w", err)
 	}
+	if err := n.mark(remains.Horizon, ""); err != nil {
+		return nil, fmt.Errorf("preparing the sandbox: %w", err)
+	}
 	n.chooseEnforcement()
 	if err := withholdInheritance(); err != nil {
 		return nil, err
 	}
 	n.stopping, n.stop = context.WithCancelCause(context.Background())
-	n.collector = &collector{retention: retention, maxKept: maxKept, forget: n.forget}
+	n.collector = &collector{retention: retention, maxKept: maxKept, forget: n.forget, name: n.nameLog}
 	n.quiet = time.AfterFunc(quietPeriod, returnMemory)
 	n.load = n.watchLoad()
 	if err := n.listen(); err != nil {
@@ -178,12 +187,13 @@ func (n *Node) shutDown() {
 		n.log.Error("some processes of leases have not died")
 	}
 	n.awaitFor(stopFarewellTimeout, func() bool { return n.openCalls == 0 && !n.manager.linked })
-	n.collector.stop()
 	if n.groups != nil {
 		if err := n.groups.close(); err != nil {
 			n.log.Warn("removing the spare cgroup", "error", err)
 		}
 	}
+	n.awaitFor(stopSettleTimeout, func() bool { return !n.hasWorkspaces() })
+	n.seal()
 	if err := n.server.Close(); err != nil {
 		n.log.Warn("closing the node's port", "error", err)
 	}

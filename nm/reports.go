@@ -109,6 +109,7 @@ func (n *Node) beginReports() {
 	n.report(func(r *nodelink.Report) {
 		r.Hello, r.Ended, r.Ready = hello, ended, ready
 		r.Load = n.load.latest()
+		n.addStoppingIn(r)
 		for id, b := range n.blocks {
 			r.Arrived = append(r.Arrived, b.proto(id))
 		}

@@ -1,12 +1,73 @@
 package rm
 
-import "context"
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/nm/remains"
+)
+
+// sandboxPatience bounds one read from an agent.
+const sandboxPatience = 30 * time.Second
 
 // Sandboxes reads what nodes have left on their agents. Its calls wait, and are not made on the loop.
 type Sandboxes interface {
-	// ReadFile returns part of a file in a node's sandbox, and the file's size.
+	// ReadFile returns part of a file in a node's sandbox, and the file's size. It fails with fs.ErrNotExist if the
+	// agent has no such file, and with fs.ErrPermission if Mesos refuses.
 	ReadFile(ctx context.Context, agent, node, path string, offset, length int64) (data []byte, size int64, err error)
 }
 
 // ReadSandboxesWith comes before the manager serves.
 func (m *Manager) ReadSandboxesWith(sandboxes Sandboxes) { m.sandboxes = sandboxes }
+
+func (s service) Logs(ctx context.Context, request *api.LeaseLogsRequest, stream *connect.ServerStream[api.Output]) error {
+	return s.readRemains(ctx, request.GetLease(), "logs", func(l remains.Lease) error { return l.Logs(stream.Send) })
+}
+
+func (s service) Results(ctx context.Context, request *api.LeaseResultsRequest, stream *connect.ServerStream[api.Chunk]) error {
+	return s.readRemains(ctx, request.GetLease(), "results", func(l remains.Lease) error { return l.Results(stream.Send) })
+}
+
+// readRemains never fails with UNAVAILABLE for an agent's sake, since clients take that for the manager's own absence.
+func (m *Manager) readRemains(ctx context.Context, id, what string, read func(remains.Lease) error) error {
+	var agent, node, host string
+	ended, err := onLoop(m, func() (*api.Ending, error) {
+		leases, err := m.ownedLeases(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		l := leases[0]
+		if agent, node, host = l.node.agentID, l.node.id, l.node.host; l.live() {
+			return nil, refuse(connect.CodeFailedPrecondition, "the lease %s has not ended: ask its node for its %s", id, what)
+		}
+		return l.ending, nil
+	})
+	switch {
+	case err != nil:
+		return err
+	case m.sandboxes == nil:
+		return refuse(connect.CodeUnimplemented, "this manager cannot read sandboxes")
+	case agent == "":
+		return refuse(connect.CodeNotFound, "the %s of lease %s are gone: an older Sluice ran it, and did not record its agent", what, id)
+	}
+	err = read(remains.Lease{ID: id, Ended: ended.GetAt().AsTime(), ReadFile: func(path string, offset, length int64) ([]byte, int64, error) {
+		ctx, cancel := context.WithTimeout(ctx, sandboxPatience)
+		defer cancel()
+		return m.sandboxes.ReadFile(ctx, agent, node, path, offset, length)
+	}})
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return err
+	case errors.As(err, new(remains.Missing)):
+		return refuse(connect.CodeNotFound, "the %s of lease %s are not on %s: %v", what, id, host, err)
+	case errors.Is(err, fs.ErrPermission):
+		return refuse(connect.CodePermissionDenied, "Mesos refuses the manager the %s of lease %s on %s: %v", what, id, host, err)
+	default:
+		return refuse(connect.CodeAborted, "the %s of lease %s cannot be read from the Mesos agent on %s: %v", what, id, host, err)
+	}
+}

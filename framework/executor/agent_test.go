@@ -4,6 +4,7 @@ package executor
 
 import (
 	"context"
+	"crypto/x509"
 	"io"
 	"log/slog"
 	"net"
@@ -32,6 +33,10 @@ type rig struct {
 	// requiredToken, if set, is what the agent demands. While recovering is above zero, each call counts it down.
 	requiredToken string
 	recovering    atomic.Int32
+	https         bool
+	certificate   *x509.Certificate
+	// policy goes on the tasks that are launched.
+	policy        *mesos.KillPolicy
 	subscriptions chan *v1.Call_Subscribe
 	updates       chan mesos.TaskStatus
 	// A nil event ends the subscription.
@@ -73,13 +78,19 @@ func newRig(t *testing.T, option func(*rig, *Environment)) *rig {
 			t.Fatal(err)
 		}
 	}
-	server.Start()
+	if r.https {
+		server.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, 0)
+		server.StartTLS()
+		r.certificate = server.Certificate()
+	} else {
+		server.Start()
+	}
 	t.Cleanup(func() {
 		server.CloseClientConnections()
 		server.Close()
 	})
 	r.executor = newExecutor(env, slog.New(slog.DiscardHandler), func(config nm.Config, outer nm.Outer) (node, error) {
-		n := &fakeNode{config: config, outer: outer, added: make(chan resource.Vector, 10), stopped: make(chan error, 10)}
+		n := &fakeNode{config: config, outer: outer, added: make(chan resource.Vector, 10), stopped: make(chan error, 10), drains: make(chan time.Duration, 10)}
 		r.nodes <- n
 		return n, nil
 	})
@@ -134,7 +145,7 @@ func (r *rig) stream(ctx context.Context, w http.ResponseWriter) {
 }
 
 func (r *rig) launch(id string, data []byte, resources ...mesos.Resource) {
-	task := mesos.TaskInfo{TaskID: mesos.TaskID{Value: id}, Data: data, Resources: resources}
+	task := mesos.TaskInfo{TaskID: mesos.TaskID{Value: id}, Data: data, Resources: resources, KillPolicy: r.policy}
 	r.events <- &v1.Event{Type: v1.Event_LAUNCH, Launch: &v1.Event_Launch{Task: task}}
 }
 
@@ -168,12 +179,14 @@ type fakeNode struct {
 	outer   nm.Outer
 	added   chan resource.Vector
 	stopped chan error
+	drains  chan time.Duration
 }
 
 func (n *fakeNode) AddBlock(id string, size resource.Vector, _ ...uint32) {
 	n.outer.BlockHeld(id)
 	n.added <- size
 }
-func (n *fakeNode) KillBlock(id string) { n.outer.BlockKilled(id) }
-func (n *fakeNode) Stop(reason error)   { n.stopped <- reason }
-func (n *fakeNode) Wait() error         { return <-n.stopped }
+func (n *fakeNode) KillBlock(id string)                { n.outer.BlockKilled(id) }
+func (n *fakeNode) Drain(grace time.Duration, _ error) { n.drains <- grace }
+func (n *fakeNode) Stop(reason error)                  { n.stopped <- reason }
+func (n *fakeNode) Wait() error                        { return <-n.stopped }

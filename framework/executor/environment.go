@@ -14,6 +14,7 @@ type Environment struct {
 	config.Config
 	// Token and DomainSocket may be empty.
 	Token, DomainSocket string
+	TLS                 TLS
 }
 
 // FromEnvironment reads the MESOS_ variables.
@@ -22,7 +23,9 @@ func FromEnvironment() (Environment, error) {
 	if err != nil {
 		return Environment{}, fmt.Errorf("only a Mesos agent can start a node: %w", err)
 	}
+	secure, err := tlsFromEnvironment()
 	return Environment{
-		Config: basics, Token: os.Getenv("MESOS_EXECUTOR_AUTHENTICATION_TOKEN"), DomainSocket: os.Getenv("MESOS_DOMAIN_SOCKET"),
-	}, nil
+		Config: basics, TLS: secure,
+		Token: os.Getenv("MESOS_EXECUTOR_AUTHENTICATION_TOKEN"), DomainSocket: os.Getenv("MESOS_DOMAIN_SOCKET"),
+	}, err
 }

@@ -37,6 +37,7 @@ func (d dismissal) Error() string { return string(d) }
 type node interface {
 	AddBlock(id string, size resource.Vector, ports ...uint32)
 	KillBlock(id string)
+	Drain(grace time.Duration, reason error)
 	Stop(reason error)
 	Wait() error
 }
@@ -44,10 +45,11 @@ type node interface {
 type executor struct {
 	env            Environment
 	log            *slog.Logger
-	agent          agent
+	agent          *agent
 	tasks          *tasks
 	anchorID       string
 	anchorPatience time.Duration
+	drainWindow    time.Duration
 	startNode      func(nm.Config, nm.Outer) (node, error)
 
 	// The rest belongs to the goroutine in run.
@@ -56,6 +58,9 @@ type executor struct {
 	node       node
 	// early has the blocks that came before the anchor.
 	early map[string][]mesos.Resource
+	// doomed receives the blocks that were killed with a grace, after the drain window.
+	doomed   chan string
+	draining bool
 	// ended receives why the node has stopped, or why there will be none.
 	ended chan error
 }
@@ -70,15 +75,15 @@ func Run(ctx context.Context, env Environment, log *slog.Logger) error {
 func newExecutor(env Environment, log *slog.Logger, startNode func(nm.Config, nm.Outer) (node, error)) *executor {
 	return &executor{
 		env: env, log: log, agent: newAgent(env), tasks: newTasks(env.ExecutorID), startNode: startNode,
-		anchorID: env.ExecutorID + ".anchor", anchorPatience: anchorPatience,
-		early: map[string][]mesos.Resource{}, ended: make(chan error, 1),
+		anchorID: env.ExecutorID + ".anchor", anchorPatience: anchorPatience, drainWindow: drainWindow,
+		early: map[string][]mesos.Resource{}, doomed: make(chan string), ended: make(chan error, 1),
 	}
 }
 
 func (e *executor) run(ctx context.Context) error {
 	// Talk with the agent outlasts ctx, for the last updates.
 	talk, hangUp := context.WithCancel(context.WithoutCancel(ctx))
-	defer e.agent.client.CloseIdleConnections()
+	defer e.agent.hangUp()
 	defer hangUp()
 	events, agentLost := make(chan *v1.Event), make(chan error, 1)
 	go e.sendUpdates(talk)
@@ -91,6 +96,8 @@ func (e *executor) run(ctx context.Context) error {
 		select {
 		case event := <-events:
 			e.handle(talk, event)
+		case block := <-e.doomed:
+			e.killUnlessDraining(block)
 		case <-e.anchorDue:
 			if e.node == nil {
 				e.stop(fmt.Errorf("no anchor task came within %v", e.anchorPatience))
@@ -113,7 +120,7 @@ func (e *executor) handle(ctx context.Context, event *v1.Event) {
 	case v1.Event_LAUNCH:
 		e.launch(ctx, event.GetLaunch().GetTask())
 	case v1.Event_KILL:
-		e.kill(event.GetKill().GetTaskID().Value)
+		e.kill(ctx, event.GetKill())
 	case v1.Event_SHUTDOWN:
 		e.stop(dismissal("Mesos shut it down"))
 	}
@@ -168,20 +175,6 @@ func (e *executor) start(ctx context.Context, data []byte) error {
 func (e *executor) addBlock(id string, resources []mesos.Resource) {
 	ports := portsOf(resources)
 	e.node.AddBlock(id, sizeOf(resources).Add(resource.Of(resource.Ports, int64(len(ports)))), ports...)
-}
-
-func (e *executor) kill(id string) {
-	switch {
-	case id == e.anchorID:
-		e.stop(dismissal("Mesos killed its anchor task"))
-	case e.node == nil:
-		delete(e.early, id)
-		if e.tasks.BlockKilled(id); len(e.early) == 0 {
-			e.stop(dismissal("Mesos killed its blocks before its anchor came"))
-		}
-	default:
-		e.node.KillBlock(id)
-	}
 }
 
 func (e *executor) stop(reason error) {

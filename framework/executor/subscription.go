@@ -9,6 +9,8 @@ import (
 
 	v1 "github.com/mesos/mesos-go/api/v1/lib/executor"
 	"github.com/mesos/mesos-go/api/v1/lib/recordio"
+
+	"github.com/sluice-scheduler/sluice/framework/internal/protohttp"
 )
 
 // retryPause gives ten tries in the two seconds that a restarted agent waits.
@@ -25,9 +27,9 @@ func (e *executor) staySubscribed(ctx context.Context, events chan<- *v1.Event) 
 			lostAt = time.Now()
 			e.log.Warn("lost the agent", "error", err)
 		}
-		switch status := statusOf(err); {
+		switch status := protohttp.StatusOf(err); {
 		case status >= 400 && status < 500:
-			return fmt.Errorf("subscribing: %w", err)
+			return fmt.Errorf("the agent refused its subscription: %w", err)
 		case !e.env.Checkpoint:
 			return fmt.Errorf("it lost its agent, and the framework does not checkpoint: %w", err)
 		case time.Since(lostAt) >= e.env.RecoveryTimeout:

@@ -16,14 +16,17 @@ import (
 	mesos "github.com/mesos/mesos-go/api/v1/lib"
 	v1 "github.com/mesos/mesos-go/api/v1/lib/executor"
 	"github.com/mesos/mesos-go/api/v1/lib/executor/calls"
+
+	"github.com/sluice-scheduler/sluice/framework/internal/protohttp"
 )
 
 // tasks is the record of what Mesos launched here, and of what it has yet to hear or acknowledge.
 type tasks struct {
 	executorID string
 
-	mu   sync.Mutex
-	live map[string]bool
+	mu sync.Mutex
+	// live has the grace of each task that has not ended, from its kill policy.
+	live map[string]time.Duration
 	// unacknowledged has the tasks none of whose updates the agent has stored.
 	unacknowledged map[string]mesos.TaskInfo
 	// updates are unacknowledged, oldest first.
@@ -40,7 +43,7 @@ type update struct {
 
 func newTasks(executorID string) *tasks {
 	return &tasks{
-		executorID: executorID, live: map[string]bool{}, unacknowledged: map[string]mesos.TaskInfo{},
+		executorID: executorID, live: map[string]time.Duration{}, unacknowledged: map[string]mesos.TaskInfo{},
 		sendable: make(chan struct{}, 1), acknowledged: make(chan struct{}, 1),
 	}
 }
@@ -57,18 +60,24 @@ func (t *tasks) add(task mesos.TaskInfo) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	id := task.TaskID.Value
-	if t.live[id] {
+	if _, live := t.live[id]; live {
 		return false
 	}
-	t.live[id], t.unacknowledged[id] = true, task
+	t.live[id], t.unacknowledged[id] = time.Duration(task.GetKillPolicy().GetGracePeriod().GetNanoseconds()), task
 	return true
+}
+
+func (t *tasks) graceOf(id string) time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.live[id]
 }
 
 // set queues an update, unless the task has ended. Every state but running ends it.
 func (t *tasks) set(id string, state mesos.TaskState, message string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.live[id] {
+	if _, live := t.live[id]; !live {
 		return
 	}
 	if state != mesos.TASK_RUNNING {
@@ -185,7 +194,7 @@ func (e *executor) sendUpdates(ctx context.Context) {
 		}
 		err := e.agent.send(ctx, calls.Update(u.status), e.env.Token)
 		switch {
-		case statusOf(err) == http.StatusBadRequest:
+		case protohttp.StatusOf(err) == http.StatusBadRequest:
 			// It would never be taken, and would spoil every subscription that carried it.
 			e.log.Error("the agent rejected an update", "task", u.status.TaskID.Value, "error", err)
 			e.tasks.acknowledge(&v1.Event_Acknowledged{TaskID: u.status.TaskID, UUID: u.status.UUID})

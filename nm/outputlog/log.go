@@ -19,14 +19,17 @@ const (
 	segmentBytes = 4 << 20
 	// keptSegments leaves 16 MiB in full segments, besides the one being written.
 	keptSegments = 5
-	headerBytes  = 8 + 4 + 1
+	// slots is how many file names the segments take in turn, so that a log can be found without a listing.
+	slots       = keptSegments + 1
+	headerBytes = 8 + 4 + 1
 )
 
 // Log is safe for concurrent use. It makes no file until there is output.
 type Log struct {
-	dir, name string
+	dir string
 
-	mu sync.Mutex
+	mu   sync.Mutex
+	name string
 	// first is the number of the oldest segment, and sizes has an entry for it and each later one.
 	first   int
 	sizes   []int64
@@ -40,8 +43,30 @@ type Log struct {
 // New returns a log whose files are in dir and begin with name.
 func New(dir, name string) *Log { return &Log{dir: dir, name: name} }
 
-func (l *Log) path(segment int) string {
-	return filepath.Join(l.dir, l.name+"."+strconv.Itoa(segment)+".log")
+func fileName(log string, segment int) string {
+	return log + "." + strconv.Itoa(segment%slots) + ".log"
+}
+
+func (l *Log) path(segment int) string { return filepath.Join(l.dir, fileName(l.name, segment)) }
+
+// Rename makes the log's files begin with another name. If it fails, they keep the old one.
+func (l *Log) Rename(name string) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if name == l.name {
+		return nil
+	}
+	renamed := func(i int) string { return filepath.Join(l.dir, fileName(name, l.first+i)) }
+	for i := range l.sizes {
+		if err := os.Rename(l.path(l.first+i), renamed(i)); err != nil {
+			for done := range i {
+				err = errors.Join(err, os.Rename(renamed(done), l.path(l.first+done)))
+			}
+			return err
+		}
+	}
+	l.name = name
+	return nil
 }
 
 // Prepare makes a new log's first file now, so that its first output need not wait for that.
@@ -71,13 +96,14 @@ func (l *Log) Append(piece *api.Output) error {
 			return err
 		}
 	}
-	// The size moves only past whole records, so the next one overwrites what a failure leaves.
+	// A reader that knows only the file's size must not find part of a record, with whole ones written over it.
 	size := &l.sizes[len(l.sizes)-1]
-	if _, err := l.newest.WriteAt(header, *size); err != nil {
-		return err
+	_, err := l.newest.WriteAt(header, *size)
+	if err == nil {
+		_, err = l.newest.WriteAt(data, *size+headerBytes)
 	}
-	if _, err := l.newest.WriteAt(data, *size+headerBytes); err != nil {
-		return err
+	if err != nil {
+		return errors.Join(err, l.newest.Truncate(*size))
 	}
 	*size += headerBytes + int64(len(data))
 	return nil

@@ -35,7 +35,8 @@ func (l *Log) Read(ctx context.Context, follow bool, send func(*api.Output) erro
 		switch {
 		case err != nil:
 		case next.file != nil:
-			err = errors.Join(r.copy(next.file, next.size), next.file.Close())
+			unread := bufio.NewReader(io.NewSectionReader(next.file, r.offset, next.size-r.offset))
+			err = errors.Join(r.copy(unread, next.size), next.file.Close())
 		case next.written > r.position:
 			err = send(&api.Output{Dropped: next.written - r.position})
 			r.position = next.written
@@ -85,17 +86,17 @@ func (l *Log) next(r *reader) (prospect, error) {
 	return prospect{written: l.written, grown: l.grown}, nil
 }
 
-// copy sends the records from the reader's offset up to size.
-func (r *reader) copy(segment *os.File, size int64) error {
-	in := bufio.NewReader(io.NewSectionReader(segment, r.offset, size-r.offset))
+// copy sends the records from the reader's offset up to size. A writer that was killed may have cut the last one short.
+func (r *reader) copy(in io.Reader, size int64) error {
 	var batch *api.Output
 	var stream *[]byte
-	for header := make([]byte, headerBytes); r.offset < size; {
+	for header := make([]byte, headerBytes); r.offset+headerBytes <= size; {
 		if _, err := io.ReadFull(in, header); err != nil {
 			return err
 		}
 		dropped := binary.LittleEndian.Uint64(header) - r.position
-		data, stderr := make([]byte, binary.LittleEndian.Uint32(header[8:])), header[12] == 1
+		length := min(int64(binary.LittleEndian.Uint32(header[8:])), size-r.offset-headerBytes)
+		data, stderr := make([]byte, length), header[12] == 1
 		if _, err := io.ReadFull(in, data); err != nil {
 			return err
 		}
@@ -114,6 +115,9 @@ func (r *reader) copy(segment *os.File, size int64) error {
 		*stream = append(*stream, data...)
 		r.offset += headerBytes + int64(len(data))
 		r.position += dropped + uint64(len(data))
+	}
+	if batch == nil {
+		return nil
 	}
 	return r.send(batch)
 }

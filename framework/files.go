@@ -2,10 +2,56 @@ package framework
 
 import (
 	"context"
-	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"path"
+	"time"
+
+	"github.com/mesos/mesos-go/api/v1/lib/agent"
+
+	"github.com/sluice-scheduler/sluice/framework/internal/protohttp"
 )
 
-// ReadFile reads from a node's sandbox through its agent.
-func (s *Scheduler) ReadFile(context.Context, string, string, string, int64, int64) ([]byte, int64, error) {
-	return nil, 0, errors.ErrUnsupported
+// listingPatience is how long a read waits for an agent to appear in the master's list, which a manager that has just
+// started has yet to see.
+const listingPatience = 3 * time.Second
+
+// ReadFile reads from a node's sandbox through its agent, which gives at most sixteen pages at a time.
+func (s *Scheduler) ReadFile(ctx context.Context, agentID, node, file string, offset, length int64) (data []byte, size int64, err error) {
+	if !s.awaitListing(ctx, agentID) {
+		return nil, 0, fmt.Errorf("the agent %s has gone, or is unreachable: the Mesos master does not list it", agentID)
+	}
+	// The agent serves this path from the executor's start until it collects the sandbox.
+	virtual := path.Join("/frameworks", s.subscription().frameworkID, "executors", node, "runs/latest", file)
+	answer, err := s.postToAgent(ctx, agentID, &agent.Call{
+		Type: agent.Call_READ_FILE, ReadFile: &agent.Call_ReadFile{Path: virtual, Offset: uint64(offset), Length: new(uint64(length))},
+	})
+	switch status := protohttp.StatusOf(err); {
+	case status == http.StatusNotFound:
+		return nil, 0, fs.ErrNotExist
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		return nil, 0, fmt.Errorf("%w: Sluice's principal must be in the agent's --http_credentials and access_sandboxes ACL (%w)", fs.ErrPermission, err)
+	case err != nil && s.knownAgents()[agentID].Away:
+		return nil, 0, fmt.Errorf("the agent has gone, or is out of service (%w)", err)
+	case err != nil:
+		return nil, 0, err
+	}
+	return answer.GetReadFile().GetData(), int64(answer.GetReadFile().GetSize_()), nil
+}
+
+func (s *Scheduler) awaitListing(ctx context.Context, agentID string) bool {
+	ctx, cancel := context.WithTimeout(ctx, listingPatience)
+	defer cancel()
+	for {
+		if _, listed := s.knownAgents()[agentID]; listed {
+			return true
+		}
+		s.ListAgents()
+		select {
+		case <-time.After(shortestListGap):
+		case <-ctx.Done():
+			return false
+		}
+	}
 }

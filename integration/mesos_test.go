@@ -1,16 +1,22 @@
 package integration
 
 import (
+	"cmp"
 	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
+	"fmt"
+	"io"
 	"math"
 	"net/http"
-	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/sluice-scheduler/sluice/framework"
 	"github.com/sluice-scheduler/sluice/framework/standalone"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
@@ -29,6 +35,8 @@ func parallel(t *testing.T) {
 type mesos struct {
 	*standalone.Cluster
 	addr, credentialFile, dir string
+	// masters, if set, is what Sluice is given in place of addr. caFile is set if Mesos speaks HTTPS.
+	masters, caFile string
 }
 
 func startMesos(t *testing.T, config standalone.Config) *mesos {
@@ -41,7 +49,10 @@ func startMesos(t *testing.T, config standalone.Config) *mesos {
 
 func startMesosAsIs(t *testing.T, config standalone.Config) *mesos {
 	if realMaster != "" {
-		m := &mesos{addr: realMaster, credentialFile: realCredential}
+		m := &mesos{
+			addr: realMaster, credentialFile: realCredential,
+			masters: os.Getenv("SLUICE_TEST_MESOS_ZK"), caFile: os.Getenv("SLUICE_TEST_MESOS_CA_FILE"),
+		}
 		m.awaitUse(t, resource.Vector{})
 		return m
 	}
@@ -60,11 +71,43 @@ func startMesosAsIs(t *testing.T, config standalone.Config) *mesos {
 
 // flags returns what `serve` or `dev` needs to use this Mesos.
 func (m *mesos) flags() []string {
-	flags := []string{"--master", m.addr, "--mesos-credential-file", m.credentialFile}
+	flags := []string{"--master", cmp.Or(m.masters, m.addr), "--mesos-credential-file", m.credentialFile}
+	if m.caFile != "" {
+		flags = append(flags, "--mesos-ca", m.caFile)
+	}
 	if !enforcing {
 		flags = append(flags, "--enforce=false")
 	}
 	return flags
+}
+
+// request calls the master as an operator, and returns the body of a successful answer.
+func (m *mesos) request(t *testing.T, method, path, contentType, body string) []byte {
+	t.Helper()
+	scheme, connections := "http://", &http.Transport{DisableKeepAlives: true}
+	if m.caFile != "" {
+		scheme, connections.TLSClientConfig = "https://", &tls.Config{RootCAs: x509.NewCertPool()}
+		connections.TLSClientConfig.RootCAs.AppendCertsFromPEM(must(os.ReadFile(m.caFile))(t))
+	}
+	request := must(http.NewRequest(method, scheme+m.addr+path, strings.NewReader(body)))(t)
+	request.Header.Set("Content-Type", contentType)
+	if principal, secret, err := framework.ReadCredential(m.credentialFile); err == nil {
+		request.SetBasicAuth(principal, secret)
+	}
+	response, err := (&http.Client{Transport: connections}).Do(request)
+	check(t, err)
+	defer response.Body.Close()
+	answer := must(io.ReadAll(response.Body))(t)
+	if response.StatusCode >= http.StatusMultipleChoices {
+		t.Fatalf("%s %s: %s: %s", path, body, response.Status, answer)
+	}
+	return answer
+}
+
+// operate makes a call of the operator API, which is given as a format for JSON.
+func (m *mesos) operate(t *testing.T, call string, args ...any) []byte {
+	t.Helper()
+	return m.request(t, http.MethodPost, "/api/v1", "application/json", fmt.Sprintf(call, args...))
 }
 
 type scalars struct{ Cpus, Mem float64 }
@@ -75,16 +118,13 @@ func (s scalars) vector() resource.Vector {
 
 // books returns what is in use and on offer over all agents, in the master's own words.
 func (m *mesos) books(t *testing.T) (used, offered resource.Vector) {
-	response, err := http.Get("http://" + m.addr + "/slaves")
-	check(t, err)
-	defer response.Body.Close()
 	var answer struct {
 		Slaves []struct {
 			Used    scalars `json:"used_resources"`
 			Offered scalars `json:"offered_resources"`
 		}
 	}
-	check(t, json.NewDecoder(response.Body).Decode(&answer))
+	check(t, json.Unmarshal(m.request(t, http.MethodGet, "/slaves", "", ""), &answer))
 	for _, agent := range answer.Slaves {
 		used, offered = used.Add(agent.Used.vector()), offered.Add(agent.Offered.vector())
 	}
@@ -102,22 +142,24 @@ func (m *mesos) awaitUse(t *testing.T, want resource.Vector) {
 
 // tearDown clears a real Mesos for the next test, as an operator would.
 func (m *mesos) tearDown(t *testing.T, frameworkID string) {
-	response, err := http.PostForm("http://"+m.addr+"/teardown", url.Values{"frameworkId": {frameworkID}})
-	check(t, err)
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		t.Errorf("tearing down %s: %s", frameworkID, response.Status)
+	// A test may have torn it down itself.
+	if slices.Contains(m.frameworks(t), frameworkID) {
+		m.operate(t, `{"type":"TEARDOWN","teardown":{"framework_id":{"value":%q}}}`, frameworkID)
 	}
+}
+
+// frameworks returns the ids of those that a real Mesos has.
+func (m *mesos) frameworks(t *testing.T) (ids []string) {
+	var answer struct{ Frameworks []struct{ ID string } }
+	check(t, json.Unmarshal(m.request(t, http.MethodGet, "/frameworks", "", ""), &answer))
+	for _, f := range answer.Frameworks {
+		ids = append(ids, f.ID)
+	}
+	return ids
 }
 
 // blocks returns the ids of the blocks that the standalone Mesos runs.
 func (m *mesos) blocks(t *testing.T) []string {
-	request := must(http.NewRequest(http.MethodPost, "http://"+m.addr+"/api/v1", strings.NewReader(`{"type":"GET_TASKS"}`)))(t)
-	request.Header.Set("Content-Type", "application/json")
-	request.SetBasicAuth(m.Credential())
-	response, err := http.DefaultClient.Do(request)
-	check(t, err)
-	defer response.Body.Close()
 	var answer struct {
 		Get struct {
 			Tasks []struct {
@@ -126,7 +168,7 @@ func (m *mesos) blocks(t *testing.T) []string {
 			}
 		} `json:"get_tasks"`
 	}
-	check(t, json.NewDecoder(response.Body).Decode(&answer))
+	check(t, json.Unmarshal(m.operate(t, `{"type":"GET_TASKS"}`), &answer))
 	var ids []string
 	for _, task := range answer.Get.Tasks {
 		if task.Name == "sluice block" {

@@ -111,25 +111,30 @@ func (c *calendar) listed(schedule *maintenance.Schedule, agents map[string]list
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	shown := map[string]bool{}
 	for id, agent := range agents {
-		if w, found := windows[agent.machine]; found {
-			if shown[id] = true; c.entries[id] == nil || !c.entries[id].heardAt.After(asked) {
-				c.set(id, w).scheduled = true
+		if w, shown := windows[agent.machine]; shown {
+			if e := c.entries[id]; e == nil || !e.heardAt.After(asked) {
+				c.set(id, w)
 			}
+			c.entries[id].scheduled = true
 		}
 	}
 	for id, e := range c.entries {
 		agent, known := agents[id]
-		switch ended := e.scheduled && schedule != nil && agent.machine.ip != ""; {
-		case shown[id] || e.held != "":
+		_, shown := windows[agent.machine]
+		recent := asked.Sub(e.heardAt) < repeatPatience
+		switch {
+		case e.held != "":
+		case shown:
+			// Until the repeat is held, nothing but the schedule would tell of a change.
+			doubt = doubt || e.accepted && recent
 		case e.heardAt.After(asked):
 			doubt = doubt || e.window != rm.Window{}
-		case ended || e.window == rm.Window{}:
+		case e.window == rm.Window{} || e.scheduled && schedule != nil && agent.machine.ip != "":
 			c.forget(id)
 		case known && (!agent.offering || e.scheduled):
 			// No inverse offer is due, or the next schedule will tell.
-		case asked.Sub(e.heardAt) < repeatPatience:
+		case recent:
 			doubt = true
 		default:
 			// If it stands after all, the agent's next offer will say so.

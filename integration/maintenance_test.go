@@ -4,12 +4,16 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/gogo/protobuf/types"
+	"github.com/mesos/mesos-go/api/v1/lib/master"
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/client"
@@ -160,17 +164,22 @@ func TestMaintenanceIsKnownAfterARestartAndCanBeCalledOff(t *testing.T) {
 func TestDrainAgentLetsLeasesRunUntilItsDeadline(t *testing.T) {
 	parallel(t)
 	grace := patience / 5
-	for name, way := range map[string]struct{ drainTime, limit string }{
-		"by Sluice's drain time":   {drainTime: grace.String()},
-		"by Mesos's shorter grace": {drainTime: "1h", limit: fmt.Sprintf(`,"max_grace_period":{"seconds":%d}`, grace/time.Second)},
+	for name, way := range map[string]struct {
+		drainTime time.Duration
+		limit     *types.Duration
+	}{
+		"by Sluice's drain time":   {grace, nil},
+		"by Mesos's shorter grace": {time.Hour, types.DurationProto(grace)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			parallel(t)
-			c := startCluster(t, "--drain-time", way.drainTime)
+			c := startCluster(t, "--drain-time", way.drainTime.String())
 			app := c.open()
 			lease, pid, node := c.busyNode(app)
 			before := time.Now()
-			c.mesos.operate(t, `{"type":"DRAIN_AGENT","drain_agent":{"agent_id":{"value":%q}%s}}`, node.GetAgent(), way.limit)
+			drain := master.Call{Type: master.Call_DRAIN_AGENT, DrainAgent: &master.Call_DrainAgent{MaxGracePeriod: way.limit}}
+			drain.DrainAgent.AgentID.Value = node.GetAgent()
+			c.mesos.request(t, http.MethodPost, "/api/v1", "application/x-protobuf", string(must(drain.Marshal())(t)))
 			at := c.awaitDeadline(lease, "")
 			if at.Before(before.Add(grace/2)) || at.After(time.Now().Add(grace)) {
 				t.Errorf("the lease has %v to live; want about %v", at.Sub(before), grace)

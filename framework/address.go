@@ -70,7 +70,7 @@ func tlsFor(config Config, scheme string) (*tls.Config, error) {
 	case !wanted && scheme != "https":
 		return nil, nil
 	}
-	settings := &tls.Config{MinVersion: tls.VersionTLS12}
+	settings := &tls.Config{MinVersion: tls.VersionTLS12, CipherSuites: cipherSuites()}
 	if config.CAFile == "" {
 		return settings, nil
 	}
@@ -82,4 +82,13 @@ func tlsFor(config Config, scheme string) (*tls.Config, error) {
 		return nil, fmt.Errorf("reading Mesos's CA: %s has no certificate in PEM form", config.CAFile)
 	}
 	return settings, nil
+}
+
+// cipherSuites adds two to Go's own. Unless it is given LIBPROCESS_SSL_CIPHERS or TLS 1.3, Mesos has no better that Go knows.
+func cipherSuites() []uint16 {
+	var ids []uint16
+	for _, suite := range tls.CipherSuites() {
+		ids = append(ids, suite.ID)
+	}
+	return append(ids, tls.TLS_RSA_WITH_AES_128_CBC_SHA, tls.TLS_RSA_WITH_AES_256_CBC_SHA)
 }

@@ -1,9 +1,17 @@
 package framework
 
 import (
+	"crypto/tls"
+	"encoding/pem"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/mesos/mesos-go/api/v1/lib/master"
 )
 
 func TestMastersReadAsWrittenAndNeverShowASecret(t *testing.T) {
@@ -33,6 +41,19 @@ func TestMastersReadAsWrittenAndNeverShowASecret(t *testing.T) {
 			t.Errorf("%q: got %s; want %s", c.config.Masters, got, c.want)
 		}
 	}
+}
+
+func TestAMasterWithMesosDefaultCiphersCanBeCalled(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	server.TLS = &tls.Config{MaxVersion: tls.VersionTLS12, CipherSuites: []uint16{tls.TLS_RSA_WITH_AES_128_CBC_SHA}}
+	server.StartTLS()
+	defer server.Close()
+	ca := filepath.Join(t.TempDir(), "ca.pem")
+	check(t, os.WriteFile(ca, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600))
+	s, err := New(Config{Masters: server.URL, CAFile: ca}, recorder(nil))
+	check(t, err)
+	_, err = s.query(t.Context(), master.Call_GET_AGENTS)
+	check(t, err)
 }
 
 func FuzzMastersThatParseCanBeCalled(f *testing.F) {

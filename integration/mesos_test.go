@@ -86,7 +86,10 @@ func (m *mesos) request(t *testing.T, method, path, contentType, body string) []
 	t.Helper()
 	scheme, connections := "http://", &http.Transport{DisableKeepAlives: true}
 	if m.caFile != "" {
-		scheme, connections.TLSClientConfig = "https://", &tls.Config{RootCAs: x509.NewCertPool()}
+		scheme, connections.TLSClientConfig = "https://", &tls.Config{
+			// A real Mesos has only the second by default, and the standalone one speaks TLS 1.3.
+			RootCAs: x509.NewCertPool(), CipherSuites: []uint16{tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256, tls.TLS_RSA_WITH_AES_128_CBC_SHA},
+		}
 		connections.TLSClientConfig.RootCAs.AppendCertsFromPEM(must(os.ReadFile(m.caFile))(t))
 	}
 	request := must(http.NewRequest(method, scheme+m.addr+path, strings.NewReader(body)))(t)

@@ -65,8 +65,9 @@ type YarnAccess struct {
 	Hosts         []string `protobuf:"bytes,1,rep,name=hosts,proto3" json:"hosts,omitempty"`
 	ClientPort    uint32   `protobuf:"varint,2,opt,name=client_port,json=clientPort,proto3" json:"client_port,omitempty"`
 	SchedulerPort uint32   `protobuf:"varint,3,opt,name=scheduler_port,json=schedulerPort,proto3" json:"scheduler_port,omitempty"`
-	WebPort       uint32   `protobuf:"varint,4,opt,name=web_port,json=webPort,proto3" json:"web_port,omitempty"`
-	ProxyPort     uint32   `protobuf:"varint,5,opt,name=proxy_port,json=proxyPort,proto3" json:"proxy_port,omitempty"`
+	// The manager's own, which has /ws/v1/cluster.
+	WebPort   uint32 `protobuf:"varint,4,opt,name=web_port,json=webPort,proto3" json:"web_port,omitempty"`
+	ProxyPort uint32 `protobuf:"varint,5,opt,name=proxy_port,json=proxyPort,proto3" json:"proxy_port,omitempty"`
 	// Of a token of the kind RM_DELEGATION_TOKEN. It ends with the caller's own token, by expiry or revocation.
 	TokenIdentifier []byte                 `protobuf:"bytes,6,opt,name=token_identifier,json=tokenIdentifier,proto3" json:"token_identifier,omitempty"`
 	TokenPassword   []byte                 `protobuf:"bytes,7,opt,name=token_password,json=tokenPassword,proto3" json:"token_password,omitempty"`

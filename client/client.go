@@ -34,6 +34,7 @@ type Client struct {
 	address string
 	http    *http.Client
 	manager api.ManagerClient
+	yarn    api.YarnClient
 	nodes   nodePool
 	// answered tells a manager that went away from an address that never was one.
 	answered atomic.Bool
@@ -56,6 +57,7 @@ func New(config Config) (*Client, error) {
 	caller := bearer{httpClient, func(context.Context) string { return config.Token }}
 	c.manager = api.NewManagerClient(caller, address, noCompression,
 		connect.WithInterceptors(connect.UnaryInterceptorFunc(c.observe)))
+	c.yarn = api.NewYarnClient(caller, address, noCompression, connect.WithInterceptors(connect.UnaryInterceptorFunc(c.observe)))
 	return c, nil
 }
 

@@ -180,7 +180,7 @@ func (o order) addTo(message *nodelink.Orders) {
 	next := new(nodelink.Order)
 	switch o.kind {
 	case welcomeOrder:
-		message.Welcome = &nodelink.Welcome{TokenKey: o.facts.tokenKey, Now: timestamppb.Now()}
+		message.Welcome = &nodelink.Welcome{TokenKey: o.facts.tokenKey, Now: timestamppb.Now(), Yarn: o.facts.yarn}
 		return
 	case grantOrder:
 		next.Order = &nodelink.Order_Grant{Grant: o.record.proto()}

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-scheduler/sluice/elastic"
 	"github.com/sluice-scheduler/sluice/internal/deadline"
 	"github.com/sluice-scheduler/sluice/internal/mailbox"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/rm/auth"
 	"github.com/sluice-scheduler/sluice/rm/fair"
@@ -46,6 +47,8 @@ type Config struct {
 	Guards  Guards
 	// Discovery is as in nodelink.Bootstrap.
 	Discovery string
+	// Yarn is passed on to the nodes.
+	Yarn *nodelink.Yarn
 	// AllowRoot lets work run as uid 0.
 	AllowRoot bool
 	// DevUser is who started `sluice dev`, if every node is on this machine.

@@ -72,6 +72,7 @@ type nodeFacts struct {
 	certificate          []byte
 	tokenKey             []byte
 	enforcement, problem string
+	yarn                 *nodelink.Yarn
 	agentAuthenticates   bool
 	pid, protocol        uint32
 	socket               string

@@ -106,11 +106,16 @@ func (m *Manager) announce(n *node) {
 	}
 }
 
-func (m *Manager) factsOf(hello *nodelink.Hello) *nodeFacts {
+// NodeKey returns the key that a node checks tokens with. It may be called from any goroutine.
+func (m *Manager) NodeKey(node string) []byte {
 	derive := hmac.New(sha256.New, m.key)
-	derive.Write([]byte("lease tokens of " + hello.GetNode()))
+	derive.Write([]byte("lease tokens of " + node))
+	return derive.Sum(nil)
+}
+
+func (m *Manager) factsOf(hello *nodelink.Hello) *nodeFacts {
 	return &nodeFacts{
-		url: hello.GetUrl(), certificate: hello.GetCertificateSha256(), tokenKey: derive.Sum(nil),
+		url: hello.GetUrl(), certificate: hello.GetCertificateSha256(), tokenKey: m.NodeKey(hello.GetNode()), yarn: m.config.Yarn,
 		enforcement: hello.GetEnforcement(), problem: hello.GetProblem(),
 		agentAuthenticates: hello.GetAgentAuthenticates(), pid: hello.GetPid(), protocol: hello.GetProtocol(), socket: hello.GetSocket(),
 	}

@@ -29,7 +29,7 @@ const (
 func nextResponseID(id int32) int32 { return (id + 1) & math.MaxInt32 }
 
 func (s *Server) allocate(ctx context.Context, c caller, r *hadoop.AllocateRequestProto) (*hadoop.AllocateResponseProto, error) {
-	view, err := s.status(ctx, c.owner)
+	view, err := s.Status(ctx, c.owner)
 	if err != nil {
 		return nil, err
 	}

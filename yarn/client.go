@@ -49,7 +49,7 @@ func (s *Server) clientPort() *ipc.Server[*api.TokenInfo] {
 }
 
 func (s *Server) getNewApplication(ctx context.Context, caller *api.TokenInfo, _ *hadoop.GetNewApplicationRequestProto) (*hadoop.GetNewApplicationResponseProto, error) {
-	view, err := s.status(ctx, caller)
+	view, err := s.Status(ctx, caller)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastID++
@@ -83,12 +83,12 @@ func (s *Server) checkSubmission(submission *hadoop.ApplicationSubmissionContext
 
 func (s *Server) submitApplication(ctx context.Context, caller *api.TokenInfo, r *hadoop.SubmitApplicationRequestProto) (*hadoop.SubmitApplicationResponseProto, error) {
 	submission := r.GetApplicationSubmissionContext()
-	view, err := s.status(ctx, caller)
+	view, err := s.Status(ctx, caller)
 	if err == nil {
 		err = s.checkSubmission(submission, largestContainer(view))
 	}
 	if err == nil {
-		err = s.admit(caller, submission)
+		err = s.admit(ctx, caller, submission)
 	}
 	if err == nil {
 		err = s.stored(ctx)
@@ -96,13 +96,13 @@ func (s *Server) submitApplication(ctx context.Context, caller *api.TokenInfo, r
 	return &hadoop.SubmitApplicationResponseProto{}, err
 }
 
-func (s *Server) admit(caller *api.TokenInfo, submission *hadoop.ApplicationSubmissionContextProto) error {
+func (s *Server) admit(ctx context.Context, caller *api.TokenInfo, submission *hadoop.ApplicationSubmissionContextProto) error {
 	// One at a time for each id, since a retry's app would take over that of the call which it repeats.
 	_, err, _ := s.admitting.Do(submission.GetApplicationId().Text(), func() (any, error) {
 		if _, err := s.find(submission.GetApplicationId()); err == nil {
 			return nil, nil
 		}
-		return nil, s.startApplication(caller, submission)
+		return nil, s.startApplication(ctx, caller, submission)
 	})
 	if err != nil {
 		return err
@@ -113,11 +113,12 @@ func (s *Server) admit(caller *api.TokenInfo, submission *hadoop.ApplicationSubm
 	return nil
 }
 
-func (s *Server) startApplication(caller *api.TokenInfo, submission *hadoop.ApplicationSubmissionContextProto) error {
+func (s *Server) startApplication(ctx context.Context, caller *api.TokenInfo, submission *hadoop.ApplicationSubmissionContextProto) error {
 	record := &ApplicationRecord{User: caller.GetUser(), Groups: caller.GetGroups(), Epoch: s.config.Store.Epoch, SubmittedAt: now()}
 	if queue := submission.GetQueue(); queue != defaultQueue {
 		record.Queue = storable(queue)
 	}
+	notePeer(ctx, record)
 	var marshalErr error
 	record.Submission, marshalErr = proto.Marshal(submission)
 	a, err := s.newApplication(record)

@@ -27,7 +27,8 @@ type statusCache struct {
 	at     time.Time
 }
 
-func (s *Server) status(ctx context.Context, caller *api.TokenInfo) (*api.StatusResponse, error) {
+// Status returns the cluster's totals, as they lately were.
+func (s *Server) Status(ctx context.Context, caller *api.TokenInfo) (*api.StatusResponse, error) {
 	cache := &s.view
 	cache.mu.Lock()
 	defer cache.mu.Unlock()

@@ -85,7 +85,7 @@ func (c caller) checkRegistered() error {
 }
 
 func (s *Server) register(ctx context.Context, c caller, r *hadoop.RegisterApplicationMasterRequestProto) (*hadoop.RegisterApplicationMasterResponseProto, error) {
-	view, err := s.status(ctx, c.owner)
+	view, err := s.Status(ctx, c.owner)
 	if err != nil {
 		return nil, err
 	}
@@ -101,6 +101,7 @@ func (s *Server) register(ctx context.Context, c caller, r *hadoop.RegisterAppli
 			return
 		}
 		attempt := c.attempt()
+		notePeer(ctx, c.record)
 		c.master.registered, attempt.Registered = true, true
 		attempt.Host, attempt.Port, attempt.TrackingUrl = storable(r.GetHost()), r.GetRpcPort(), storable(r.GetTrackingUrl())
 		c.save()

@@ -7,11 +7,12 @@
 package yarn
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -36,6 +37,8 @@ type ApplicationRecord struct {
 	Queue       string           `protobuf:"bytes,6,opt,name=queue,proto3" json:"queue,omitempty"`
 	SubmittedAt int64            `protobuf:"varint,7,opt,name=submitted_at,json=submittedAt,proto3" json:"submitted_at,omitempty"`
 	Attempts    []*AttemptRecord `protobuf:"bytes,8,rep,name=attempts,proto3" json:"attempts,omitempty"`
+	// The addresses that it was submitted and has registered from.
+	Peers []string `protobuf:"bytes,16,rep,name=peers,proto3" json:"peers,omitempty"`
 	// The rest is set when it has ended, or its master has unregistered: Hadoop's state and final status.
 	State        int32  `protobuf:"varint,9,opt,name=state,proto3" json:"state,omitempty"`
 	FinalStatus  int32  `protobuf:"varint,10,opt,name=final_status,json=finalStatus,proto3" json:"final_status,omitempty"`
@@ -131,6 +134,13 @@ func (x *ApplicationRecord) GetSubmittedAt() int64 {
 func (x *ApplicationRecord) GetAttempts() []*AttemptRecord {
 	if x != nil {
 		return x.Attempts
+	}
+	return nil
+}
+
+func (x *ApplicationRecord) GetPeers() []string {
+	if x != nil {
+		return x.Peers
 	}
 	return nil
 }
@@ -352,7 +362,7 @@ var File_yarn_records_proto protoreflect.FileDescriptor
 
 const file_yarn_records_proto_rawDesc = "" +
 	"\n" +
-	"\x12yarn/records.proto\x12\x0esluice.yarn.v1\"\xd5\x03\n" +
+	"\x12yarn/records.proto\x12\x0esluice.yarn.v1\"\xeb\x03\n" +
 	"\x11ApplicationRecord\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x16\n" +
 	"\x06groups\x18\x02 \x03(\tR\x06groups\x12\x1e\n" +
@@ -364,6 +374,7 @@ const file_yarn_records_proto_rawDesc = "" +
 	"\x05queue\x18\x06 \x01(\tR\x05queue\x12!\n" +
 	"\fsubmitted_at\x18\a \x01(\x03R\vsubmittedAt\x129\n" +
 	"\battempts\x18\b \x03(\v2\x1d.sluice.yarn.v1.AttemptRecordR\battempts\x12\x14\n" +
+	"\x05peers\x18\x10 \x03(\tR\x05peers\x12\x14\n" +
 	"\x05state\x18\t \x01(\x05R\x05state\x12!\n" +
 	"\ffinal_status\x18\n" +
 	" \x01(\x05R\vfinalStatus\x12 \n" +

@@ -45,7 +45,7 @@ func (a *application) report(caller *api.TokenInfo) *hadoop.ApplicationReportPro
 		Name: new(a.submission.GetApplicationName()), ApplicationType: new(a.submission.GetApplicationType()), ApplicationTags: a.submission.GetApplicationTags(),
 		UnmanagedApplication: new(a.submission.GetUnmanagedAm()), Priority: &hadoop.PriorityProto{Priority: new(a.submission.GetPriority().GetPriority())},
 		Host: new(cmp.Or(attempt.GetHost(), unknown)), RpcPort: new(int32(-1)), Progress: new(a.master.progress),
-		TrackingUrl: new(a.server.config.TrackingURL(a.id.Text())), OriginalTrackingUrl: new(cmp.Or(attempt.GetTrackingUrl(), unknown)),
+		TrackingUrl: a.trackingURL(caller), OriginalTrackingUrl: new(cmp.Or(attempt.GetTrackingUrl(), unknown)),
 		YarnApplicationState: &state, FinalApplicationStatus: new(hadoop.FinalApplicationStatusProto(r.GetFinalStatus())), Diagnostics: a.secret(caller, r.GetDiagnostics()),
 		SubmitTime: new(r.GetSubmittedAt()), StartTime: new(r.GetSubmittedAt()), LaunchTime: new(attempt.GetLaunchedAt()), FinishTime: new(r.GetFinishedAt()),
 		LogAggregationStatus: hadoop.LogAggregationStatusProto_LOG_DISABLED.Enum(),
@@ -142,7 +142,7 @@ func (s *Server) GetApplicationAttempts(_ context.Context, caller *api.TokenInfo
 		report := &hadoop.ApplicationAttemptReportProto{
 			ApplicationAttemptId: a.attemptID(int32(i + 1)), YarnApplicationAttemptState: a.attemptState(attempt).Enum(),
 			Host: new(cmp.Or(attempt.GetHost(), unknown)), RpcPort: new(attempt.GetPort()), Diagnostics: a.secret(caller, attempt.GetDiagnostics()),
-			TrackingUrl: new(s.config.TrackingURL(a.id.Text())), OriginalTrackingUrl: new(cmp.Or(attempt.GetTrackingUrl(), unknown)),
+			TrackingUrl: a.trackingURL(caller), OriginalTrackingUrl: new(cmp.Or(attempt.GetTrackingUrl(), unknown)),
 			StartTime: new(attempt.GetStartedAt()), FinishTime: new(attempt.GetFinishedAt()),
 		}
 		if attempt.GetMaster() != 0 {

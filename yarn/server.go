@@ -44,9 +44,9 @@ type Config struct {
 	Key []byte
 	// Site has where the ports are, and no token.
 	Site *api.YarnAccess
-	// TrackingURL returns where a browser finds an application's own pages.
-	TrackingURL func(application string) string
-	Log         *slog.Logger
+	// ProxyURL is where browsers find applications' own pages.
+	ProxyURL string
+	Log      *slog.Logger
 }
 
 // Server is the resource manager's side of YARN.

@@ -49,7 +49,7 @@ func rootCommand() *cobra.Command {
 		statusCommand(), nodesCommand(), appsCommand(), queuesCommand(), whyCommand(),
 		flexCommand(), drainCommand(), teardownCommand(), configCommand(),
 		tokenCommand(), loginCommand(), versionCommand(),
-		devCommand(), serveCommand(), nodeCommand(),
+		yarnCommand(), devCommand(), serveCommand(), nodeCommand(),
 	)
 	root.AddCommand(backupCommands()...)
 	return root

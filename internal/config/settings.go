@@ -56,6 +56,7 @@ func New(mode Mode) *Settings {
 	s.declareNetwork()
 	s.declareLeases()
 	s.declareScaling()
+	s.declareYarn()
 	s.declareRecords()
 	return s
 }
@@ -129,6 +130,20 @@ func (s *Settings) declareScaling() {
 	flags.Var(sizeValue{&scaling.FloorSize, false}, "floor-size", "what each of those keeps, like cpu=1,mem=2G")
 	flags.Var(constraintsValue{&scaling.Constraints}, "constraint", "use only agents that match `'KEY LIKE REGEX'`, where KEY is hostname or an attribute; repeat for several")
 	flags.BoolVar(&scaling.FlexOnly, "flex-only", false, "start no node on demand: use only the floor and what is flexed up")
+}
+
+func (s *Settings) declareYarn() {
+	yarn, flags := &s.config.Yarn, s.flags
+	if yarn.CacheMiB = 10 << 10; s.mode == Serve {
+		yarn.ClientPort, yarn.SchedulerPort, yarn.ProxyPort = 8032, 8030, 8089
+	}
+	flags.BoolVar(&yarn.Enabled, "yarn", false, "serve Hadoop's protocols, for Spark and YARN's clients; those ports are not encrypted")
+	flags.Var(flagvalue.Between(&yarn.ClientPort, 0, math.MaxUint16), "yarn-client-port", "`PORT` for YARN's clients")
+	flags.Var(flagvalue.Between(&yarn.SchedulerPort, 0, math.MaxUint16), "yarn-scheduler-port", "`PORT` for application masters")
+	flags.Var(flagvalue.Between(&yarn.ProxyPort, 0, math.MaxUint16), "yarn-proxy-port", "`PORT` that leads browsers to applications' own pages")
+	flags.StringSliceVar(&yarn.Hosts, "yarn-host", nil, "`HOST` on which a manager may lead, for YARN's clients to fail over to; repeat for several")
+	flags.Var(variablesValue{&yarn.Env}, "yarn-variable", "`KEY=VALUE` for every container, such as JAVA_HOME and PATH; repeat for several")
+	flags.Var(mebibytes(&yarn.CacheMiB), "yarn-cache", "`SIZE` of each node's cache of containers' files")
 }
 
 func (s *Settings) declareRecords() {

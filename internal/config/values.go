@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/pflag"
 
@@ -155,4 +156,18 @@ func (v sizeValue) add(key, text string, seen map[string]bool) (err error) {
 	}
 	seen[name], *v.size = true, v.size.Add(resource.Of(name, amount))
 	return resource.Check(v.size.Proto())
+}
+
+// variablesValue is a list whose entries may have commas.
+type variablesValue struct{ entries *[]string }
+
+func (v variablesValue) Type() string   { return "stringSeries" }
+func (v variablesValue) String() string { return strings.Join(*v.entries, " ") }
+
+func (v variablesValue) Set(entry string) error {
+	if name, _, found := strings.Cut(entry, "="); !found || name == "" || !utf8.ValidString(entry) || strings.ContainsRune(entry, 0) {
+		return fmt.Errorf("%.80q is not KEY=VALUE", entry)
+	}
+	*v.entries = append(*v.entries, entry)
+	return nil
 }

@@ -1,6 +1,7 @@
 package dev
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -10,6 +11,9 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/yarn/site"
 )
 
 // Run runs a command that can reach the cluster, and returns its exit status as a shell would.
@@ -91,5 +95,25 @@ func (c *Cluster) export() error {
 	if c.CA != "" {
 		errs = append(errs, os.Setenv("SLUICE_CA_FILE", c.caFile()))
 	}
+	if c.yarn {
+		errs = append(errs, c.exportYarn())
+	}
 	return errors.Join(errs...)
+}
+
+func (c *Cluster) exportYarn() error {
+	admin, err := client.New(c.Login)
+	if err != nil {
+		return err
+	}
+	defer admin.Close()
+	access, err := admin.YarnAccess(context.Background())
+	if err != nil {
+		return err
+	}
+	variables, err := site.Write(context.Background(), filepath.Join(c.dir, "yarn"), access, os.Getenv)
+	for name, value := range variables {
+		err = errors.Join(err, os.Setenv(name, value))
+	}
+	return err
 }

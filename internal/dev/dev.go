@@ -49,6 +49,7 @@ type Cluster struct {
 	Master string
 
 	dir, tokenFile string
+	yarn           bool
 	// closers run in reverse.
 	closers []func() error
 }
@@ -91,6 +92,13 @@ func (c *Cluster) start(ctx context.Context, config Config) (err error) {
 	config.Manager.AllowRoot = os.Geteuid() == 0
 	config.Mesos.FailoverTimeout = failoverTimeout
 	config.Network.AnyPort = true
+	// Containers are on this machine, so they can use its Java. What the user has set comes later, and wins.
+	for _, name := range []string{"JAVA_HOME", "PATH"} {
+		if value := os.Getenv(name); value != "" {
+			config.Yarn.Env = slices.Insert(config.Yarn.Env, 0, name+"="+strings.ToValidUTF8(value, "?"))
+		}
+	}
+	c.yarn = config.Yarn.Enabled
 	if c.Server, err = serve.Start(config.Config); err != nil {
 		return err
 	}

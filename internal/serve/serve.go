@@ -41,6 +41,7 @@ type Config struct {
 	StoreKeyFile string
 	// ZooKeeperTimeout is the session's, and so how long a dead leader goes unnoticed.
 	ZooKeeperTimeout time.Duration
+	Yarn             Yarn
 	// Wrap, if set, adds routes in front of the manager's.
 	Wrap func(http.Handler) http.Handler
 	// Ephemeral starts as a new framework with no nodes, whatever the store says, and tears down at the end.
@@ -107,6 +108,7 @@ func (s *Server) start(ctx context.Context) error {
 	}
 
 	settings.URL, settings.CA, settings.Program = s.URL, s.CA, binary.Digest()
+	settings.Yarn = s.config.Yarn.forNodes()
 	manager, err := rm.New(settings, s.store, s.Tokens, s.cluster.GetKey())
 	if err != nil {
 		return err
@@ -129,7 +131,12 @@ func (s *Server) start(ctx context.Context) error {
 			return nil
 		})
 	}
-	handler := manager.Handler()
+	routes := http.NewServeMux()
+	routes.Handle("/", manager.Handler())
+	if err := s.startYarn(ctx, manager, site, routes); err != nil {
+		return err
+	}
+	handler := http.Handler(routes)
 	if s.config.Wrap != nil {
 		handler = s.config.Wrap(handler)
 	}

@@ -7,13 +7,14 @@
 package store
 
 import (
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
+
 	api "github.com/sluice-scheduler/sluice/api"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
 )
 
 const (

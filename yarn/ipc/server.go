@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -78,6 +79,14 @@ func (s *Server[Caller]) Serve(ctx context.Context, listener net.Listener) {
 	}
 }
 
+type peerKey struct{}
+
+// Peer returns where a call came from, if that was over TCP.
+func Peer(ctx context.Context) netip.Addr {
+	address, _ := ctx.Value(peerKey{}).(*net.TCPAddr)
+	return address.AddrPort().Addr().Unmap()
+}
+
 // connection is the server's end of one.
 type connection struct {
 	net.Conn
@@ -87,7 +96,7 @@ type connection struct {
 
 // ServeConn serves one connection from its first byte, and closes it.
 func (s *Server[Caller]) ServeConn(ctx context.Context, conn net.Conn) {
-	ctx, hangUp := context.WithCancel(ctx)
+	ctx, hangUp := context.WithCancel(context.WithValue(ctx, peerKey{}, conn.RemoteAddr()))
 	defer hangUp()
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	c := &connection{Conn: conn, in: bufio.NewReader(conn)}

@@ -32,6 +32,8 @@ type cluster struct {
 	managerPID  int
 	// ownAgent, if set before start, is the resources of a standalone agent to use whatever Mesos the environment names.
 	ownAgent string
+	// flags, if set before start, are more for the manager.
+	flags []string
 	// closers run in reverse.
 	closers []func() error
 }
@@ -68,6 +70,7 @@ func (c *cluster) loginFile() string { return filepath.Join(c.dir, "manager", "a
 func (c *cluster) startManager() error {
 	manager := exec.Command(c.binary, "dev", "--dir", c.dir, "--linger", linger.String(), "--master", c.mesos.addr,
 		"--mesos-credential-file", c.mesos.credentialFile, fmt.Sprintf("--enforce=%v", c.mesos.enforcing), "--log-level", "error")
+	manager.Args = append(manager.Args, c.flags...)
 	manager.Env = append(os.Environ(), "XDG_CACHE_HOME="+c.dir)
 	stderr, err := manager.StderrPipe()
 	if err = errors.Join(err, manager.Start()); err != nil {

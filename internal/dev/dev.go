@@ -28,6 +28,8 @@ import (
 
 const (
 	maxAgents = 256
+	// sparkCPUs has room for a master and the two executors that Spark asks for, and waits for, by default.
+	sparkCPUs = 4
 	// failoverTimeout is how long a real Mesos keeps the nodes of a dev cluster that was killed.
 	failoverTimeout = time.Minute
 )
@@ -157,7 +159,11 @@ func (c *Cluster) startMesos(config *Config, parent *cgroup.Group) error {
 	if config.Agents < 1 || config.Agents > maxAgents {
 		return fmt.Errorf("--agents is %d; it must be between 1 and %d", config.Agents, maxAgents)
 	}
-	whole, err := wholeMachine()
+	leastCPUs := 1
+	if config.Yarn.Enabled {
+		leastCPUs = sparkCPUs
+	}
+	whole, err := wholeMachine(leastCPUs)
 	if err != nil {
 		return err
 	}
@@ -178,7 +184,7 @@ func (c *Cluster) startMesos(config *Config, parent *cgroup.Group) error {
 	return nil
 }
 
-func wholeMachine() (string, error) {
+func wholeMachine(leastCPUs int) (string, error) {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
 		return "", err
@@ -187,7 +193,7 @@ func wholeMachine() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	cpus := int64(runtime.NumCPU())*1000 + elastic.Overhead.MilliCPU
+	cpus := int64(max(runtime.NumCPU(), leastCPUs))*1000 + elastic.Overhead.MilliCPU
 	return fmt.Sprintf("cpus:%s;mem:%d", resource.FormatCPU(cpus), *memory.MemTotalBytes>>20), nil
 }
 

@@ -11,7 +11,9 @@ import (
 	"strings"
 
 	"github.com/sluice-scheduler/sluice/elastic"
+	"github.com/sluice-scheduler/sluice/framework"
 	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/internal/zookeeper"
 )
 
 // blame returns an error that starts with where a setting was given.
@@ -31,9 +33,12 @@ func (s *Settings) check() error {
 	refuse(len(c.Mesos.Roles) == 0 || slices.Contains(c.Mesos.Roles, ""), "role", "it names no role")
 	refuse(c.Dir == "", "dir", "it names no directory")
 	refuse(c.Manager.Load.MemoryReserveMiB > 0 && !c.Manager.Load.Aware, "memory-reserve", "it has no effect without --load-aware")
-	refuse(c.Store != "" && !strings.HasPrefix(c.Store, "zk://"), "store", "write it like zk://host1:2181,host2:2181/sluice")
-	refuse(c.Network.CertFile != "" && c.Network.KeyFile == "", "tls-cert", "it needs --tls-key")
-	refuse(c.Network.CertFile == "" && c.Network.KeyFile != "", "tls-key", "it needs --tls-cert")
+	_, err := framework.ParseMasters(c.Mesos.Masters)
+	refuse(c.Mesos.Masters != "" && err != nil, "master", "%w", err)
+	_, err = zookeeper.Parse(c.Store)
+	refuse(c.Store != "" && err != nil, "store", "%w", err)
+	refuse(c.Network.CertFile != "" && c.Network.KeyFile == "", "tls-cert", "give both --tls-cert and --tls-key")
+	refuse(c.Network.CertFile == "" && c.Network.KeyFile != "", "tls-key", "give both --tls-cert and --tls-key")
 	refuse(c.Network.Listen != "" && !isAddress(c.Network.Listen), "listen", "%.80q is not an address: write it like host:7650 or :7650", c.Network.Listen)
 	refuse(isAddress(c.Network.Advertise), "advertise", "%.80q must be a host without a port", c.Network.Advertise)
 	refuse(!scaling.FloorSize.IsZero() && s.origins["floor-nodes"] == "", "floor-size", "it has no effect without --floor-nodes")

@@ -75,8 +75,12 @@ func parse(file string, raw []byte) (*node, error) {
 func describeSyntax(file string, lines []string, err error) error {
 	parts := syntaxError.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(parts[1])
-	// The parser names the line on which it was last content, or none if that is the first.
-	for at := max(line-1, 0); at < min(line+2, len(lines)); at++ {
+	// The parser may name the line of the value before the fault, or none if that is the first.
+	last := line + 2
+	if strings.Contains(parts[2], "tab character") {
+		last = len(lines)
+	}
+	for at := max(line-1, 0); at < min(last, len(lines)); at++ {
 		if tabIndent.MatchString(lines[at]) {
 			return fmt.Errorf("%s:%d: this line is indented with a tab, which YAML forbids: use spaces", file, at+1)
 		}

@@ -78,7 +78,7 @@ func (m *importer) importServices() error {
 }
 
 func (m *importer) importService(n *node) error {
-	service := importedService{User: cmp.Or(m.user, "nobody"), Size: importedSize{MilliCPU: 100, MemMiB: 256}, Environment: map[string]string{}}
+	service := importedService{User: cmp.Or(m.user, "nobody"), Size: importedSize{MilliCPU: 100, MemMiB: 282}, Environment: map[string]string{}}
 	var variable, options string
 	var ports *node
 	earlierNotes := len(m.notes)

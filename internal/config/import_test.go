@@ -1,0 +1,62 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+)
+
+func TestImport(t *testing.T) {
+	imported, err := Import("testdata/myriad.yml")
+	const want = `master: zk://z1:2181,z2:2181/mesos
+framework_name: Analytics
+roles: [yarn]
+failover_timeout: 12h
+listen: :9000
+store: zk://z1:2181,z2:2181/sluice/Analytics
+zookeeper_timeout: 15s
+node_image: example/node
+profiles:
+  wide: {cpu: 1.5, mem: 3072}
+  zero: {cpu: 0, mem: 0}
+nodes:
+  wide: 2
+services:
+  proxy:
+    command: bin/proxy --verbose
+    user: hadoop
+    size: {cpu: 0.5, mem: 512}
+    ports: 2
+    environment:
+      JAVA_HOME: /opt/java
+      PROXY_OPTS: -Dzone=a
+    max_instances: 2
+`
+	if err != nil || imported.YAML != want {
+		t.Fatalf("got %v and\n%s", err, imported.YAML)
+	}
+	if _, err := load(t, Serve, imported.YAML, nil); err != nil {
+		t.Error(err)
+	}
+	for _, note := range []string{
+		"{10 rebalanser left out: Myriad has no such key; did you mean rebalancer?}",
+		"{14 nmInstances.wode left out: there is no such profile; did you mean wide?}",
+		"{15 containerInfo.dockerInfo.network left out: of a container's settings, Sluice takes only the image}",
+		"{18 services.history left out: it serves MapReduce, which Sluice does not run}",
+	} {
+		if !slices.ContainsFunc(imported.Notes, func(n Note) bool { return fmt.Sprint(n) == note }) {
+			t.Errorf("the notes lack %s: %v", note, imported.Notes)
+		}
+	}
+}
+
+func FuzzImport(f *testing.F) {
+	f.Add([]byte(sample(f, "myriad.yml")))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		if imported, err := convert("m.yml", text); err == nil {
+			if err := New(Serve).read("s.yaml", []byte(imported.YAML)); err != nil {
+				t.Errorf("%v in\n%s", err, imported.YAML)
+			}
+		}
+	})
+}

@@ -31,8 +31,9 @@ type agent struct {
 	free       bundle // neither offered nor used
 	containers map[containerKey]*container
 
-	sandboxes map[string]string // by virtual path
-	socket    string            // empty without domain sockets
+	sandboxes       map[string]string // by virtual path
+	sandboxesDenied bool
+	socket          string // empty without domain sockets
 
 	deactivated bool
 	drain       *mesos.DrainInfo // replaced, never changed

@@ -140,6 +140,11 @@ func (c *Cluster) CollectSandboxes(hostname string) error {
 	})
 }
 
+// DenySandboxes makes an agent refuse or allow the reading of sandboxes, as the access_sandboxes ACL can.
+func (c *Cluster) DenySandboxes(hostname string, denied bool) error {
+	return c.withAgent(hostname, func(a *agent) { a.sandboxesDenied = denied })
+}
+
 // FailOverMaster kills the leading master, and returns at once. After election the next of Config.Masters leads, or
 // the only one is back; the old leader then follows. After reregistration more, the agents have found the leader.
 // Until then it offers nothing, and is silent when asked about their tasks.

@@ -56,6 +56,8 @@ func (c *Cluster) serveFiles(a *agent, w http.ResponseWriter, r *http.Request) *
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return refuse(http.StatusNotFound, "")
+	case errors.Is(err, fs.ErrPermission):
+		return refuse(http.StatusForbidden, "")
 	case err != nil:
 		return refuse(http.StatusBadRequest, "%v", err)
 	}
@@ -66,6 +68,9 @@ func (c *Cluster) serveFiles(a *agent, w http.ResponseWriter, r *http.Request) *
 func (c *Cluster) openFile(a *agent, name string) (*os.File, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if a.sandboxesDenied {
+		return nil, fs.ErrPermission
+	}
 	for virtual, sandbox := range a.sandboxes {
 		if rest, found := strings.CutPrefix(path.Join("/", name)+"/", virtual+"/"); found {
 			return os.OpenInRoot(sandbox, path.Clean(rest))

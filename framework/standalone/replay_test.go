@@ -25,6 +25,7 @@ type line struct {
 	Environment, Headers map[string]string
 	Status               int
 	Closed, Exited       bool
+	ZooKeeper, Data      string
 	place                string
 }
 
@@ -45,7 +46,8 @@ func readTranscript(t *testing.T, number string) []line {
 }
 
 // continuous joins transcripts on one clock. The recorder logged some calls after their effects: an executor's
-// update moves ahead of the first event with its uuid, and a takeover ahead of the error that it caused.
+// update moves ahead of the first event with its uuid, and a takeover or an operator's call ahead of the error
+// or the RESCIND that it caused.
 func continuous(t *testing.T, transcripts ...[]line) (all []line) {
 	for _, lines := range transcripts {
 		start := 0
@@ -55,10 +57,13 @@ func continuous(t *testing.T, transcripts ...[]line) (all []line) {
 		for _, l := range lines {
 			l.Ms += start
 			at, effect := len(all), text(decode(t, l.Call), "update", "status", "uuid")
-			if l.From == "successor" && l.Status == http.StatusOK {
+			if l.From == "successor" && l.Status == http.StatusOK && strings.Contains(l.place, "failover") {
 				effect = "Framework failed over"
 			}
 			first := slices.IndexFunc(all, func(earlier line) bool { return bytes.Contains(earlier.Event, []byte(effect)) })
+			if l.From == "operator" && bytes.Contains(all[at-1].Event, []byte(`"RESCIND"`)) {
+				effect, first = "RESCIND", at-1
+			}
 			if effect != "" && first >= 0 {
 				at, l.Ms = first, all[first].Ms
 			}
@@ -97,7 +102,7 @@ type replay struct {
 }
 
 func newReplay(t *testing.T) *replay {
-	tc := startCluster(t, Config{Agents: []Agent{{
+	tc := startCluster(t, Config{Masters: 3, Agents: []Agent{{
 		Hostname: "localhost", Resources: "cpus:6;cpus(batch):2;mem:3072;disk:1024;ports:[31000-31099]", Attributes: "rack:r1;ssd:1",
 	}}})
 	tc.mu.Lock()
@@ -106,19 +111,22 @@ func newReplay(t *testing.T) *replay {
 	return &replay{testCluster: tc, peers: map[string]*peer{}, ids: map[string]string{}, lastEvent: map[*peer]string{}}
 }
 
-func TestReplayFromSubscribeToExecutorCrash(t *testing.T) {
+func TestReplayFromSubscribeToTeardown(t *testing.T) {
 	var transcripts [][]line
-	for number := 1; number <= 8; number++ {
+	for number := 1; number <= 11; number++ {
 		transcripts = append(transcripts, readTranscript(t, fmt.Sprintf("%02d", number)))
 	}
 	newReplay(t).play(continuous(t, transcripts...))
 }
 
-func TestReplayTeardown(t *testing.T) {
-	// Part 11 starts with the whole agent on offer, which is also where the first four lines of part 01 end.
-	opening := readTranscript(t, "01")[:4]
-	opening[3].Event = bytes.Replace(opening[3].Event, []byte(`-O0"`), []byte(`-O23"`), 1)
-	newReplay(t).play(continuous(t, opening, readTranscript(t, "11")))
+func TestReplayThreeMasters(t *testing.T) {
+	lines := readTranscript(t, "12")
+	// Mesos's first heartbeat races with its first offer, and here it lost.
+	offer := slices.IndexFunc(lines, func(l line) bool { return bytes.Contains(l.Event, []byte(`"OFFERS"`)) })
+	lines[offer], lines[offer+1] = lines[offer+1], lines[offer]
+	r := newReplay(t)
+	r.ids["127.0.0.1:5050"] = r.Addr()
+	r.play(continuous(t, lines))
 }
 
 func (r *replay) play(lines []line) {
@@ -132,6 +140,14 @@ func (r *replay) play(lines []line) {
 		place = l.place
 		r.passTime(l)
 		switch {
+		case l.Data != "":
+			r.expectLeaderInfo(l)
+		case l.From == "operator":
+			status, body := r.masterPeer("probe", "/api/v1", mediaJSON).post([]byte(r.live(string(l.Call))))
+			equal(r.t, "answer", fmt.Sprint(status, body), fmt.Sprint(l.Status, l.Body))
+			r.lastCall = text(decode(r.t, l.Call), "type")
+		case l.Status == http.StatusUnauthorized, l.Status == http.StatusTemporaryRedirect:
+			r.expectFollowerToRefuse(l)
 		case l.Call != nil:
 			r.call(l, lines[i+1:])
 		case l.Event != nil:
@@ -147,7 +163,9 @@ func (r *replay) play(lines []line) {
 			eventually(r.t, "the executor exits", func() bool { return !alive(r.pid) })
 		case l.Note == "the agent is killed and started again":
 			check(r.t, r.RestartAgent("localhost", 250*time.Millisecond))
-		case l.Note == "the executor is killed":
+		case l.Note == "the leading master is killed":
+			r.FailOverMaster(3*time.Second, 840*time.Millisecond)
+		case l.Note == "the executor is killed", strings.HasSuffix(l.Note, "the executor exits by itself"):
 			equal(r.t, "executors killed", r.KillExecutor("localhost"), 1)
 		}
 	}
@@ -156,7 +174,7 @@ func (r *replay) play(lines []line) {
 // passTime moves the clock to a line. An offer that no call caused marks a tick, and there was one every second
 // before it. Those during a silence must bring nothing.
 func (r *replay) passTime(l line) {
-	onTick := text(decode(r.t, l.Event), "type") == "OFFERS" && r.lastCall != "REVIVE" && r.lastCall != "SUBSCRIBE"
+	onTick := text(decode(r.t, l.Event), "type") == "OFFERS" && !slices.Contains([]string{"REVIVE", "SUBSCRIBE", "UPDATE_MAINTENANCE_SCHEDULE"}, r.lastCall) && !r.awaitingAgent()
 	const driftMs = 50 // recorded ticks are a little more than a second apart
 	for back := (l.Ms - r.ms - driftMs) / 1000; back >= 0; back-- {
 		to := l.Ms - 1000*back
@@ -171,6 +189,34 @@ func (r *replay) passTime(l line) {
 			equal(r.t, "this tick made an offer", made > 0, back == 0)
 		}
 	}
+}
+
+// awaitingAgent says that the next offer comes with the agent's return to a new leader.
+func (r *replay) awaitingAgent() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.agents[0].awaited
+}
+
+func (r *replay) expectLeaderInfo(l line) {
+	info, err := r.LeaderInfo()
+	check(r.t, err)
+	got, want := decode(r.t, info).(map[string]any), decode(r.t, []byte(r.live(l.Data))).(map[string]any)
+	for _, field := range []string{"address", "hostname", "ip", "pid"} {
+		equal(r.t, "difference", r.compare(field, got[field], want[field]), "")
+	}
+}
+
+func (r *replay) expectFollowerToRefuse(l line) {
+	request, err := http.NewRequest(http.MethodPost, "http://"+r.Masters()[2]+"/api/v1/scheduler", bytes.NewReader(l.Call))
+	check(r.t, err)
+	if l.Status != http.StatusUnauthorized {
+		request.SetBasicAuth(r.Credential())
+	}
+	response, err := http.DefaultTransport.RoundTrip(request)
+	check(r.t, err)
+	check(r.t, response.Body.Close())
+	equal(r.t, "answer", fmt.Sprint(response.StatusCode, response.Header.Get("Location")), fmt.Sprint(l.Status, r.live(l.Headers["Location"])))
 }
 
 func (r *replay) live(recorded string) string {

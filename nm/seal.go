@@ -84,7 +84,7 @@ func (d *directory) packInto(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
-	out := bufio.NewWriterSize(&boundedWriter{ctx: ctx, to: partial, limit: int64(disk.Bavail) * int64(disk.Bsize) / 2}, pieceBytes)
+	out := bufio.NewWriterSize(&boundedWriter{ctx: ctx, to: partial, limit: int64(disk.Bavail * uint64(disk.Bsize) / 2)}, pieceBytes)
 	if err = errors.Join(d.packResults(ctx, out), out.Flush(), partial.Close()); err == nil {
 		err = os.Rename(partial.Name(), path)
 	}

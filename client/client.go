@@ -8,6 +8,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"sync/atomic"
@@ -34,6 +35,7 @@ type Client struct {
 	address string
 	http    *http.Client
 	manager api.ManagerClient
+	backups api.BackupsClient
 	nodes   nodePool
 	// answered tells a manager that went away from an address that never was one.
 	answered atomic.Bool
@@ -41,21 +43,18 @@ type Client struct {
 
 // New checks config and returns a client. It connects on first use.
 func New(config Config) (*Client, error) {
-	address, err := config.baseURL()
+	httpClient, url, address, err := config.dial()
 	if err != nil {
 		return nil, err
 	}
 	if err := checkToken(config.Token); err != nil {
 		return nil, err
 	}
-	httpClient, err := transport.NewClient(address, transport.Trust{CA: config.CA})
-	if err != nil {
-		return nil, err
-	}
 	c := &Client{address: address, http: httpClient}
 	caller := bearer{httpClient, func(context.Context) string { return config.Token }}
-	c.manager = api.NewManagerClient(caller, address, noCompression,
-		connect.WithInterceptors(connect.UnaryInterceptorFunc(c.observe)))
+	observed := connect.WithInterceptors(connect.UnaryInterceptorFunc(c.observe))
+	c.manager = api.NewManagerClient(caller, url, noCompression, observed)
+	c.backups = api.NewBackupsClient(caller, url, noCompression)
 	return c, nil
 }
 
@@ -72,6 +71,10 @@ func (c *Client) observe(call connect.UnaryFunc) connect.UnaryFunc {
 			return nil, c.describe(err)
 		}
 		c.answered.Store(true)
+		if issued, ok := response.Any().(*api.IssueTokenResponse); ok {
+			// An issued file must outlast the manager that issued it.
+			issued.Address = cmp.Or(response.Header().Get(transport.DiscoveryHeader), issued.GetAddress())
+		}
 		return response, nil
 	}
 }

@@ -8,13 +8,16 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
 	"unicode/utf8"
 
+	"github.com/sluice-scheduler/sluice/internal/atomicfile"
 	"github.com/sluice-scheduler/sluice/internal/transport"
+	"github.com/sluice-scheduler/sluice/internal/zookeeper"
 )
 
 const (
@@ -26,6 +29,7 @@ const (
 // Printing or logging it hides the token.
 type Config struct {
 	// Addr is a URL, or host:port, which means http on loopback and https elsewhere.
+	// With standbys it may also be several of those, separated by commas, or the store's zk:// address.
 	Addr string
 	// CA is the PEM certificate to trust. If it is empty, the system's roots are trusted.
 	CA    string
@@ -105,34 +109,46 @@ func (c Config) Save(path string) error {
 	if err != nil {
 		return err
 	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a regular file", path)
-	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), ".sluice-*")
-	if err != nil {
+	return atomicfile.Write(path, func(draft *os.File) error {
+		_, err := draft.Write(append(text, '\n'))
 		return err
-	}
-	_, err = draft.Write(append(text, '\n'))
-	if err = errors.Join(err, draft.Sync(), draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(draft.Name())
-	}
-	return err
+	})
 }
 
 // String hides the token.
-func (c Config) String() string { return c.Addr + " (token hidden)" }
+func (c Config) String() string { return zookeeper.Redact(c.Addr) + " (token hidden)" }
 
 // GoString hides the token from %#v.
-func (c Config) GoString() string { return fmt.Sprintf("client.Config{Addr: %q}", c.Addr) }
+func (c Config) GoString() string {
+	return fmt.Sprintf("client.Config{Addr: %q}", zookeeper.Redact(c.Addr))
+}
 
 // LogValue hides the token from slog.
 func (c Config) LogValue() slog.Value { return slog.StringValue(c.String()) }
+
+// dial returns a client for the manager, the URL to call with it, and the address as messages show it.
+func (c Config) dial() (client *http.Client, url, name string, err error) {
+	if zookeeper.IsAddress(c.Addr) {
+		client, err = transport.NewSeekingClient(nil, c.Addr, c.CA)
+		return client, transport.AnyManagerURL, zookeeper.Redact(c.Addr), err
+	}
+	var urls []string
+	for address := range strings.SplitSeq(c.Addr, ",") {
+		if url, err = (Config{Addr: address}).baseURL(); err != nil {
+			return nil, "", "", err
+		}
+		urls = append(urls, url)
+	}
+	if len(urls) > 1 {
+		client, err = transport.NewSeekingClient(urls, "", c.CA)
+		return client, transport.AnyManagerURL, c.Addr, err
+	}
+	client, err = transport.NewClient(url, transport.Trust{CA: c.CA})
+	return client, url, url, err
+}
 
 func (c Config) baseURL() (string, error) {
 	address := strings.TrimSpace(c.Addr)

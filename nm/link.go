@@ -3,6 +3,7 @@
 package nm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/transport"
 )
 
 type linkStream = connect.BidiStreamForClientSimple[nodelink.Report, nodelink.Orders]
@@ -24,9 +26,19 @@ func (n *Node) stayLinked(ctx context.Context, client nodelink.LinkClient, cutof
 		backoff.WithMaxInterval(800*time.Millisecond), backoff.WithRandomizationFactor(0.25),
 		backoff.WithMaxElapsedTime(0))
 	cutOff := time.AfterFunc(cutoff, func() {
-		n.Stop(fmt.Errorf("it had no resource manager at %s for %v", n.config.Bootstrap.GetManagerUrl(), cutoff))
+		n.Stop(fmt.Errorf("it had no resource manager at %s for %v",
+			cmp.Or(n.config.Bootstrap.GetDiscovery(), n.config.Bootstrap.GetManagerUrl()), cutoff))
 	})
 	defer cutOff.Stop()
+	if bootstrap := n.config.Bootstrap; bootstrap.GetDiscovery() != "" {
+		seeking, err := transport.NewSeekingClient([]string{bootstrap.GetManagerUrl()}, bootstrap.GetDiscovery(), bootstrap.GetCa())
+		if err != nil {
+			n.Stop(fmt.Errorf("it cannot look for the leading manager: %w", err))
+			return
+		}
+		defer seeking.CloseIdleConnections()
+		client = nodelink.NewLinkClient(seeking, transport.AnyManagerURL)
+	}
 	for logged := ""; n.stopping.Err() == nil; {
 		welcomed := false
 		err := n.join(ctx, client, func() {

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/internal/zookeeper"
 )
 
 func tokenCommand() *cobra.Command {
@@ -97,9 +98,10 @@ func login(in invocation) error {
 	if os.Getenv("SLUICE_ADDR") != "" || os.Getenv("SLUICE_TOKEN_FILE") != "" {
 		in.Sayf("SLUICE_ADDR and SLUICE_TOKEN_FILE come first: unset them to use this login")
 	}
+	address := zookeeper.Redact(config.Addr)
 	return in.print(
-		map[string]any{"address": config.Addr, "user": status.GetUser(), "admin": status.GetAdmin(), "file": path},
-		[]string{fmt.Sprintf("Logged in to %s as %s", config.Addr, viewStatus(status).caller())},
+		map[string]any{"address": address, "user": status.GetUser(), "admin": status.GetAdmin(), "file": path},
+		[]string{fmt.Sprintf("Logged in to %s as %s", address, viewStatus(status).caller())},
 	)
 }
 

@@ -86,7 +86,7 @@ func (c *Cluster) export() error {
 		os.Setenv("PATH", bin+string(os.PathListSeparator)+os.Getenv("PATH")),
 		os.Setenv("SLUICE_ADDR", c.URL),
 		os.Setenv("SLUICE_TOKEN_FILE", c.tokenFile),
-		os.Setenv("SLUICE_MESOS_MASTER", c.Master),
+		os.Setenv("SLUICE_MESOS_MASTER", c.masters),
 	}
 	if c.CA != "" {
 		errs = append(errs, os.Setenv("SLUICE_CA_FILE", c.caFile()))

@@ -23,6 +23,7 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/internal/serve"
 	"github.com/sluice-scheduler/sluice/internal/transport"
+	"github.com/sluice-scheduler/sluice/internal/zookeeper"
 	"github.com/sluice-scheduler/sluice/nm/cgroup"
 )
 
@@ -45,10 +46,11 @@ type Config struct {
 // Cluster is a running dev cluster.
 type Cluster struct {
 	*serve.Server
-	Login  client.Config
+	Login client.Config
+	// Master is fit to print; masters may have a secret.
 	Master string
 
-	dir, tokenFile string
+	masters, dir, tokenFile string
 	// closers run in reverse.
 	closers []func() error
 }
@@ -83,7 +85,7 @@ func (c *Cluster) start(ctx context.Context, config Config) (err error) {
 			return err
 		}
 	}
-	c.Master = config.Mesos.Masters
+	c.masters, c.Master = config.Mesos.Masters, zookeeper.Redact(config.Mesos.Masters)
 	if host, _, _ := strings.Cut(c.Master, ":"); transport.IsLoopback(host) {
 		config.Manager.DevUser = account.Username
 	}

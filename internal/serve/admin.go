@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os/user"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -32,7 +31,10 @@ func (s *Server) IssueAdmin(ctx context.Context) (login client.Config, path stri
 	if err != nil {
 		return login, "", err
 	}
-	login, path = client.Config{Addr: s.URL, CA: s.CA, Token: token}, filepath.Join(s.config.Dir, "admin.json")
+	login, path = client.Config{Addr: s.URL, CA: s.CA, Token: token}, s.adminFile()
+	if s.seat != nil {
+		login.Addr = s.seat.place.String()
+	}
 	if err := login.Save(path); err != nil {
 		// A token that nobody has would keep the next start from issuing one.
 		return login, "", errors.Join(err, s.Tokens.Revoke(ctx, info.GetId()))

@@ -3,27 +3,106 @@ package serve
 import (
 	"context"
 	"errors"
+	"strings"
+	"time"
 
 	"github.com/sluice-scheduler/sluice/internal/version"
+	"github.com/sluice-scheduler/sluice/internal/zookeeper"
 	"github.com/sluice-scheduler/sluice/rm"
+	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
 // Run is a manager's whole life: it returns when ctx ends, after a teardown, or when it cannot go on.
 // With newAdmin it writes an administrator's token even though one exists.
-func Run(ctx context.Context, config Config, newAdmin bool) error {
-	server, err := Start(config)
+func Run(ctx context.Context, config Config, newAdmin bool) (err error) {
+	r := &runner{config: config, newAdmin: newAdmin}
+	if config.Store == "" {
+		err = r.lead(ctx, nil)
+	} else {
+		err = r.takeTurns(ctx)
+	}
+	if errors.Is(err, rm.ErrTornDown) || ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
+		return nil
+	}
+	return err
+}
+
+// runner is what a manager remembers from one spell of leading or standing by to the next.
+type runner struct {
+	config   Config
+	newAdmin bool
+	place    *store.ZooKeeper
+	// cluster is nil until the store has been seen. From then on its absence is damage.
+	cluster *store.ClusterRecord
+	// displacedAt is when Mesos last gave the framework to another while this one led.
+	displacedAt time.Time
+}
+
+// takeTurns leads whenever it can, and stands by whenever another does.
+func (r *runner) takeTurns(ctx context.Context) (err error) {
+	log := r.config.Manager.Log
+	if r.place, err = store.InZooKeeper(r.config.Store, r.config.StoreKeyFile, r.config.ZooKeeperTimeout); err != nil {
+		return err
+	}
+	conn, err := r.place.Connect(ctx, log)
 	if err != nil {
 		return err
 	}
-	log := config.Manager.Log
-	if newAdmin || !server.HasAdmin() {
+	// This is what hands over, so it comes after serving has stopped; but a frozen ZooKeeper must not hold up the exit.
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(conn.Timeout(), conn.Close) })()
+	if asked := r.config.ZooKeeperTimeout; asked > 0 && asked.Truncate(time.Millisecond) != conn.Timeout() {
+		log.Warn("ZooKeeper allows only another timeout than --zookeeper-timeout", "asked", asked, "timeout", conn.Timeout())
+	}
+	if !r.place.Address.HasCredentials() {
+		log.Warn("--store has no user:secret@, so whoever reaches ZooKeeper can delete the store, though not read or forge it")
+	}
+	for err == nil && ctx.Err() == nil {
+		var term *zookeeper.Term
+		if term, err = conn.Lead(ctx); term != nil {
+			err = r.serveTerm(ctx, term)
+		} else if err == nil {
+			err = r.standBy(ctx, conn)
+		}
+	}
+	return err
+}
+
+// serveTerm returns nil if the manager may stand for leader again.
+func (r *runner) serveTerm(ctx context.Context, term *zookeeper.Term) error {
+	defer term.End()
+	err := r.lead(ctx, &seat{place: r.place, term: term, known: r.cluster != nil})
+	switch {
+	case errors.Is(err, rm.ErrTornDown):
+		return err
+	case term.Left() == 0:
+		err = context.Cause(term)
+	case errors.Is(err, zookeeper.ErrDeposed):
+	case err != nil && strings.Contains(err.Error(), "Framework failed over") && time.Since(r.displacedAt) > time.Minute:
+		// Once, it is a successor, or a predecessor's last call. Again so soon, it is a manager with another store.
+		r.displacedAt = time.Now()
+	default:
+		return err
+	}
+	r.config.Manager.Log.Warn("stopped leading; nodes and leases live on", "why", err)
+	return nil
+}
+
+func (r *runner) lead(ctx context.Context, seat *seat) error {
+	server, err := start(r.config, seat)
+	if err != nil {
+		return err
+	}
+	log := r.config.Manager.Log
+	if r.newAdmin || !server.HasAdmin() {
 		_, path, err := server.IssueAdmin(ctx)
 		if err != nil {
 			return errors.Join(err, server.Close())
 		}
+		r.newAdmin = false
 		log.Info("wrote an administrator's token; install it with `sluice login`", "file", path)
 	}
-	if config.Manager.Unenforced {
+	if r.config.Manager.Unenforced {
 		log.Warn("enforcement is off: leases are not held to their sizes")
 	}
 	log.Info("serving", "address", server.URL, "version", version.String())
@@ -32,8 +111,6 @@ func Run(ctx context.Context, config Config, newAdmin bool) error {
 		log.Info("stopping; nodes and leases live on")
 	case <-server.Failed():
 	}
-	if err := server.Close(); !errors.Is(err, rm.ErrTornDown) {
-		return err
-	}
-	return nil
+	r.cluster = server.cluster
+	return server.Close()
 }

@@ -3,18 +3,15 @@ package serve
 
 import (
 	"context"
-	"crypto/rand"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-scheduler/sluice/framework"
 	"github.com/sluice-scheduler/sluice/internal/transport"
@@ -24,8 +21,6 @@ import (
 	"github.com/sluice-scheduler/sluice/rm/policy/queuefile"
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
-
-const clusterKey = "cluster"
 
 // Config is everything that an operator can set.
 type Config struct {
@@ -54,7 +49,9 @@ type Server struct {
 	Tokens    *auth.Tokens
 	Framework *framework.Scheduler
 
-	config  Config
+	config Config
+	// seat is nil if the store is a file.
+	seat    *seat
 	store   *store.Store
 	cluster *store.ClusterRecord
 	stop    context.CancelFunc
@@ -64,36 +61,59 @@ type Server struct {
 	closers []func() error
 }
 
-// Start opens the store, listens, and starts subscribing to Mesos. Call Close when done.
+// Start opens the store, listens, and starts subscribing to Mesos. Call Close when done. Standing by takes Run.
 func Start(config Config) (*Server, error) {
-	ctx, stop := context.WithCancel(context.Background())
-	running, ctx := errgroup.WithContext(ctx)
-	s := &Server{config: config, stop: stop, running: running, failed: ctx.Done()}
+	if config.Store != "" {
+		return nil, errors.New("only `sluice serve` can keep its store in ZooKeeper")
+	}
+	return start(config, nil)
+}
+
+func start(config Config, seat *seat) (*Server, error) {
+	lifetime := context.Background()
+	if seat != nil {
+		lifetime = seat.term
+	}
+	s, ctx := newServer(lifetime, config, seat)
 	if err := s.start(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
-func (s *Server) start(ctx context.Context) error {
+func newServer(ctx context.Context, config Config, seat *seat) (*Server, context.Context) {
+	ctx, stop := context.WithCancel(ctx)
+	running, ctx := errgroup.WithContext(ctx)
+	return &Server{config: config, seat: seat, stop: stop, running: running, failed: ctx.Done()}, ctx
+}
+
+// readSettings loads the queues, and returns an address on the way to the master.
+func (s *Server) readSettings() (master string, err error) {
 	masters, err := framework.ParseMasters(s.config.Mesos.Masters)
+	if err != nil {
+		return "", err
+	}
+	settings := &s.config.Manager
+	if settings.Queues = policy.Default(); settings.QueueFile != "" {
+		settings.Queues, err = queuefile.Load(settings.QueueFile)
+	}
+	return masters[0], err
+}
+
+func (s *Server) start(ctx context.Context) error {
+	master, err := s.readSettings()
 	if err != nil {
 		return err
 	}
 	settings, mesos := s.config.Manager, s.config.Mesos
-	if settings.Queues = policy.Default(); settings.QueueFile != "" {
-		if settings.Queues, err = queuefile.Load(settings.QueueFile); err != nil {
-			return err
-		}
-	}
-	if err := s.openStore(); err != nil {
+	if err := s.loadStore(ctx); err != nil {
 		return err
 	}
-	site, err := s.listen(masters[0])
+	site, err := s.listen(master)
 	if err != nil {
 		return err
 	}
-	certificate, err := s.secure(site)
+	certificates, err := s.secure(site)
 	if err != nil {
 		return err
 	}
@@ -107,6 +127,9 @@ func (s *Server) start(ctx context.Context) error {
 	}
 
 	settings.URL, settings.CA, settings.Program = s.URL, s.CA, binary.Digest()
+	if s.seat != nil {
+		settings.Discovery = s.seat.place.String()
+	}
 	manager, err := rm.New(settings, s.store, s.Tokens, s.cluster.GetKey())
 	if err != nil {
 		return err
@@ -117,7 +140,11 @@ func (s *Server) start(ctx context.Context) error {
 		s.cluster.FrameworkId = id
 		return s.saveCluster(ctx)
 	}
-	if s.Framework, err = framework.New(mesos, manager.Events()); err != nil {
+	var events framework.Listener = manager.Events()
+	if s.seat != nil {
+		events = termListener{events, s.seat.term}
+	}
+	if s.Framework, err = framework.New(mesos, events); err != nil {
 		return err
 	}
 	manager.ReadSandboxesWith(s.Framework)
@@ -129,52 +156,31 @@ func (s *Server) start(ctx context.Context) error {
 			return nil
 		})
 	}
-	handler := manager.Handler()
+	handler := s.withBackups(manager.Handler())
 	if s.config.Wrap != nil {
 		handler = s.config.Wrap(handler)
 	}
-	s.serve(ctx, transport.NewServer(handler, certificate, settings.Log), site.api)
 	s.serve(ctx, transport.NewServer(binary, nil, settings.Log), site.fetch)
-	return nil
+	if s.seat == nil {
+		s.serveAPI(ctx, handler, certificates, site)
+		return nil
+	}
+	s.serveAPI(ctx, s.seat.guard(handler), certificates, site)
+	return s.seat.announce(s.URL)
+}
+
+func (s *Server) serveAPI(ctx context.Context, handler http.Handler, certificates []tls.Certificate, here site) {
+	server := transport.NewServer(handler, nil, s.config.Manager.Log)
+	if len(certificates) > 0 {
+		// On loopback, nodes and logins may be from before the store moved to or from ZooKeeper.
+		server.Secure(certificates, here.isLoopback() && s.config.Network.CertFile == "")
+	}
+	s.serve(ctx, server, here.api)
 }
 
 func (s *Server) serve(ctx context.Context, server *transport.Server, listener net.Listener) {
 	context.AfterFunc(ctx, func() { _ = server.Close() }) // Serve reports what matters.
 	s.running.Go(func() error { return server.Serve(listener) })
-}
-
-func (s *Server) openStore() (err error) {
-	if err := os.MkdirAll(s.config.Dir, 0o700); err != nil {
-		return fmt.Errorf("making the state directory: %w; choose another with --dir", err)
-	}
-	if s.store, err = store.Open(filepath.Join(s.config.Dir, "sluice.db")); err != nil {
-		return err
-	}
-	s.closers = append(s.closers, s.store.Close)
-	records, err := store.Load[store.ClusterRecord](s.store, store.Cluster)
-	if err != nil {
-		return err
-	}
-	if s.cluster = records[clusterKey]; s.cluster == nil {
-		s.cluster = &store.ClusterRecord{Key: []byte(rand.Text())}
-	}
-	if s.config.Ephemeral {
-		s.cluster.FrameworkId = ""
-		nodes, err := store.Load[store.NodeRecord](s.store, store.Nodes)
-		if err != nil {
-			return err
-		}
-		for id := range nodes {
-			s.store.Delete(store.Nodes, id)
-		}
-	}
-	s.Tokens, err = auth.Load(s.store)
-	return err
-}
-
-func (s *Server) saveCluster(ctx context.Context) error {
-	s.store.Put(store.Cluster, clusterKey, proto.Clone(s.cluster))
-	return s.store.Sync(ctx)
 }
 
 // Failed closes when the server has stopped by itself. Close says why.

@@ -12,23 +12,43 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/transport"
 )
 
-// secure sets URL and CA, and returns the certificate to serve with, which only loopback goes without.
-func (s *Server) secure(here site) (*tls.Certificate, error) {
-	network := s.config.Network
+// secure sets URL and CA, and returns the certificates to serve with, which only a single manager on loopback goes without.
+func (s *Server) secure(here site) (certificates []tls.Certificate, err error) {
+	network, names := s.config.Network, []string{transport.AnyManager}
 	s.URL = "https://" + here.address(here.api)
-	switch {
-	case network.CertFile != "" || network.KeyFile != "" || network.CAFile != "":
-		return s.operatorCertificate(here.host)
-	case here.isLoopback():
+	operators := network.CertFile != "" || network.KeyFile != "" || network.CAFile != ""
+	if operators {
+		certificate, err := s.operatorCertificate(here.host)
+		if err != nil {
+			return nil, err
+		} else if s.seat != nil && s.CA == "" {
+			return nil, errors.New("with --store, a certificate of your own needs --tls-ca, even if that is one of the system's roots")
+		}
+		certificates = append(certificates, *certificate)
+	} else {
+		names = append(names, here.host, "localhost", "127.0.0.1", "::1")
+	}
+	plain := s.seat == nil && !operators && here.isLoopback()
+	if plain {
 		s.URL = "http://" + here.address(here.api)
-		return nil, nil
+	}
+	// Such a manager needs the generated CA only for the nodes and logins of one before it.
+	optional := plain || s.seat == nil && operators
+	if optional && len(s.cluster.GetCaCertificate()) == 0 {
+		return certificates, nil
 	}
 	authority, err := s.authority()
 	if err != nil {
 		return nil, fmt.Errorf("the generated CA: %w", err)
 	}
-	s.CA = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: authority.Leaf.Raw}))
-	return transport.NewCertificate(authority, here.host, "localhost", "127.0.0.1", "::1")
+	if !optional {
+		s.CA += string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: authority.Leaf.Raw}))
+	}
+	own, err := transport.NewCertificate(authority, names...)
+	if err != nil {
+		return nil, err
+	}
+	return append(certificates, *own), nil
 }
 
 // authority returns the cluster's own CA, which it makes on first use.

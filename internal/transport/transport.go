@@ -107,21 +107,31 @@ func NewServer(handler http.Handler, certificate *tls.Certificate, log *slog.Log
 		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 	}}
 	s.Protocols.SetHTTP1(true)
-	if certificate == nil {
-		s.Protocols.SetUnencryptedHTTP2(true)
-	} else {
-		s.Protocols.SetHTTP2(true)
-		s.TLSConfig = &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{*certificate}}
+	s.Protocols.SetUnencryptedHTTP2(true)
+	if certificate != nil {
+		s.Secure([]tls.Certificate{*certificate}, false)
 	}
 	return s
+}
+
+// Secure has the server use TLS, with the first certificate that has the name which a client asks for, or else the first.
+// With alsoClear, which is for loopback, clients may still do without.
+func (s *Server) Secure(certificates []tls.Certificate, alsoClear bool) {
+	s.Protocols.SetHTTP2(true)
+	s.Protocols.SetUnencryptedHTTP2(alsoClear)
+	s.TLSConfig = &tls.Config{MinVersion: tls.VersionTLS12, Certificates: certificates}
 }
 
 // Serve serves until Close, and then returns nil.
 func (s *Server) Serve(listener net.Listener) error {
 	var err error
-	if s.Protocols.UnencryptedHTTP2() {
+	switch {
+	case s.TLSConfig == nil:
 		err = s.Server.Serve(listener)
-	} else {
+	case s.Protocols.UnencryptedHTTP2():
+		s.TLSConfig.NextProtos = []string{"h2", "http/1.1"}
+		err = s.Server.Serve(listenForEither(listener, s.TLSConfig.Clone()))
+	default:
 		err = s.ServeTLS(listener, "", "")
 	}
 	if errors.Is(err, http.ErrServerClosed) {

@@ -3,7 +3,6 @@ package store
 
 import (
 	"errors"
-	"fmt"
 
 	"google.golang.org/protobuf/proto"
 
@@ -29,7 +28,7 @@ const (
 	Released  Table = "released"
 )
 
-// Tables lists them all.
+// Tables lists them all, in the order in which they were introduced.
 var Tables = []Table{Cluster, Tokens, Nodes, Jobs, Attempts, Pools, Instances, Flexes, Released}
 
 // Store queues writes to a Backend.
@@ -69,12 +68,15 @@ func Load[R any, P interface {
 	return records, s.backend.Each(table, func(key string, value []byte) error {
 		record := P(new(R))
 		if err := proto.Unmarshal(value, record); err != nil {
-			return fmt.Errorf("the store %s has a damaged record %q in %s: %w", s.backend, key, table, err)
+			return Damaged(s, "its record %q in %s cannot be read (%v)", key, table, err)
 		}
 		records[key] = record
 		return nil
 	})
 }
+
+// String names the store in messages.
+func (s *Store) String() string { return s.backend.String() }
 
 // Close writes what is queued and closes the backend.
 func (s *Store) Close() error {

@@ -1,0 +1,37 @@
+// Package atomicfile writes private files that are there whole or not at all.
+package atomicfile
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// Write replaces the file at path with what fill puts in a draft. Only its owner can read it.
+func Write(path string, fill func(draft *os.File) error) error { return place(path, fill, os.Rename) }
+
+// Create is Write, but fails with fs.ErrExist if there is a file.
+func Create(path string, fill func(draft *os.File) error) error { return place(path, fill, os.Link) }
+
+func place(path string, fill func(*os.File) error, name func(draft, path string) error) error {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file", path)
+	}
+	draft, err := os.CreateTemp(filepath.Dir(path), ".sluice-*")
+	if err != nil {
+		return err
+	}
+	if err = fill(draft); err == nil {
+		err = draft.Sync()
+	}
+	if err = errors.Join(err, draft.Close()); err == nil {
+		err = name(draft.Name(), path)
+	}
+	_ = os.Remove(draft.Name()) // A rename has left none.
+	if dir, dirErr := os.Open(filepath.Dir(path)); dirErr == nil {
+		_ = dir.Sync() // Not every file system can.
+		_ = dir.Close()
+	}
+	return err
+}

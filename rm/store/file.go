@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"strings"
 	"syscall"
 	"time"
 
@@ -98,6 +99,18 @@ func (f *file) guard(use func() error) (err error) {
 func (f *file) check(tx *bolt.Tx) error {
 	if info, err := os.Stat(f.path); err == nil && info.Size() < tx.Size() {
 		return Damaged(f, "it is cut short, at %d of %d bytes", info.Size(), tx.Size())
+	}
+	// bbolt believes any length that a page claims, and would spend all memory on it.
+	for id, pages := 2, int(tx.Size())/f.db.Info().PageSize; id < pages; id++ {
+		page, err := tx.Page(id)
+		if err != nil {
+			return err
+		}
+		if page.Type != "free" {
+			if id += page.OverflowCount; id >= pages || strings.HasPrefix(page.Type, "unknown") {
+				return Damaged(f, "its page %d is torn", page.ID)
+			}
+		}
 	}
 	meta := tx.Bucket(metaBucket)
 	if meta == nil {

@@ -97,7 +97,7 @@ func (m *mesos) request(t *testing.T, method, path, contentType, body string) []
 	if principal, secret, err := framework.ReadCredential(m.credentialFile); err == nil {
 		request.SetBasicAuth(principal, secret)
 	}
-	response, err := (&http.Client{Transport: connections}).Do(request)
+	response, err := (&http.Client{Transport: connections, Timeout: patience}).Do(request)
 	check(t, err)
 	defer response.Body.Close()
 	answer := must(io.ReadAll(response.Body))(t)

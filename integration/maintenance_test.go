@@ -185,7 +185,8 @@ func TestDrainAgentLetsLeasesRunUntilItsDeadline(t *testing.T) {
 				t.Errorf("the lease has %v to live; want about %v", at.Sub(before), grace)
 			}
 			awaitDeath(t, pid)
-			if time.Now().Before(at) {
+			// The owner's deadline is later than the node's by the time that the news took.
+			if now := time.Now(); now.Before(at) && now.Before(before.Add(grace)) {
 				t.Errorf("the work ended %v before its deadline", time.Until(at))
 			}
 			c.awaitEnding(lease, api.Ending_PREEMPTED)

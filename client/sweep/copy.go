@@ -43,7 +43,8 @@ func (s *sweep) runCopy(lease *client.Lease, index, retried int) outcome {
 		case <-s.relay.alive.Done():
 		case <-time.After(verdictTimeout):
 		}
-		if nodeFailed {
+		// A drained node may stop before it hears why its leases end.
+		if nodeFailed || ending.GetCause() == api.Ending_LOST && lease.Ending().GetCause() == api.Ending_PREEMPTED {
 			ending = lease.Ending()
 		}
 	}

@@ -23,6 +23,19 @@ func TestPreemptionUsesUpNoRetry(t *testing.T) {
 	r.want(t, status, 3, "", strings.Repeat("sluice: preempted; it will run again\n", 2)+"sluice: it exited; retry 1 of 1\n")
 }
 
+func TestACopyRunsAgainIfItsDrainedNodeStopsBeforeHearingWhy(t *testing.T) {
+	r := newRig(1, 1)
+	var tries atomic.Int64
+	status := r.run(t, func(run *fake.Run) *api.Ending {
+		if tries.Add(1) > 1 {
+			return fake.Exit(0)
+		}
+		r.manager.End(run.Lease, preempted())
+		return &api.Ending{Cause: api.Ending_LOST, Message: "the node stopped"}
+	})
+	r.want(t, status, 0, "", "sluice: preempted; it will run again\n")
+}
+
 func TestAPreemptedGangFails(t *testing.T) {
 	r := newRig(2, 2)
 	r.job.Gang = true

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/config"
 	"github.com/sluice-scheduler/sluice/internal/dev"
 	"github.com/sluice-scheduler/sluice/myriad"
+	"github.com/sluice-scheduler/sluice/rm"
 )
 
 func devCommand() *cobra.Command {
@@ -68,17 +69,25 @@ func devCommand() *cobra.Command {
 			case <-cluster.Failed():
 			}
 			finishWatching(0)
-			return cluster.Close()
+			return closeDev(cluster)
 		}
 		status, err := cluster.Run(argv, signals)
 		if err != nil {
 			terminal.Sayf("%v", err)
 		}
 		finishWatching(config.Manager.Linger + time.Second)
-		if err := cluster.Close(); err != nil || status == 0 {
+		if err := closeDev(cluster); err != nil || status == 0 {
 			return err
 		}
 		return exitStatus(status)
 	}
 	return cmd
+}
+
+// closeDev counts a teardown as an ordinary end.
+func closeDev(cluster *dev.Cluster) error {
+	if err := cluster.Close(); !errors.Is(err, rm.ErrTornDown) {
+		return err
+	}
+	return nil
 }

@@ -27,6 +27,7 @@ const (
 
 var (
 	syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+	pasted      = regexp.MustCompile("^```|^[^#]*\u00a0")
 	tabIndent   = regexp.MustCompile(`^ *\t\s*[^\s#]`)
 )
 
@@ -83,6 +84,9 @@ func describeSyntax(file string, lines []string, err error) error {
 	for at := max(line-1, 0); at < min(last, len(lines)); at++ {
 		if tabIndent.MatchString(lines[at]) {
 			return fmt.Errorf("%s:%d: this line is indented with a tab, which YAML forbids: use spaces", file, at+1)
+		}
+		if pasted.MatchString(lines[at]) {
+			return fmt.Errorf("%s:%d: this line has a no-break space or a ``` fence, as text copied from a page may: remove it", file, at+1)
 		}
 	}
 	if anchor, unknown := strings.CutPrefix(parts[2], "unknown anchor '"); unknown {

@@ -166,7 +166,7 @@ func (m *Manager) dropAsk(k *ask) {
 }
 
 func (m *Manager) dropAsks(a *app) {
-	for _, k := range a.asks {
+	for _, k := range a.sortedAsks() {
 		m.dropAsk(k)
 	}
 }

@@ -89,7 +89,7 @@ func (m *Manager) reviewCrew(c *crew) {
 }
 
 func (m *Manager) dismiss(c *crew, why string) {
-	for k := range c.takers {
+	for _, k := range sortedKeys(c.takers, byAskID) {
 		m.refuseAsk(k, why)
 	}
 	delete(c.pool.crews, c.app.user)
@@ -105,7 +105,7 @@ func (m *Manager) dismiss(c *crew, why string) {
 func (m *Manager) needsTending(c *crew) { m.pools.untended[c] = struct{}{} }
 
 func (m *Manager) tendCrews() {
-	for c := range m.pools.untended {
+	for _, c := range sortedKeys(m.pools.untended, byCrewAge) {
 		m.tend(c)
 		delete(m.pools.untended, c)
 	}

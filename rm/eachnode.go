@@ -30,7 +30,7 @@ func (m *Manager) coverAll(k *ask) {
 	for _, l := range k.app.leases.where(func(l *lease) bool { return l.ask == k.id && !isOwedAgain(l.ending) }) {
 		k.each.covered[l.node.agent] = true
 	}
-	for _, a := range m.agents {
+	for _, a := range m.sortedAgents() {
 		m.cover(k, a)
 	}
 	m.tellIfCovered(k)
@@ -50,7 +50,7 @@ func (m *Manager) learnsAgentsByOffers() bool { return len(m.everywhere) > 0 && 
 
 // coverAgent follows news of an agent's size or attributes.
 func (m *Manager) coverAgent(a *agent) {
-	for k := range m.everywhere {
+	for _, k := range sortedKeys(m.everywhere, byAskID) {
 		m.cover(k, a)
 	}
 }
@@ -103,8 +103,8 @@ func (m *Manager) coverAgain(k *ask, l *lease) {
 
 func (m *Manager) uncoverAll(k *ask) {
 	delete(m.everywhere, k)
-	for _, one := range k.each.waiting {
-		m.dropAsk(one)
+	for _, a := range sortedKeys(k.each.waiting, byAgentID) {
+		m.dropAsk(k.each.waiting[a])
 	}
 }
 

@@ -125,7 +125,7 @@ func (m *Manager) warnings() []string {
 		}
 	}
 	if len(troubled) > 0 {
-		latest := slices.MaxFunc(troubled, func(a, b *agent) int { return a.problemAt.Compare(b.problemAt) })
+		latest := slices.MaxFunc(troubled, func(a, b *agent) int { return cmp.Or(a.problemAt.Compare(b.problemAt), byAgentID(a, b)) })
 		warnings = append(warnings, fmt.Sprintf("the last launch failed on %d of %d agents; on %s: %s",
 			len(troubled), len(m.agents), latest.host, latest.problem))
 	}

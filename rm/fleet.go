@@ -70,14 +70,14 @@ func (m *Manager) agentsListed(list []AgentInfo, asked time.Time, err error) {
 		listed[a] = true
 		m.coverAgent(a)
 	}
-	for _, a := range m.agents {
+	for _, a := range m.sortedAgents() {
 		if !listed[a] && a.offeredAt.Before(asked) {
 			m.learn(a, resource.Vector{}, a.attributes)
 			m.coverAgent(a)
 			m.forgetAgent(a)
 		}
 	}
-	for k := range m.fleet.doubted {
+	for _, k := range sortedKeys(m.fleet.doubted, byAskID) {
 		if m.fleet.listed && !asked.Before(k.since) {
 			delete(m.fleet.doubted, k)
 			if reason := m.neverFits(&k.Ask, k.missing()); reason != "" {

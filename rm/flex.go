@@ -115,10 +115,14 @@ func (m *Manager) flexUp(f flex) (ids []string, err error) {
 		return nil, refuse(connect.CodeInvalidArgument, "there are %d instances, and %d more would pass the limit of %d", len(m.instances.all), f.count, maxInstances)
 	}
 	for range f.count {
-		i := newInstance(appID("", rand.Text()), f.profile, size, f.constraints, m.now)
+		ids = append(ids, appID("", rand.Text()))
+	}
+	// This is the order that a restart will find them in.
+	slices.Sort(ids)
+	for _, id := range ids {
+		i := newInstance(id, f.profile, size, f.constraints, m.now)
 		m.addInstance(i)
 		m.saveInstance(i)
-		ids = append(ids, i.id)
 	}
 	// An agent has one node, so one that started on demand is taken over if it can be.
 	for _, n := range m.nodes.where(everything) {

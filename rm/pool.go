@@ -229,8 +229,8 @@ func (m *Manager) deletePool(p *pool, why string) {
 	delete(m.pools.byID, p.id)
 	delete(m.pools.byName, nameOf(p.owner, p.spec))
 	m.store.Delete(store.Pools, p.id)
-	for _, c := range p.crews {
-		m.dismiss(c, why)
+	for _, user := range sortedKeys(p.crews, strings.Compare) {
+		m.dismiss(p.crews[user], why)
 	}
 }
 

@@ -29,7 +29,8 @@ func (m *Manager) restore() error {
 	}
 	m.recovery.Value = func() {}
 	m.timers.Set(&m.recovery, m.now.Add(recoveryWindow))
-	for id, record := range released {
+	for _, id := range slices.Sorted(maps.Keys(released)) {
+		record := released[id]
 		if n := m.nodes.byID[record.GetNode()]; n != nil {
 			n.noteReleased(id, record.GetEnding())
 		} else {
@@ -47,16 +48,20 @@ func (m *Manager) restore() error {
 			m.crewFor(p, p.owner)
 		}
 	}
+	var orphans []string
 	leasesOf := map[string][]*lease{}
 	for id, record := range attempts {
 		if owner, askID, index, _ := parseLeaseID(id); jobs[owner] == nil {
-			m.store.Delete(store.Attempts, id)
+			orphans = append(orphans, id)
 		} else {
 			leasesOf[owner] = append(leasesOf[owner], m.storedLease(id, askID, index, record))
 		}
 	}
+	for _, id := range slices.Sorted(slices.Values(orphans)) {
+		m.store.Delete(store.Attempts, id)
+	}
 	oldestFirst := slices.SortedFunc(maps.Keys(jobs), func(a, b string) int {
-		return jobs[a].GetStartedAt().AsTime().Compare(jobs[b].GetStartedAt().AsTime())
+		return cmp.Or(jobs[a].GetStartedAt().AsTime().Compare(jobs[b].GetStartedAt().AsTime()), cmp.Compare(a, b))
 	})
 	for _, id := range oldestFirst {
 		m.restoreJob(id, jobs[id], leasesOf[id])

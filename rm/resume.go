@@ -136,7 +136,8 @@ func (m *Manager) dropClaims(a *app) {
 
 // settleClaims ends the claims that a node's report, or its loss, has left standing.
 func (m *Manager) settleClaims(n *node, ending *api.Ending) {
-	for id, a := range n.claims {
+	for _, id := range slices.Sorted(maps.Keys(n.claims)) {
+		a := n.claims[id]
 		a.dropClaim(id)
 		m.tell(a, notice{kind: endedNotice, id: id, ending: ending})
 	}

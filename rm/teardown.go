@@ -57,7 +57,7 @@ func (m *Manager) clearAll(why string) {
 	for _, i := range slices.Backward(slices.Clone(m.instances.all)) {
 		m.removeInstance(i)
 	}
-	for key := range m.flexes {
+	for _, key := range slices.Sorted(maps.Keys(m.flexes)) {
 		m.store.Delete(store.Flexes, key)
 	}
 	clear(m.flexes)

@@ -68,7 +68,7 @@ type holding struct {
 	uncapped bool
 	// blocks have reached the node, and are in order of arrival. launching have not.
 	blocks, launching []*block
-	// leaving were retired, and Mesos has yet to say that they have ended. They are noted only under a ceiling.
+	// leaving were retired or written off, and Mesos has yet to say that they have ended. They are noted only under a ceiling.
 	leaving []*block
 	// young and old are the sums of blocks, by age; coming is the sum of launching.
 	young, old, coming resource.Vector

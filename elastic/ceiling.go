@@ -1,6 +1,10 @@
 package elastic
 
-import "github.com/sluice-scheduler/sluice/internal/resource"
+import (
+	"slices"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
 
 // budget keeps all that Mesos counts as Sluice's under Config.Ceiling. Without a ceiling it is left empty.
 type budget struct {
@@ -63,6 +67,27 @@ func (a *Agent) holds() resource.Vector {
 		held = held.Add(b.size)
 	}
 	return held.Add(Overhead)
+}
+
+func (a *Agent) noteLeaving(b *block) {
+	if a.cluster.hasCeiling() {
+		a.leaving = append(a.leaving, b)
+	}
+}
+
+func (a *Agent) dropLeaving(id string) {
+	if len(a.leaving) > 0 {
+		a.leaving = slices.DeleteFunc(a.leaving, func(b *block) bool { return b.id == id })
+		a.recommit()
+	}
+}
+
+// Leaving returns the blocks that count against the ceiling only because Mesos has yet to say that they have ended.
+func (a *Agent) Leaving() (ids []string) {
+	for _, b := range a.leaving {
+		ids = append(ids, b.id)
+	}
+	return ids
 }
 
 // recommit counts what the agent holds, and what this step's placements will add.

@@ -36,7 +36,12 @@ func (a *Agent) Expect(node string) {
 // Joined takes a node's full list of blocks. Adopt its leases first.
 // A node that cannot enforce is not fit; one on cgroup v1 need not keep to MaxMilliCPU.
 func (a *Agent) Joined(blocks []Block, fit, uncapped bool, now time.Time) {
-	a.blocks, a.leaving, a.uncapped = nil, nil, uncapped
+	for _, b := range a.blocks {
+		if a.cluster.hasCeiling() && !slices.ContainsFunc(blocks, func(has Block) bool { return has.ID == b.id }) {
+			a.noteLeaving(b)
+		}
+	}
+	a.blocks, a.uncapped = nil, uncapped
 	a.young, a.old, a.pinned = resource.Vector{}, resource.Vector{}, resource.Vector{}
 	for _, b := range slices.SortedFunc(slices.Values(blocks), func(x, y Block) int { return cmp.Compare(y.Age, x.Age) }) {
 		a.Arrived(b, now)
@@ -64,6 +69,7 @@ func (a *Agent) Arrived(b Block, now time.Time) {
 	if a.dropLaunching(b.ID) && !a.Resting() {
 		a.rest = 0
 	}
+	a.dropLeaving(b.ID)
 	a.blocks = append(a.blocks, &block{id: b.ID, size: b.Size, ports: b.Ports, since: now.Add(-b.Age)})
 	a.young = a.young.Add(b.Size)
 	a.slack = true
@@ -74,12 +80,20 @@ func (a *Agent) Arrived(b Block, now time.Time) {
 	}
 }
 
-// Lost records that a block never started or was killed, and reports whether it was known.
-func (a *Agent) Lost(id string) bool {
-	if len(a.leaving) > 0 {
-		a.leaving = slices.DeleteFunc(a.leaving, func(b *block) bool { return b.id == id })
+// WriteOff gives up a block that Mesos may still count: one that the node says was killed, or a launch that is out of reach.
+// It counts against the ceiling until it is Lost, or arrives after all.
+func (a *Agent) WriteOff(id string) {
+	all := slices.Concat(a.blocks, a.launching)
+	if at := slices.IndexFunc(all, func(b *block) bool { return b.id == id }); at >= 0 {
+		a.Lost(id)
+		a.noteLeaving(all[at])
 		a.recommit()
 	}
+}
+
+// Lost records Mesos's word that a block never started or has ended, and reports whether it was held.
+func (a *Agent) Lost(id string) bool {
+	a.dropLeaving(id)
 	if at := slices.IndexFunc(a.blocks, func(b *block) bool { return b.id == id }); at >= 0 {
 		a.dropBlock(a.blocks[at])
 	} else if !a.dropLaunching(id) {

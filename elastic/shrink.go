@@ -119,9 +119,7 @@ func (a *Agent) retire(old bool, effects *Effects, spare func() resource.Vector)
 	})
 	for _, b := range candidates {
 		if b.size.Fits(spare()) {
-			if a.cluster.hasCeiling() {
-				a.leaving = append(a.leaving, b)
-			}
+			a.noteLeaving(b)
 			a.dropBlock(b)
 			effects.Retires = append(effects.Retires, Retire{a, b.id})
 		}

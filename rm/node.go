@@ -109,7 +109,9 @@ func (m *Manager) apply(effects elastic.Effects) {
 		m.outer.Revive()
 	}
 	for _, retire := range effects.Retires {
-		m.order(retire.Agent.Owner.(*agent).node, order{kind: retireOrder, id: retire.Block})
+		n := retire.Agent.Owner.(*agent).node
+		m.order(n, order{kind: retireOrder, id: retire.Block})
+		m.expectNews(n)
 	}
 }
 
@@ -127,7 +129,7 @@ func (m *Manager) launch(accept elastic.Accept) {
 	}
 	launch.Executor = a.node.executor
 	m.outer.Launch(launch)
-	m.timers.Set(&a.node.checkup, deadline.Earliest(a.node.checkup.At(), m.now.Add(launchPatience)))
+	m.expectNews(a.node)
 }
 
 func (m *Manager) bootstrap(n *node, port uint32) []byte {
@@ -147,9 +149,8 @@ func (m *Manager) taskUpdate(u Update) {
 	n := m.nodes.byID[u.Task.node()]
 	switch {
 	case u.State == TaskUnreachable:
-		// The node's own stream tells more than the master's view of its agent. But no ask should wait for a launch there.
-		if n != nil && slices.Contains(n.agent.Launching(m.now), u.Task.ID) && n.agent.Lost(u.Task.ID) {
-			m.shake(n.agent)
+		if n != nil {
+			m.taskUnreachable(n, u.Task.ID)
 		}
 	case n == nil && u.State == TaskAlive:
 		m.outer.Kill(u.Task)
@@ -174,6 +175,27 @@ func (m *Manager) taskUpdate(u Update) {
 	}
 }
 
+// taskUnreachable trusts the node's own stream more than the master's view of its agent.
+func (m *Manager) taskUnreachable(n *node, id string) {
+	switch a := n.agent; {
+	case slices.Contains(a.Launching(m.now), id):
+		// No ask should wait for it.
+		a.WriteOff(id)
+		m.timers.Set(&n.checkup, m.now.Add(launchPatience))
+		m.shake(a)
+	case n.link != nil && slices.Contains(a.Leaving(), id):
+		// Neither the node nor the master has it.
+		a.Lost(id)
+	}
+}
+
+// expectNews has Mesos asked about a node's tasks, should nothing be heard of them.
+func (m *Manager) expectNews(n *node) {
+	if n.checkup.At().IsZero() {
+		m.timers.Set(&n.checkup, m.now.Add(launchPatience))
+	}
+}
+
 // reconcileAll finds out what became of calls that the last connection may have lost.
 func (m *Manager) reconcileAll() {
 	var tasks []Task
@@ -192,7 +214,7 @@ func (n *node) unconfirmed(before time.Time) []Task {
 	if n.link == nil {
 		tasks = append(tasks, n.anchor())
 	}
-	for _, id := range n.agent.Launching(before) {
+	for _, id := range append(n.agent.Launching(before), n.agent.Leaving()...) {
 		tasks = append(tasks, Task{id, n.agent.ID})
 	}
 	return tasks

@@ -78,6 +78,7 @@ func (m *Manager) join(n *node, first *nodelink.Report) (*link, error) {
 	}
 	n.devices = first.GetDevices()
 	n.agent.Joined(blocks, hello.GetProblem() == "", hello.GetEnforcement() == "cgroup v1", m.now)
+	m.expectNews(n)
 	m.workersReady(n, first.GetReady())
 	m.loadReported(n, first)
 	m.settle(n.agent)
@@ -141,7 +142,8 @@ func (m *Manager) report(n *node, from *link, r *nodelink.Report) {
 		n.devices = r.GetDevices()
 	}
 	for _, id := range r.GetKilled() {
-		n.agent.Lost(id)
+		n.agent.WriteOff(id)
+		m.expectNews(n)
 	}
 	m.loadReported(n, r)
 	m.stoppingReported(n, r)

@@ -117,6 +117,9 @@ func (m *Manager) finishIfIdle(a *app) {
 	if !a.isLive() || a.live > 0 || len(a.asks) > 0 || a.session != nil || a.crew != nil || a.reshapes > 0 || !a.grace.At().IsZero() {
 		return
 	}
+	if a.job != nil && a.job.heldBack > 0 && a.killed == nil {
+		return
+	}
 	if j := a.job; j != nil && j.restarts() {
 		if !j.paused() {
 			m.pauseJob(j, "its ask was refused: "+a.failure)

@@ -27,6 +27,8 @@ type job struct {
 	again             []*api.Attempt
 	succeeded, failed uint32
 	nextIndex         uint32
+	// heldBack counts the tries that wait for an earlier one to stop.
+	heldBack int
 	// service is set if the job is a copy of one.
 	service string
 	restarter
@@ -35,8 +37,8 @@ type job struct {
 // attempt is what makes a lease a job's.
 type attempt struct {
 	*api.Attempt
-	// stored belongs to the loop.
-	stored bool
+	// These belong to the loop. ordered is set if the manager ended it once it may have started.
+	stored, ordered bool
 }
 
 func (j *job) copies() uint32 { return cmp.Or(j.request.GetCopies(), 1) }
@@ -63,7 +65,7 @@ func (m *Manager) refill(j *job) {
 	}
 	startable := int64(j.copies()-j.unstarted) + int64(len(j.again))
 	if limit := int64(j.request.GetParallel()); limit > 0 {
-		startable = min(startable, limit-int64(a.live))
+		startable = min(startable, max(limit-int64(a.live+j.heldBack), 0))
 	}
 	if k := a.asks[jobAsk]; k != nil {
 		m.scheduler.SetWanted(&k.Ask, startable-k.placed)
@@ -101,7 +103,12 @@ func (m *Manager) startAttempt(l *lease) {
 
 func (m *Manager) endAttempt(j *job, l *lease) {
 	m.saveAttempt(l)
-	if j.score(l); j.restarts() {
+	if l.attempt.ordered {
+		m.scoreOrdered(j, l)
+	} else {
+		j.score(l)
+	}
+	if j.restarts() {
 		m.afterTry(j, l)
 	}
 	m.refill(j)

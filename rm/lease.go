@@ -107,7 +107,7 @@ func (m *Manager) grant(k *ask, charge *fair.Lease, era elastic.Era) {
 	}
 	n := agentOf(charge.Node).node
 	l := &lease{app: k.app, ask: k.id, shape: m.newShape(n, k.Size), node: n, grantedAt: m.now, master: k.Master, charge: charge, era: era}
-	l.id, l.index = m.nextLeaseID(k.app, k.id, k.indexes())
+	l.id, l.index = m.nextLeaseID(k.app, k.id, k.indexes(), n)
 	if k.crew != nil {
 		m.staff(k.crew, l)
 	}
@@ -128,8 +128,8 @@ func (m *Manager) grant(k *ask, charge *fair.Lease, era elastic.Era) {
 }
 
 // nextLeaseID counts next on. After a reconnection an index may have been spent on a lease that the client never saw.
-func (m *Manager) nextLeaseID(a *app, ask uint64, next *uint32) (id string, index uint32) {
-	for id == "" || m.leases.byID[id] != nil {
+func (m *Manager) nextLeaseID(a *app, ask uint64, next *uint32, on *node) (id string, index uint32) {
+	for id == "" || m.leases.byID[id] != nil || on.spent[id] {
 		id, index = leaseID(a.id, ask, *next), *next
 		*next++
 	}
@@ -194,6 +194,9 @@ func (m *Manager) release(l *lease, ending *api.Ending) {
 	if l.live() {
 		if l.node.link == nil && l.ttl > 0 {
 			m.rememberReleased(l, ending)
+		}
+		if l.attempt != nil {
+			l.attempt.ordered = l.attempt.stored
 		}
 		m.order(l.node, order{kind: releaseOrder, id: l.id, ending: ending})
 		m.endLease(l, ending)

@@ -49,6 +49,10 @@ type node struct {
 	busyDevices map[string]bool
 	// reshapes has those that the node has not answered, in order.
 	reshapes []*reshape
+	// heldTries wait for it to stop some leases.
+	heldTries []heldTry
+	// spent has the ids of an earlier manager's leases that it reported and nobody wanted. It would not admit them again.
+	spent map[string]bool
 	// claims has the leases that reconnecting apps say are here, until the node reports.
 	claims map[string]*app
 
@@ -277,12 +281,13 @@ func (m *Manager) loseNode(n *node, why string) {
 		m.fleet.replacing--
 	}
 	m.nodes.drop(n.id, n.serial)
+	m.confirmStopped(n, everything)
 	if n.keyDigest != nil {
 		m.store.Delete(store.Nodes, n.id)
 	}
 	n.agent.Gone()
 	m.forgetLoad(n.agent)
-	n.agent.node, n.facts = nil, nil
+	n.agent.node, n.facts, n.spent = nil, nil, nil
 	if i := n.agent.instance; i != nil {
 		m.unseat(i)
 	}

@@ -68,6 +68,7 @@ func (m *Manager) join(n *node, first *nodelink.Report) (*link, error) {
 		}
 	}
 	m.settleClaims(n, missing)
+	m.confirmByHello(n, hello)
 	for _, r := range n.reshapes {
 		m.sendReshape(r)
 	}
@@ -175,6 +176,7 @@ func (m *Manager) leaseReported(n *node, grant *nodelink.Grant) *lease {
 	if l == nil {
 		l = m.adopt(n, grant)
 	}
+	n.noteIfSpent(grant.GetLease(), l)
 	if l != nil && l.node == n && l.ending == nil {
 		// A job's lease comes from the store, which may have missed its last change.
 		if grant.GetVersion() > l.version || l.worker == nil && grant.GetWorker() != nil {
@@ -196,6 +198,7 @@ func (m *Manager) endingReported(n *node, ended *nodelink.Ended) {
 	if l == nil {
 		l = m.adopt(n, ended.GetGrant())
 	}
+	n.noteIfSpent(id, l)
 	acknowledge := func() { m.order(n, order{kind: acknowledgeOrder, id: id}) }
 	switch {
 	case l == nil || l.node != n:
@@ -207,9 +210,20 @@ func (m *Manager) endingReported(n *node, ended *nodelink.Ended) {
 		l.app.noteEnding(l)
 	}
 	if l != nil && l.attempt != nil {
+		m.confirmStopped(n, func(before *lease) bool { return before == l })
 		m.whenStored(acknowledge)
 	} else {
 		acknowledge()
+	}
+}
+
+// noteIfSpent follows the report of a lease, which the books may lack.
+func (n *node) noteIfSpent(id string, booked *lease) {
+	if booked == nil {
+		if n.spent == nil {
+			n.spent = map[string]bool{}
+		}
+		n.spent[id] = true
 	}
 }
 

@@ -118,7 +118,11 @@ func (m *Manager) restoreJob(id string, record *store.JobRecord, leases []*lease
 		}
 	}
 	for _, l := range leases {
-		if !l.live() && latest[l.attempt.GetCopy()] == l {
+		switch {
+		case l.live() || latest[l.attempt.GetCopy()] != l:
+		case mayBeOrdered(l.ending):
+			m.scoreOrdered(j, l)
+		default:
 			j.score(l)
 		}
 	}

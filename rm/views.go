@@ -3,6 +3,7 @@ package rm
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -119,6 +120,9 @@ func (m *Manager) describeApp(a *app, asks int) *api.App {
 	if j := a.job; j != nil {
 		if j.paused() && j.restarts() {
 			message.Message = j.lastEnding
+		}
+		if j.heldBack > 0 && a.isLive() {
+			message.Message = fmt.Sprintf("%d copies start again once their nodes have stopped their last tries, or have been given up", j.heldBack)
 		}
 		message.Job = &api.JobProgress{Copies: j.copies(), Succeeded: j.succeeded, Failed: j.failed}
 	}

@@ -76,7 +76,7 @@ func (m *Manager) staff(c *crew, l *lease) {
 	c.leastReady = min(c.leastReady, c.stock.Ready())
 	if c.pool.spec.GetReuse() {
 		again := &lease{app: c.app, grantedAt: m.now, shape: &shape{size: c.pool.size, worker: c.newWorker(true)}}
-		again.id, _ = m.nextLeaseID(c.app, m.store.Epoch, &c.pool.nextIndex)
+		again.id, _ = m.nextLeaseID(c.app, m.store.Epoch, &c.pool.nextIndex, l.node)
 		l.worker.ReturnsAs = recordOf(again).proto()
 	}
 }

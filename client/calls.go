@@ -11,7 +11,8 @@ import (
 
 // Status returns the cluster's totals, and who the manager takes the caller for.
 func (c *Client) Status(ctx context.Context) (*api.StatusResponse, error) {
-	return c.manager.Status(ctx, &api.StatusRequest{})
+	never := func(error) bool { return false }
+	return retry(ctx, never, func() (*api.StatusResponse, error) { return c.manager.Status(ctx, &api.StatusRequest{}) })
 }
 
 // GetLease describes a live or recently ended lease.
@@ -32,19 +33,19 @@ func dropAccess(leases ...*api.Lease) {
 
 // Release ends leases by id. If any is unknown or someone else's, none is released.
 func (c *Client) Release(ctx context.Context, ids ...string) error {
-	_, err := c.manager.Release(ctx, &api.ReleaseRequest{Leases: ids})
+	_, err := insist(ctx, c, c.manager.Release, &api.ReleaseRequest{Leases: ids})
 	return err
 }
 
 // Renew gives leases a new time to live, counted from now. Zero keeps the length that each one has.
 func (c *Client) Renew(ctx context.Context, ttl time.Duration, ids ...string) ([]*api.Lease, error) {
-	response, err := c.manager.Renew(ctx, &api.RenewRequest{Leases: ids, Ttl: durationOrUnset(ttl)})
+	response, err := insist(ctx, c, c.manager.Renew, &api.RenewRequest{Leases: ids, Ttl: durationOrUnset(ttl)})
 	return response.GetLeases(), err
 }
 
 // Kill ends an app, with its asks and leases, or one lease.
 func (c *Client) Kill(ctx context.Context, id string) error {
-	_, err := c.manager.Kill(ctx, &api.KillRequest{Id: id})
+	_, err := insist(ctx, c, c.manager.Kill, &api.KillRequest{Id: id})
 	return err
 }
 
@@ -55,7 +56,7 @@ func (c *Client) Why(ctx context.Context, id string) (*api.WhyResponse, error) {
 
 // Move puts a live app, with its leases and asks, in another queue.
 func (c *Client) Move(ctx context.Context, app, queue string) (*api.App, error) {
-	return c.manager.Move(ctx, &api.MoveRequest{App: wireText(app), Queue: wireText(queue)})
+	return insist(ctx, c, c.manager.Move, &api.MoveRequest{App: wireText(app), Queue: wireText(queue)})
 }
 
 // Queues describes every queue, each parent before its children, and the queue file in force.
@@ -82,7 +83,7 @@ type TokenSpec struct {
 
 // IssueToken returns what a new user needs to call the manager. It is for administrators.
 func (c *Client) IssueToken(ctx context.Context, spec TokenSpec) (Config, *api.TokenInfo, error) {
-	issued, err := c.manager.IssueToken(ctx, &api.IssueTokenRequest{
+	issued, err := insist(ctx, c, c.manager.IssueToken, &api.IssueTokenRequest{
 		User: spec.User, Groups: spec.Groups, Admin: spec.Admin, Ttl: durationOrUnset(spec.TTL),
 	})
 	return Config{Addr: issued.GetAddress(), CA: issued.GetCa(), Token: issued.GetToken()}, issued.GetInfo(), err
@@ -90,13 +91,13 @@ func (c *Client) IssueToken(ctx context.Context, spec TokenSpec) (Config, *api.T
 
 // RevokeToken stops a token from working. It is for administrators.
 func (c *Client) RevokeToken(ctx context.Context, id string) error {
-	_, err := c.manager.RevokeToken(ctx, &api.RevokeTokenRequest{Id: id})
+	_, err := insist(ctx, c, c.manager.RevokeToken, &api.RevokeTokenRequest{Id: id})
 	return err
 }
 
 // Tokens describes the tokens that were issued. It is for administrators.
 func (c *Client) Tokens(ctx context.Context) ([]*api.TokenInfo, error) {
-	response, err := c.manager.ListTokens(ctx, &api.ListTokensRequest{})
+	response, err := persist(ctx, c, c.manager.ListTokens, &api.ListTokensRequest{})
 	return response.GetTokens(), err
 }
 

@@ -61,7 +61,7 @@ func (c *Client) ResizePool(ctx context.Context, name string, bounds PoolBounds)
 
 // DeletePool ends a pool's idle workers. Those that apps have taken run on.
 func (c *Client) DeletePool(ctx context.Context, name string) error {
-	_, err := c.manager.DeletePool(ctx, &api.DeletePoolRequest{Name: wireText(name)})
+	_, err := insist(ctx, c, c.manager.DeletePool, &api.DeletePoolRequest{Name: wireText(name)})
 	return err
 }
 

@@ -2,11 +2,16 @@ package client
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
+	"net"
+	"strconv"
 	"time"
 
 	"connectrpc.com/connect"
 	"github.com/cenkalti/backoff/v4"
+
+	"github.com/sluice-scheduler/sluice/api"
 )
 
 // newBackoff never gives up, because the manager's downtime uses up no client's time.
@@ -39,21 +44,65 @@ func (c *Client) greet(ctx context.Context) (err error) {
 	return err
 }
 
-// insist is persist for a change that is safe to repeat. Whatever the manager itself answers is final,
-// unless that is to come back later.
+// insist is persist for a change. Its tries share a key, and say if one before may have arrived, which makes every change
+// safe to repeat. Whatever the manager itself answers is final, unless that is to come back later.
 func insist[Request, Response any](
 	ctx context.Context, c *Client, call func(context.Context, *Request) (*Response, error), request *Request,
 ) (*Response, error) {
 	if err := c.greet(ctx); err != nil {
 		return nil, err
 	}
-	return backoff.RetryWithData(func() (*Response, error) {
+	key, repeat := rand.Text(), false
+	return retry(ctx, isOutage, func() (*Response, error) {
+		ctx, info := connect.NewClientContext(ctx)
+		if info.RequestHeader().Set(api.KeyHeader, key); repeat {
+			info.RequestHeader().Set(api.RepeatHeader, "true")
+		}
 		response, err := call(ctx, request)
-		if err != nil && !isOutage(err) {
+		repeat = repeat || mayHaveArrived(err)
+		return response, err
+	})
+}
+
+func mayHaveArrived(err error) bool {
+	failure, ofNetwork := errors.AsType[*net.OpError](err)
+	return retryAfter(err) == 0 && (!ofNetwork || failure.Op != "dial")
+}
+
+// retry repeats a try that the manager puts off, or whose failure may pass.
+func retry[Response any](ctx context.Context, mayPass func(error) bool, try func() (Response, error)) (Response, error) {
+	return backoff.RetryWithData(func() (Response, error) {
+		response, err := try()
+		switch {
+		case retryAfter(err) > 0:
+			if !pause(ctx, retryAfter(err)) {
+				err = backoff.Permanent(err) // It says more than the context does.
+			}
+		case err != nil && !mayPass(err):
 			err = backoff.Permanent(err)
 		}
 		return response, err
 	}, newBackoff(ctx))
+}
+
+// retryAfter returns how long a caller that is past its limits has been told to stay away, or zero.
+func retryAfter(err error) time.Duration {
+	refusal, ok := errors.AsType[*connect.Error](err)
+	if !ok || refusal.Code() != connect.CodeResourceExhausted {
+		return 0
+	}
+	seconds, _ := strconv.ParseUint(refusal.Meta().Get("Retry-After"), 10, 16)
+	return time.Duration(seconds) * time.Second
+}
+
+// pause reports whether the whole span passed before ctx ended.
+func pause(ctx context.Context, span time.Duration) bool {
+	select {
+	case <-time.After(span):
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
 func isOutage(err error) bool {
@@ -68,11 +117,6 @@ func isOutage(err error) bool {
 func persist[Request, Response any](
 	ctx context.Context, c *Client, call func(context.Context, Request) (Response, error), request Request,
 ) (Response, error) {
-	return backoff.RetryWithData(func() (Response, error) {
-		response, err := call(ctx, request)
-		if err != nil && (!c.answered.Load() || !isPassing(err)) {
-			err = backoff.Permanent(err)
-		}
-		return response, err
-	}, newBackoff(ctx))
+	mayPass := func(err error) bool { return c.answered.Load() && isPassing(err) }
+	return retry(ctx, mayPass, func() (Response, error) { return call(ctx, request) })
 }

@@ -23,10 +23,13 @@ func (a *App) stayConnected(ctx context.Context) error {
 			return backoff.Permanent(err)
 		}
 		err = a.client.describe(err)
+		putOff := retryAfter(err)
+		defer pause(ctx, putOff)
 
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		switch {
+		case putOff > 0:
 		case a.welcome == nil:
 			return backoff.Permanent(err)
 		case a.closing && connect.CodeOf(err) == connect.CodeFailedPrecondition:

@@ -1,22 +1,35 @@
 package rm
 
 import (
+	"bytes"
+
+	"connectrpc.com/connect"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 )
 
-// strictJSON is Connect's JSON codec, but a misspelt field is an error and not a silent zero.
-type strictJSON struct{ name string }
+// jsonCodec is Connect's JSON codec. If it is strict, a misspelt field is an error and not a silent zero.
+type jsonCodec struct {
+	name   string
+	strict bool
+}
 
-func (c strictJSON) Name() string { return c.name }
+func jsonCodecs(strict bool) []connect.HandlerOption {
+	return []connect.HandlerOption{connect.WithCodec(jsonCodec{"json", strict}), connect.WithCodec(jsonCodec{"json; charset=utf-8", strict})}
+}
 
-func (strictJSON) Marshal(message any) ([]byte, error) {
+func (c jsonCodec) Name() string { return c.name }
+
+func (jsonCodec) Marshal(message any) ([]byte, error) {
 	return protojson.Marshal(message.(proto.Message))
 }
 
-func (strictJSON) Unmarshal(data []byte, message any) error {
+func (c jsonCodec) Unmarshal(data []byte, message any) error {
 	if len(data) == 0 {
 		return nil
 	}
-	return protojson.Unmarshal(data, message.(proto.Message))
+	if len(data) > maxMessageBytes && bytes.Count(data, []byte("{")) > maxMessageParts {
+		return errTooManyParts
+	}
+	return protojson.UnmarshalOptions{DiscardUnknown: !c.strict}.Unmarshal(data, message.(proto.Message))
 }

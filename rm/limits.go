@@ -41,6 +41,27 @@ const (
 	maxWorkers           = 10_000
 	defaultPageSize      = 1000
 	maxPageSize          = 10_000
+	maxQueueBytes        = 4 << 10
+	// maxMessageParts is above the leases that fit in maxResumeBytes.
+	maxMessageParts = 2 << 20
+)
+
+// What one user may have of the manager.
+const (
+	defaultCallRate = 50_000
+	// batchesPerCall is how many batches on sessions a user may send for each call that it may make.
+	batchesPerCall = 10
+	maxOpenCalls   = 50_000
+	// maxSessions leaves room for apps that reconnect before their old streams are found dead.
+	maxSessions         = 2 * maxAppsPerUser
+	maxRequestBytesHeld = 512 << 20
+	maxStoredJobBytes   = 1 << 30
+)
+
+// What callers may have, all together, before they have proved who they are.
+const (
+	maxUnprovenConnections = 4096
+	maxUnprovenJoins       = 8192
 )
 
 func refuse(code connect.Code, format string, args ...any) error {

@@ -88,16 +88,17 @@ func (o *order) isLarge() bool {
 // link is the manager's end of one stream from a node.
 type link struct {
 	// batch belongs to the loop, which moves it to the outbox at the end of each step.
-	batch  []order
-	outbox *mailbox.Mailbox[order]
+	batch   []order
+	outbox  *mailbox.Mailbox[order]
+	backlog *backlog
 }
 
 func newLink() *link { return &link{outbox: mailbox.New[order]()} }
 
 func (l *link) flush() {
+	l.backlog.add(len(l.batch))
 	l.outbox.Put(l.batch...)
-	clear(l.batch)
-	l.batch = l.batch[:0]
+	l.batch = reusable(l.batch)
 }
 
 // order sends to a node if its stream is up. If not, its next report shows what it missed.
@@ -133,13 +134,21 @@ func (s linkService) Join(ctx context.Context, stream *linkStream) error {
 	if err := s.store.Sync(ctx); err != nil {
 		return connect.NewError(connect.CodeUnavailable, err)
 	}
-	l, err := onLoop(s.Manager, func() (*link, error) { return s.join(n, first) })
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	unsent := newBacklog(ctx, cancel)
+	defer close(unsent.ended)
+	l, err := onLoop(s.Manager, func() (*link, error) {
+		l, err := s.join(n, first)
+		if err == nil {
+			l.backlog = unsent
+		}
+		return l, err
+	})
 	if err != nil {
 		return err
 	}
 	defer s.post(func() { s.left(n, l) })
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
 	go func() {
 		for {
 			report, err := stream.Receive()
@@ -172,7 +181,9 @@ func (s linkService) writeOrders(ctx context.Context, l *link, stream *linkStrea
 				}
 				message = &nodelink.Orders{Epoch: s.store.Epoch}
 			}
+			l.backlog.sent.Add(1)
 		}
+		batch = reusable(batch)
 	}
 }
 

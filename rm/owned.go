@@ -3,6 +3,8 @@ package rm
 import (
 	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"connectrpc.com/connect"
@@ -87,6 +89,11 @@ func (s service) GetLease(ctx context.Context, request *api.GetLeaseRequest) (*a
 func (s service) Release(ctx context.Context, request *api.ReleaseRequest) (*api.ReleaseResponse, error) {
 	return durably(ctx, s.Manager, func() (*api.ReleaseResponse, error) {
 		leases, err := s.ownedLeases(ctx, request.GetLeases()...)
+		if goneAlready(ctx, err) {
+			leases, err = s.ownedLeases(ctx, slices.DeleteFunc(slices.Clone(request.GetLeases()), func(id string) bool {
+				return s.leases.byID[id] == nil
+			})...)
+		}
 		ending := s.ending(api.Ending_RELEASED, "released by %s", auth.Caller(ctx).GetUser())
 		for _, l := range leases {
 			s.release(l, ending)
@@ -126,6 +133,7 @@ func (s service) Kill(ctx context.Context, request *api.KillRequest) (*api.KillR
 		a, l, err := s.lookUp(ctx, request.GetId(), s.mayManage)
 		ending := s.ending(api.Ending_KILLED, "killed by %s", auth.Caller(ctx).GetUser())
 		switch {
+		case goneAlready(ctx, err):
 		case err != nil:
 			return nil, err
 		case l != nil:
@@ -173,7 +181,17 @@ func (s service) Wait(ctx context.Context, request *api.WaitRequest) (*api.WaitR
 func durably[T any](ctx context.Context, m *Manager, call func() (T, error)) (T, error) {
 	result, err := onLoop(m, call)
 	if err == nil {
-		err = m.store.Sync(ctx)
+		err = m.sync(ctx)
 	}
 	return result, err
+}
+
+func (m *Manager) sync(ctx context.Context) error { return unstored(m.store.Sync(ctx)) }
+
+// unstored words a failed wait for the store. That stops the manager, so the caller should try the next one.
+func unstored(err error) error {
+	if err == nil || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	return connect.NewError(connect.CodeUnavailable, err)
 }

@@ -3,30 +3,15 @@ package rm
 import (
 	"context"
 	"errors"
-	"net/http"
 
 	"connectrpc.com/connect"
 
 	"github.com/sluice-scheduler/sluice/api"
-	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/rm/auth"
 )
 
 // service is the users' API. Its methods run off the loop.
 type service struct{ *Manager }
-
-// Handler serves users, behind their tokens, and nodes, which prove themselves in their first message.
-func (m *Manager) Handler() http.Handler {
-	mux := http.NewServeMux()
-	// Compression costs more than it saves on small messages, and Go's default client asks for it.
-	plain := connect.WithCompressMinBytes(maxResumeBytes)
-	path, calls := api.NewManagerHandler(service{m}, plain, connect.WithReadMaxBytes(maxMessageBytes), connect.WithCodec(strictJSON{"json"}), connect.WithCodec(strictJSON{"json; charset=utf-8"}))
-	_, sessions := api.NewManagerHandler(service{m}, plain, connect.WithReadMaxBytes(maxResumeBytes))
-	mux.Handle(path, m.tokens.Guard(calls))
-	mux.Handle(api.ManagerSessionProcedure, m.tokens.Guard(sessions))
-	mux.Handle(nodelink.NewLinkHandler(linkService{m}, plain, connect.WithReadMaxBytes(maxResumeBytes)))
-	return mux
-}
 
 func (s service) Status(ctx context.Context, _ *api.StatusRequest) (*api.StatusResponse, error) {
 	return onLoop(s.Manager, func() (*api.StatusResponse, error) {
@@ -75,11 +60,11 @@ func (s service) IssueToken(ctx context.Context, request *api.IssueTokenRequest)
 	if err := requireAdmin(ctx, "manages tokens"); err != nil {
 		return nil, err
 	}
-	info, token, err := s.tokens.Issue(ctx, request)
+	info, token, err := s.tokens.IssueFrom(ctx, seedOf(ctx, request), request)
 	if errors.Is(err, auth.ErrInvalid) {
 		return nil, invalid(err)
 	}
-	return &api.IssueTokenResponse{Info: info, Token: token, Address: s.config.URL, Ca: s.config.CA}, err
+	return &api.IssueTokenResponse{Info: info, Token: token, Address: s.config.URL, Ca: s.config.CA}, unstored(err)
 }
 
 func (s service) RevokeToken(ctx context.Context, request *api.RevokeTokenRequest) (*api.RevokeTokenResponse, error) {
@@ -88,9 +73,12 @@ func (s service) RevokeToken(ctx context.Context, request *api.RevokeTokenReques
 	}
 	err := s.tokens.Revoke(ctx, request.GetId())
 	if errors.Is(err, auth.ErrNotFound) {
-		return nil, connect.NewError(connect.CodeNotFound, err)
+		if err = connect.NewError(connect.CodeNotFound, err); !goneAlready(ctx, err) {
+			return nil, err
+		}
+		err = s.store.Sync(ctx)
 	}
-	return &api.RevokeTokenResponse{}, err
+	return &api.RevokeTokenResponse{}, unstored(err)
 }
 
 func (s service) ListTokens(ctx context.Context, _ *api.ListTokensRequest) (*api.ListTokensResponse, error) {

@@ -52,7 +52,8 @@ func changeNotice(l *lease) notice { return notice{kind: changedNotice, lease: l
 
 // session is one stream of one app.
 type session struct {
-	outbox *mailbox.Mailbox[notice]
+	outbox  *mailbox.Mailbox[notice]
+	backlog *backlog
 
 	// The rest belongs to the loop. app is nil before the hello and after the hang-up.
 	app   *app
@@ -73,9 +74,9 @@ func (s *session) flush() {
 	if s.last != nil {
 		s.batch = append(s.batch, *s.last)
 	}
+	s.backlog.add(len(s.batch))
 	s.outbox.Put(s.batch...)
-	clear(s.batch)
-	s.batch, s.answered, s.last, s.busy = s.batch[:0], notice{}, nil, false
+	s.batch, s.answered, s.last, s.busy = reusable(s.batch), notice{}, nil, false
 }
 
 func (m *Manager) markBusy(s *session) {

@@ -1,6 +1,7 @@
 package rm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -33,14 +34,23 @@ func (s service) Session(ctx context.Context, stream *sessionStream) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	session, inFlight := newSession(), make(chan struct{}, requestsInFlight)
+	session.backlog = newBacklog(ctx, cancel)
+	defer close(session.backlog.ended)
+	v := visitOf(ctx)
+	charge := v.body.cut()
 	inFlight <- struct{}{}
 	s.post(func() {
+		defer v.quota.refund(charge)
 		if err := s.attach(session, who, first.GetHello()); err != nil {
 			cancel(err)
 		}
 		s.serveRequest(session, first)
 	})
 	defer s.post(func() { s.detach(session) })
+	if v.gate.audit.covers(v) {
+		v.named = map[string]any{"app": map[string]string{"id": who.id, "name": clip(who.name), "queue": clip(who.requested)}}
+		v.gate.audit.record(v, "open")
+	}
 	go func() {
 		// A client that has only closed its side may go on reading.
 		if err := s.readRequests(ctx, session, stream, inFlight); !errors.Is(err, io.EOF) {
@@ -51,7 +61,10 @@ func (s service) Session(ctx context.Context, stream *sessionStream) error {
 }
 
 func (s service) readRequests(ctx context.Context, session *session, stream *sessionStream, inFlight chan<- struct{}) error {
-	for {
+	for v := visitOf(ctx); ; {
+		if err := v.quota.paceBatch(ctx); err != nil {
+			return err
+		}
 		request, err := stream.Receive()
 		if err != nil {
 			return err
@@ -61,7 +74,11 @@ func (s service) readRequests(ctx context.Context, session *session, stream *ses
 		}
 		select {
 		case inFlight <- struct{}{}:
-			s.post(func() { s.serveRequest(session, request) })
+			charge := v.body.cut()
+			s.post(func() {
+				s.serveRequest(session, request)
+				v.quota.refund(charge)
+			})
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -78,9 +95,10 @@ func (s service) writeNotices(ctx context.Context, session *session, stream *ses
 		for notices := range slices.Chunk(batch, noticesPerMessage) {
 			if response := respond(notices, time.Now()); response != nil {
 				if err := stream.Send(response); err != nil {
-					return err
+					return cmp.Or(context.Cause(ctx), err)
 				}
 			}
+			session.backlog.sent.Add(int64(len(notices)))
 			for i := range notices {
 				for range notices[i].requests {
 					<-inFlight
@@ -90,6 +108,7 @@ func (s service) writeNotices(ctx context.Context, session *session, stream *ses
 				}
 			}
 		}
+		batch = reusable(batch)
 	}
 }
 

@@ -19,12 +19,11 @@ func Caller(ctx context.Context) *api.TokenInfo {
 
 // Guard refuses calls without a valid token before their bodies are read. If the token expires
 // or is revoked during a call, the call's context ends, and its cause is the error to return.
-func (t *Tokens) Guard(next http.Handler) http.Handler {
-	refusals := connect.NewErrorWriter()
+func (t *Tokens) Guard(next http.Handler, refuse func(http.ResponseWriter, *http.Request, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		known, err := t.check(transport.BearerToken(r.Header))
 		if err != nil {
-			_ = refusals.Write(w, r, connect.NewError(connect.CodeUnauthenticated, err)) // Only a caller that left misses it.
+			refuse(w, r, connect.NewError(connect.CodeUnauthenticated, err))
 			return
 		}
 		ctx, cancel := context.WithCancelCause(context.WithValue(r.Context(), callerKey{}, known.record.GetInfo()))

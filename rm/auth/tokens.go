@@ -29,6 +29,8 @@ const (
 	// tokenPrefix lets secret scanners recognise a token.
 	tokenPrefix = "sluice_"
 	idLength    = 10
+	// expiredKept is how long a token's bearer is sure to be told that it has expired, and not that it is unknown.
+	expiredKept = time.Hour
 )
 
 var accountName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.@$-]*$`)
@@ -45,9 +47,10 @@ var (
 
 // Tokens is the set of valid tokens. Only hashes of their secrets are kept.
 type Tokens struct {
-	store *store.Store
-	mu    sync.RWMutex
-	byID  map[string]*token
+	store   *store.Store
+	mu      sync.RWMutex
+	byID    map[string]*token
+	sweptAt time.Time
 }
 
 type token struct {
@@ -73,6 +76,11 @@ func Load(s *store.Store) (*Tokens, error) {
 
 // Issue makes and stores a token.
 func (t *Tokens) Issue(ctx context.Context, request *api.IssueTokenRequest) (*api.TokenInfo, string, error) {
+	return t.IssueFrom(ctx, nil, request)
+}
+
+// IssueFrom is Issue, but returns the valid token that the same seed has made before, if there is one. A nil seed is a new one.
+func (t *Tokens) IssueFrom(ctx context.Context, seed Seed, request *api.IssueTokenRequest) (*api.TokenInfo, string, error) {
 	ttl := DefaultTTL
 	if request.GetTtl() != nil {
 		ttl = request.GetTtl().AsDuration()
@@ -88,27 +96,53 @@ func (t *Tokens) Issue(ctx context.Context, request *api.IssueTokenRequest) (*ap
 			return nil, "", fmt.Errorf("%w: %w", ErrInvalid, err)
 		}
 	}
-	id, secret := strings.ToLower(rand.Text()[:idLength]), rand.Text()
-	digest := sha256.Sum256([]byte(secret))
-	record := &store.TokenRecord{SecretSha256: digest[:], Info: &api.TokenInfo{
-		Id: id, User: request.GetUser(), Groups: request.GetGroups(), Admin: request.GetAdmin(),
+	if seed == nil {
+		seed = Seed(rand.Text())
+	}
+	info := &api.TokenInfo{
+		Id: seed.ID(), User: request.GetUser(), Groups: request.GetGroups(), Admin: request.GetAdmin(),
 		ExpiresAt: timestamppb.New(time.Now().Add(ttl)),
-	}}
-	t.store.Put(store.Tokens, id, record)
-	t.add(record)
-	return record.GetInfo(), tokenPrefix + id + "_" + secret, t.store.Sync(ctx)
+	}
+	t.mu.Lock()
+	t.forgetExpired(time.Now())
+	if known := t.byID[info.GetId()]; known != nil && known.valid.Err() == nil {
+		info = known.record.GetInfo()
+	} else {
+		digest := sha256.Sum256([]byte(seed.Secret(info.GetExpiresAt().AsTime())))
+		record := &store.TokenRecord{SecretSha256: digest[:], Info: info}
+		t.store.Put(store.Tokens, info.GetId(), record)
+		t.add(record)
+	}
+	t.mu.Unlock()
+	return info, tokenPrefix + info.GetId() + "_" + seed.Secret(info.GetExpiresAt().AsTime()), t.store.Sync(ctx)
+}
+
+// forgetExpired needs the lock. Only issuing adds tokens, so doing this then bounds them.
+func (t *Tokens) forgetExpired(now time.Time) {
+	if now.Sub(t.sweptAt) < expiredKept {
+		return
+	}
+	t.sweptAt = now
+	for id, known := range t.byID {
+		if now.Sub(known.record.GetInfo().GetExpiresAt().AsTime()) > expiredKept {
+			delete(t.byID, id)
+			t.store.Delete(store.Tokens, id)
+		}
+	}
 }
 
 // Revoke ends a token, and the calls that were opened with it.
 func (t *Tokens) Revoke(ctx context.Context, id string) error {
 	t.mu.Lock()
 	revoked := t.byID[id]
-	delete(t.byID, id)
+	if revoked != nil {
+		delete(t.byID, id)
+		t.store.Delete(store.Tokens, id)
+	}
 	t.mu.Unlock()
 	if revoked == nil {
 		return ErrNotFound
 	}
-	t.store.Delete(store.Tokens, id)
 	defer revoked.revoke() // Last, as this very call may bear the token.
 	return t.store.Sync(ctx)
 }
@@ -144,13 +178,12 @@ func (t *Tokens) check(text string) (*token, error) {
 	return known, context.Cause(known.valid)
 }
 
+// add needs the lock.
 func (t *Tokens) add(record *store.TokenRecord) {
 	expiry := record.GetInfo().GetExpiresAt().AsTime()
 	unrevoked, revoke := context.WithCancelCause(context.Background())
 	valid, stopTimer := context.WithDeadlineCause(unrevoked, expiry,
 		fmt.Errorf("the token expired at %s; an administrator issues one with `sluice token`", expiry.Format(time.RFC3339)))
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	t.byID[record.GetInfo().GetId()] = &token{record: record, valid: valid, revoke: func() {
 		revoke(errRevoked)
 		stopTimer()

@@ -50,7 +50,7 @@ func (c *command) supervise() {
 	delivered := c.streams.pumpOutput(c.over, c.pass)
 	w.pumps.Go(func() {
 		c.finish(c.conclude(exitEnding("the command", <-c.Exit), enclosure), delivered)
-		c.streams.pumpOutput(w.dead, func(stream int, data []byte) { w.record(c.log, stream, data) })()
+		c.streams.pumpOutput(w.dead, w.recordUnattended(c.log))()
 		closeAll(c.streams.stdout.ours, c.streams.stderr.ours)
 		w.node.update(func() { w.commands-- })
 	})
@@ -93,6 +93,7 @@ func (c *command) deliver(stream int, piece *api.Output) {
 		case c.output <- piece:
 			return
 		case <-c.gone:
+			c.workspace.slowOutput(c.over, len(piece.GetStdout())+len(piece.GetStderr()))
 			return
 		case <-c.over.Done():
 		}

@@ -36,6 +36,9 @@ const patience = 2 * time.Minute
 // impatientHost names a node that does not wait long for a worker to be ready.
 const impatientHost = "impatient"
 
+// crampedHost names a node whose disk seems to have 1 MiB free of 100.
+const crampedHost = "cramped"
+
 var small = resource.Vector{MilliCPU: 500, MemMiB: 64}
 
 func TestMain(m *testing.M) {
@@ -71,6 +74,11 @@ func runNode(text string) {
 	n, err := Start(config, printedOuter{}, slog.New(slog.NewTextHandler(os.Stderr, nil)))
 	if err != nil {
 		panic(err)
+	}
+	if disk := n.sandbox.disk; config.Host == crampedHost {
+		disk.mu.Lock()
+		disk.space = func() (space, error) { return space{total: usage{bytes: 100 << 20}, free: usage{bytes: 1 << 20}}, nil }
+		disk.mu.Unlock()
 	}
 	go func() {
 		for in := json.NewDecoder(os.Stdin); ; {

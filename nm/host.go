@@ -19,6 +19,7 @@ import (
 type sandbox struct {
 	// leases holds each lease's private directory, and anyone may pass through it. logs is the node's alone.
 	leases, logs string
+	disk         *diskWatch
 }
 
 func prepareSandbox(dir string) (sandbox, error) {
@@ -32,7 +33,7 @@ func prepareSandbox(dir string) (sandbox, error) {
 			return sandbox{}, err
 		}
 	}
-	s := sandbox{leases: filepath.Join(dir, "leases"), logs: filepath.Join(dir, "logs")}
+	s := sandbox{leases: filepath.Join(dir, "leases"), logs: filepath.Join(dir, "logs"), disk: newDiskWatch(dir)}
 	return s, errors.Join(
 		os.MkdirAll(s.logs, 0o700), os.MkdirAll(s.leases, 0o700), os.Chmod(s.leases, 0o711), os.Chmod(dir, 0o711))
 }

@@ -157,7 +157,13 @@ func (w *workspace) run(p *program, s *streams, stdin bool, started func(childre
 }
 
 func (w *workspace) createDir(owner *account.Account) error {
-	return w.whileLive(func() error { return w.dir.create(owner) })
+	return w.whileLive(func() error {
+		err := w.dir.create(owner)
+		if err == nil {
+			w.node.sandbox.disk.add(w)
+		}
+		return err
+	})
 }
 
 func (w *workspace) unpack(ctx context.Context, request launch, owner *account.Account) error {

@@ -112,7 +112,7 @@ func (k *worker) attend() {
 	k.control.dismiss()
 	logged := func() {}
 	if w := k.workspace; failure == nil {
-		logged = k.streams.pumpOutput(w.dead, func(stream int, data []byte) { w.record(last.log, stream, data) })
+		logged = k.streams.pumpOutput(w.dead, w.recordUnattended(last.log))
 	} else {
 		k.kill()
 		k.fail(failure)
@@ -139,7 +139,10 @@ func (k *worker) warmUp() (failure *api.Ending) {
 		return startFailure(fmt.Errorf("the worker's input: %w", err))
 	}
 	warming, stop := context.WithCancel(context.Background())
-	defer k.streams.pumpOutput(warming, k.setAside)()
+	defer k.streams.pumpOutput(warming, func(stream int, data []byte) {
+		k.setAside(stream, data)
+		k.workspace.slowOutput(warming, len(data))
+	})()
 	defer stop()
 	select {
 	case line := <-k.said:

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"golang.org/x/time/rate"
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/resource"
@@ -41,16 +42,17 @@ type workspace struct {
 	running            map[int]bool
 
 	// mu is held while anything is added to the workspace, which is only before ended.
-	mu        sync.Mutex
-	enclosure enclosure
-	pumps     sync.WaitGroup
-	logFailed sync.Once
+	mu         sync.Mutex
+	enclosure  enclosure
+	pumps      sync.WaitGroup
+	logFailed  sync.Once
+	outputPace *rate.Limiter
 }
 
 func newWorkspace(n *Node, l *lease) *workspace {
 	w := &workspace{
 		node: n, lease: l, dir: l.files.dir, user: l.grant.GetUser(),
-		settled: make(chan struct{}), running: map[int]bool{},
+		settled: make(chan struct{}), running: map[int]bool{}, outputPace: newOutputPace(),
 	}
 	w.ended, w.markEnded = context.WithCancel(context.Background())
 	w.dead, w.markDead = context.WithCancel(context.Background())

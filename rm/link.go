@@ -122,7 +122,14 @@ type linkService struct{ *Manager }
 type linkStream = connect.BidiStream[nodelink.Report, nodelink.Orders]
 
 func (s linkService) Join(ctx context.Context, stream *linkStream) error {
-	first, err := receiveWithin(ctx, helloTimeout, stream.Receive)
+	receive := func() (*nodelink.Report, error) {
+		report, err := stream.Receive()
+		if unsound := checkReport(report); unsound != nil {
+			return nil, refuse(connect.CodeInvalidArgument, "the report is unsound: %v", unsound)
+		}
+		return report, err
+	}
+	first, err := receiveWithin(ctx, helloTimeout, receive)
 	if err != nil {
 		return err
 	}
@@ -151,7 +158,7 @@ func (s linkService) Join(ctx context.Context, stream *linkStream) error {
 	defer s.post(func() { s.left(n, l) })
 	go func() {
 		for {
-			report, err := stream.Receive()
+			report, err := receive()
 			if err != nil {
 				cancel(err)
 				return

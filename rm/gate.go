@@ -41,7 +41,7 @@ func (g *gate) handler() http.Handler {
 	users := func(most int, json ...connect.HandlerOption) (string, http.Handler) {
 		prefix, handler := api.NewManagerHandler(guardedService{service{g.Manager}, g}, plain, connect.WithReadMaxBytes(most), boundedGzip(most),
 			connect.WithCodec(boundedProto{}), connect.WithHandlerOptions(json...), connect.WithInterceptors(witness{}))
-		return prefix, g.tokens.Guard(g.admitUser(handler, int64(most)), g.turnAway)
+		return prefix, g.tokens.GuardWith(g.admitUser(handler, int64(most)), g.turnAway)
 	}
 	mux := http.NewServeMux()
 	mux.Handle(users(maxMessageBytes, jsonCodecs(true)...))

@@ -19,7 +19,15 @@ func Caller(ctx context.Context) *api.TokenInfo {
 
 // Guard refuses calls without a valid token before their bodies are read. If the token expires
 // or is revoked during a call, the call's context ends, and its cause is the error to return.
-func (t *Tokens) Guard(next http.Handler, refuse func(http.ResponseWriter, *http.Request, error)) http.Handler {
+func (t *Tokens) Guard(next http.Handler) http.Handler {
+	refusals := connect.NewErrorWriter()
+	return t.GuardWith(next, func(w http.ResponseWriter, r *http.Request, err error) {
+		_ = refusals.Write(w, r, err) // Only a caller that left misses it.
+	})
+}
+
+// GuardWith is Guard, but leaves the writing of refusals to refuse.
+func (t *Tokens) GuardWith(next http.Handler, refuse func(http.ResponseWriter, *http.Request, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		known, err := t.check(transport.BearerToken(r.Header))
 		if err != nil {

@@ -116,6 +116,9 @@ func (j *journal) readHead(ctx context.Context) (*zk.Stat, error) {
 	root, _, rootErr := j.get(ctx, j.path(""))
 	data, stat, headErr := j.get(ctx, j.path(headName))
 	_, log, logErr := j.get(ctx, j.path(logName))
+	if stat != nil {
+		j.headVersion = stat.Version
+	}
 	switch err := cmp.Or(rootErr, headErr, logErr); {
 	case err != nil:
 		return nil, err
@@ -124,7 +127,6 @@ func (j *journal) readHead(ctx context.Context) (*zk.Stat, error) {
 	case stat == nil || log == nil:
 		return nil, Damaged(j, "its znode %q or %q is missing", headName, logName)
 	}
-	j.headVersion = stat.Version
 	var format uint64
 	var keyID string
 	label := data[:bytes.IndexByte(data, '\n')+1]

@@ -174,9 +174,12 @@ func TestInZooKeeper(t *testing.T) {
 			"log/1 has been altered":  func([]byte) error { return set("log/1", get("log/0")) },
 			`"head" has been altered`: func([]byte) error { return set("head", nil) },
 			`"log" is missing`:        func([]byte) error { return remove("head") },
-			"is missing. Put":         func([]byte) error { return errors.Join(remove("log/0"), remove("log/1"), remove("log"), remove("head")) },
-			"its head knows of 1":     func(earlier []byte) error { return set("head", earlier) },
-			"from a newer Sluice":     func([]byte) error { return set("head", fmt.Appendf(nil, headFormat, FormatVersion+1, "k")) },
+			"is missing. Put": func([]byte) error {
+				return errors.Join(remove("log/0"), remove("log/1"), remove("log"), remove("head"))
+			},
+			`or "log" is`:         func([]byte) error { return errors.Join(remove("log/0"), remove("log/1"), remove("log")) },
+			"its head knows of 1": func(earlier []byte) error { return set("head", earlier) },
+			"from a newer Sluice": func([]byte) error { return set("head", fmt.Appendf(nil, headFormat, FormatVersion+1, "k")) },
 		} {
 			_, err := Restore(t.Context(), z, backupFixture(t), RestoreOptions{Overwrite: true, Jobs: ResumeJobs})
 			check(t, err)
@@ -187,6 +190,8 @@ func TestInZooKeeper(t *testing.T) {
 			term, err := conn.Lead(t.Context())
 			check(t, err)
 			_, _, err = z.Open(term, true)
+			wantError(t, err, want)
+			_, err = z.Read(t.Context())
 			wantError(t, err, want)
 			term.End()
 			check(t, remove("leader"))

@@ -39,7 +39,7 @@ type importedFile struct {
 	Roles            []string                   `yaml:"roles,flow"`
 	FailoverTimeout  string                     `yaml:"failover_timeout,omitempty"`
 	Listen           string                     `yaml:"listen"`
-	Store            string                     `yaml:"store,omitempty"`
+	Store            string                     `yaml:"-"`
 	ZooKeeperTimeout string                     `yaml:"zookeeper_timeout,omitempty"`
 	NodeImage        string                     `yaml:"node_image,omitempty"`
 	AllowRoot        bool                       `yaml:"allow_root,omitempty"`
@@ -97,6 +97,10 @@ func convert(file string, raw []byte) (Imported, error) {
 	encoder.SetIndent(2)
 	if err := cmp.Or(encoder.Encode(m.file), encoder.Close()); err != nil {
 		return Imported{}, err
+	}
+	if m.file.Store != "" {
+		// It would not load without a key, which only the operator can make.
+		fmt.Fprintf(&out, "# For standbys, make a key and uncomment these.\n# store: %q\n# store_key_file: store.key\n", m.file.Store)
 	}
 	trial := New(Serve)
 	if err := cmp.Or(trial.read("converted", out.Bytes()), trial.check()); err != nil {
@@ -222,7 +226,7 @@ func (m *importer) importHA() error {
 	}
 	if enabled {
 		m.file.Store = "zk://" + strings.TrimRight(strings.TrimPrefix(servers, "zk://"), "/") + "/sluice/" + url.PathEscape(cmp.Or(m.file.FrameworkName, "sluice"))
-		m.note(m.ha, "the store is in ZooKeeper, and needs a store_key_file; Myriad's state there is not read")
+		m.note(m.ha, "standbys need store and store_key_file, which are commented out until you make a key; Myriad's state there is not read")
 	}
 	return nil
 }

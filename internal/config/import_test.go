@@ -13,7 +13,6 @@ framework_name: Analytics
 roles: [yarn]
 failover_timeout: 12h
 listen: :9000
-store: zk://z1:2181,z2:2181/sluice/Analytics
 zookeeper_timeout: 15s
 node_image: example/node
 profiles:
@@ -31,6 +30,9 @@ services:
       JAVA_HOME: /opt/java
       PROXY_OPTS: -Dzone=a
     max_instances: 2
+# For standbys, make a key and uncomment these.
+# store: "zk://z1:2181,z2:2181/sluice/Analytics"
+# store_key_file: store.key
 `
 	if err != nil || imported.YAML != want {
 		t.Fatalf("got %v and\n%s", err, imported.YAML)

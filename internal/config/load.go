@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-scheduler/sluice/framework"
 	"github.com/sluice-scheduler/sluice/internal/serve"
 	"github.com/sluice-scheduler/sluice/rm/policy/queuefile"
+	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
 const fileVariable = "SLUICE_CONFIG"
@@ -166,11 +167,16 @@ func Check(file string) (serve.Config, map[string]string, error) {
 		return c, nil, err
 	}
 	var problems []error
-	for _, name := range []string{"store-key-file", "mesos-ca", "tls-cert", "tls-key", "tls-ca"} {
+	for _, name := range []string{"mesos-ca", "tls-cert", "tls-key", "tls-ca"} {
 		if path := s.flags.Lookup(name).Value.String(); path != "" {
 			if _, err := readFile(path); err != nil {
 				problems = append(problems, s.blame(name, "%w", err))
 			}
+		}
+	}
+	if c.Store != "" {
+		if _, err := store.InZooKeeper(c.Store, c.StoreKeyFile, c.ZooKeeperTimeout); err != nil {
+			problems = append(problems, s.blame("store", "%w", err))
 		}
 	}
 	if c.Manager.QueueFile != "" {

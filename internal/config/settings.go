@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-scheduler/sluice/internal/flagvalue"
 	"github.com/sluice-scheduler/sluice/internal/serve"
+	"github.com/sluice-scheduler/sluice/internal/zookeeper"
 	"github.com/sluice-scheduler/sluice/rm"
 	"github.com/sluice-scheduler/sluice/rm/fair"
 )
@@ -78,7 +79,7 @@ func (s *Settings) declareLasting() {
 	flags.Var(path(&c.Dir, "/var/lib/sluice"), "dir", "`DIR` for the manager's state")
 	flags.StringVar(&c.Store, "store", "", "keep the store, and elect a leader, at `zk://HOST:PORT/PATH` (default: a file in --dir)")
 	flags.Var(path(&c.StoreKeyFile, ""), "store-key-file", "`FILE` with the key that encrypts what is kept in ZooKeeper")
-	flags.Var(span(&c.ZooKeeperTimeout, 10*time.Second, 100*time.Millisecond), "zookeeper-timeout", "how long a dead leader goes unnoticed")
+	flags.Var(span(&c.ZooKeeperTimeout, zookeeper.DefaultTimeout, 100*time.Millisecond), "zookeeper-timeout", "how long a dead leader goes unnoticed")
 	flags.Var(span(&c.Mesos.FailoverTimeout, 7*day, 0), "failover-timeout", "how long Mesos keeps the nodes while no manager runs")
 	flags.BoolVar(&c.Manager.AllowRoot, "allow-root", false, "let work run as root")
 }

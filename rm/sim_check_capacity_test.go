@@ -1,0 +1,149 @@
+package rm
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+// This file checks Backed, Returned, Neighbourly and the ceiling.
+
+// simSlack is time for news to reach the manager and its orders to come back, however late.
+const simSlack = 3 * time.Second
+
+// crossedKill reports whether the manager gave the orders at hand before it knew of a killed block.
+// Then it is right for the node to have the last word.
+func (n *simNode) crossedKill() bool { return n.killsKnown != n.kills }
+
+func (c *simChecker) overfilled(n *simNode, lease string) {
+	if c.w.reach("a node's last word"); !n.crossedKill() {
+		c.w.fail("Backed", "%s holds %v, which does not cover %s", n.id, n.held, lease)
+	}
+}
+
+func (c *simChecker) retired(n *simNode, b *simBlock, evicted []*simLease) {
+	if c.changedAt[n] = c.w.now; c.w.since(b.arrivedAt) >= c.w.setup.BlockAge && len(n.leases) > 0 {
+		c.w.reach("an old block of a busy node returned")
+	}
+	if l := simFind(evicted, func(l *simLease) bool { return !l.returned }); l != nil && !n.crossedKill() {
+		c.w.fail("Backed", "%s was told to give back %s from under %s", n.id, b.id, l.GetLease())
+	}
+}
+
+func (c *simChecker) admitted(n *simNode, l *simLease) {
+	c.changedAt[n] = c.w.now
+	if int64(len(l.GetPorts())) != l.size.Get(resource.Ports) && !n.crossedKill() || int64(len(l.GetDevices())) != l.size.Get(resource.GPUs) {
+		c.w.fail("Backed", "%s of %v has the ports %v and the GPUs %v", l.GetLease(), l.size, l.GetPorts(), l.GetDevices())
+	}
+	for _, port := range l.GetPorts() {
+		c.w.reach("a port")
+		if !slices.ContainsFunc(n.blocks, func(b *simBlock) bool { return slices.Contains(b.ports, port) }) && !n.crossedKill() {
+			c.w.fail("Backed", "no block of %s has the port %d of %s", n.id, port, l.GetLease())
+		}
+	}
+	if len(l.GetDevices()) > 0 {
+		c.w.reach("a GPU")
+	}
+	for _, other := range n.leases {
+		if other != l && (simOverlap(l.GetPorts(), other.GetPorts()) || simOverlap(l.GetDevices(), other.GetDevices())) {
+			c.w.fail("Exclusive", "%s and %s share a port or a GPU", l.GetLease(), other.GetLease())
+		}
+	}
+	c.checkAgedRoom(n, l)
+}
+
+// oldBy sums the blocks that had aged by some time. Those with ports or GPUs never do.
+func (n *simNode) oldBy(when time.Time) (old resource.Vector) {
+	for _, b := range n.blocks {
+		if !b.size.HasCounts() && when.Sub(b.arrivedAt) >= n.w.setup.BlockAge {
+			old = old.Add(b.size)
+		}
+	}
+	return old
+}
+
+// checkAgedRoom wants a lease to do without the blocks that were old when it was asked for.
+// Preemption, a pool's worker, a killed block, a new stream and a floor may all rightly put old room to use.
+func (c *simChecker) checkAgedRoom(n *simNode, l *simLease) {
+	asked := c.askedAt[l.GetLease()[:strings.LastIndexByte(l.GetLease(), '.')]]
+	if waited := c.w.since(asked); waited > simSlack || waited+simSlack > n.steadyFor() ||
+		c.w.setup.preempts || l.GetWorker() != nil || n.kills > 0 || !c.keptAt[n.id].IsZero() {
+		return
+	}
+	if old := n.oldBy(asked.Add(-simSlack)); !l.size.Fits(n.held.Sub(old)) {
+		c.w.fail("Neighbourly", "%s of %v rests on old blocks: %s holds %v, of which %v is old", l.GetLease(), l.size, n.id, n.held, old)
+	}
+}
+
+func (c *simChecker) checkReturned() {
+	w := c.w
+	for _, info := range c.view.nodes {
+		if info.GetProfile() != "" {
+			c.keptAt[info.GetId()] = w.now
+		}
+	}
+	for _, n := range w.nodes {
+		exempt := n.steadyFor() == 0 || w.since(c.gatheredAt) < simSlack || w.since(c.keptAt[n.id]) < simSlack || c.isKept(n)
+		for _, b := range n.blocks {
+			gpusStay := b.size.Get(resource.GPUs) > 0 && n.leased.Get(resource.GPUs) > 0
+			if exempt || gpusStay || !b.size.Fits(n.held.Beyond(n.leased)) || slices.ContainsFunc(n.leases, b.hasPortOf) {
+				delete(c.spareSince, b)
+				continue
+			}
+			if c.spareSince[b].IsZero() {
+				c.spareSince[b] = w.now
+			}
+			// A young block stays while new leases would otherwise rest on an old one.
+			keepsOffOld := !b.size.Fits(n.held.Beyond(n.oldBy(w.now)).Beyond(n.leased))
+			if spare := min(w.since(c.spareSince[b]), w.since(c.changedAt[n])); spare > w.setup.Linger+simSlack && !keepsOffOld {
+				w.fail("Returned", "%s has had no need of %s for %v: it holds %v for leases of %v", n.id, b.id, spare, n.held, n.leased)
+			}
+			if spare := min(w.since(c.spareSince[b]), w.since(b.arrivedAt)-w.setup.BlockAge); spare > simSlack && !b.size.HasCounts() {
+				w.fail("Neighbourly", "%s has had no need of its old block %s for %v", n.id, b.id, spare)
+			}
+		}
+	}
+}
+
+func (c *simChecker) info(n *simNode) *api.NodeInfo {
+	return simFind(c.view.nodes, func(info *api.NodeInfo) bool { return info.GetId() == n.id })
+}
+
+func (c *simChecker) isKept(n *simNode) bool { return c.info(n).GetProfile() != "" }
+
+func (c *simChecker) checkOffers() {
+	for _, o := range c.w.mesos.offers {
+		if age := c.w.since(o.madeAt); age > simSlack && c.w.mesos.stream.steadyFor() > 0 {
+			c.w.fail("Returned", "the offer %s has had no answer for %v", o.id, age)
+		}
+	}
+}
+
+func (c *simChecker) joined(n *simNode, first *nodelink.Report) {
+	for _, id := range append(mapAll(first.GetArrived(), (*nodelink.Block).GetId), n.id+anchorSuffix) {
+		if t := c.w.mesos.task(id); t != nil {
+			t.epoch = c.w.disk.epoch
+		}
+	}
+}
+
+// launched checks the ceiling in Mesos's books. A manager cannot count what an earlier one launched before the node reports it.
+func (c *simChecker) launched() {
+	w := c.w
+	ceiling := w.setup.Scaling.Ceiling
+	if ceiling.IsZero() || w.manager == nil {
+		return
+	}
+	held := w.mesos.held(func(t *simTask) bool {
+		return w.mesos.present(t.node.agent) && c.info(t.node) != nil && t.epoch == w.disk.epoch
+	})
+	for name, most := range ceiling.All {
+		if held.Get(name) > most {
+			w.fail("Ceiling", "Mesos counts %v as Sluice's, and the ceiling is %v", held, ceiling)
+		}
+	}
+}

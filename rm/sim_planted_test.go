@@ -1,0 +1,70 @@
+package rm
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// simPlants are faults, each under the invariant that must catch it. In with, FAULT is true only while that fault is tried.
+var simPlants = []struct{ invariant, file, text, with string }{
+	{"Backed", "../elastic/agent.go", "|| !size.Fits(a.young", "|| !FAULT && !size.Fits(a.young"},
+	{"Returned", "../elastic/shrink.go", "if a.slack {", "if a.slack && !FAULT {"},
+	{"Neighbourly", "../elastic/shrink.go", "if !a.old.IsZero() {", "if !a.old.IsZero() && !FAULT {"},
+	{"Ceiling", "../elastic/ceiling.go", "excess > 0 {", "excess > 0 && !FAULT {"},
+	{"Exclusive", "devices.go", "if !n.busyDevices[device] {", "if !n.busyDevices[device] || FAULT {"},
+	{"Kept", "resume.go", "case held[l.id] != nil:", "case held[l.id] != nil && !FAULT:"},
+	{"Billed", "reshape.go", "m.scheduler.Release(r.growth)", "if !FAULT { m.scheduler.Release(r.growth) }"},
+	{"Explained", "explain.go", "e := m.scheduler.Explain(&k.Ask)", `e := m.scheduler.Explain(&k.Ask); if FAULT { e.Reason = "wait" }`},
+}
+
+// buildPlanted builds this package's tests once, over copies of the sources that have all the faults.
+func buildPlanted(t *testing.T) (binary string) {
+	const declaration = "package %s\n\nimport \"os\"\n\nvar planted = os.Getenv(\"SLUICE_PLANTED\")\n"
+	sources := map[string]string{"planted.go": fmt.Sprintf(declaration, "rm"), "../elastic/planted.go": fmt.Sprintf(declaration, "elastic")}
+	for _, plant := range simPlants {
+		source, err := os.ReadFile(plant.file)
+		if earlier, changed := sources[plant.file]; changed {
+			source = []byte(earlier)
+		}
+		if count := strings.Count(string(source), plant.text); err != nil || count != 1 {
+			t.Fatalf("%s has %q %d times, not once (%v)", plant.file, plant.text, count, err)
+		}
+		with := strings.ReplaceAll(plant.with, "FAULT", "(planted == "+strconv.Quote(plant.invariant)+")")
+		sources[plant.file] = strings.Replace(string(source), plant.text, with, 1)
+	}
+	dir, replace := t.TempDir(), map[string]string{}
+	var problems []error
+	for file, source := range sources {
+		replace[file] = filepath.Join(dir, strconv.Itoa(len(replace))+".go")
+		problems = append(problems, os.WriteFile(replace[file], []byte(source), 0o600))
+	}
+	overlay, err := json.Marshal(map[string]any{"Replace": replace})
+	binary, overlayFile := filepath.Join(dir, "planted.test"), filepath.Join(dir, "overlay.json")
+	if err := errors.Join(append(problems, err, os.WriteFile(overlayFile, overlay, 0o600))...); err != nil {
+		t.Fatal(err)
+	}
+	if output, err := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", "-overlay", overlayFile, "-o", binary).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	return binary
+}
+
+func TestSimulationCatchesPlantedFaults(t *testing.T) {
+	binary := buildPlanted(t)
+	for _, plant := range simPlants {
+		t.Run(plant.invariant, func(t *testing.T) {
+			run := exec.CommandContext(t.Context(), binary, "-test.run", "TestSimulation$", "-test.failfast")
+			run.Env = append(os.Environ(), "SLUICE_PLANTED="+plant.invariant)
+			if output, err := run.CombinedOutput(); err == nil || !strings.Contains(string(output), plant.invariant+": at ") {
+				t.Errorf("the fault in %s was not caught as a breach of %s:\n%s", plant.file, plant.invariant, output)
+			}
+		})
+	}
+}

@@ -132,7 +132,8 @@ func (c *simChecker) joined(n *simNode, first *nodelink.Report) {
 }
 
 // launched checks the ceiling in Mesos's books. A manager cannot count what an earlier one launched before the node reports it.
-func (c *simChecker) launched() {
+// So it may find itself above the ceiling, and must then add nothing in that dimension.
+func (c *simChecker) launched(added resource.Vector) {
 	w := c.w
 	ceiling := w.setup.Scaling.Ceiling
 	if ceiling.IsZero() || w.manager == nil {
@@ -142,7 +143,7 @@ func (c *simChecker) launched() {
 		return w.mesos.present(t.node.agent) && c.info(t.node) != nil && t.epoch == w.disk.epoch
 	})
 	for name, most := range ceiling.All {
-		if held.Get(name) > most {
+		if added.Get(name) > 0 && held.Get(name) > most {
 			w.fail("Ceiling", "Mesos counts %v as Sluice's, and the ceiling is %v", held, ceiling)
 		}
 	}

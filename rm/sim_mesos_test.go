@@ -1,6 +1,7 @@
 package rm
 
 import (
+	"slices"
 	"time"
 
 	"github.com/sluice-scheduler/sluice/elastic"
@@ -128,7 +129,7 @@ func (s *simMesos) accept(l Launch) {
 			t.node.fromAgent.send(func() { t.node.addBlock(t) })
 		}
 	}
-	w.checker.launched()
+	w.checker.launched(s.held(func(t *simTask) bool { return slices.Contains(tasks, t) }))
 }
 
 // update is the master's own news, which is sent once.

@@ -1,6 +1,8 @@
 package rm
 
 import (
+	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -60,11 +62,20 @@ func TestSimulationCatchesPlantedFaults(t *testing.T) {
 	binary := buildPlanted(t)
 	for _, plant := range simPlants {
 		t.Run(plant.invariant, func(t *testing.T) {
-			run := exec.CommandContext(t.Context(), binary, "-test.run", "TestSimulation$", "-test.failfast")
+			// A fault may break other invariants too, so the seeds go on until its own is reported.
+			run := exec.CommandContext(t.Context(), binary, "-test.run", "TestSimulation$", "-test.v")
 			run.Env = append(os.Environ(), "SLUICE_PLANTED="+plant.invariant)
-			if output, err := run.CombinedOutput(); err == nil || !strings.Contains(string(output), plant.invariant+": at ") {
-				t.Errorf("the fault in %s was not caught as a breach of %s:\n%s", plant.file, plant.invariant, output)
+			output, err := run.StdoutPipe()
+			if err := cmp.Or(err, run.Start()); err != nil {
+				t.Fatal(err)
 			}
+			t.Cleanup(func() { _ = run.Wait() }) // The test's context has killed it by then.
+			for lines := bufio.NewScanner(output); lines.Scan(); {
+				if strings.Contains(lines.Text(), plant.invariant+": at ") {
+					return
+				}
+			}
+			t.Errorf("the fault in %s was not caught as a breach of %s", plant.file, plant.invariant)
 		})
 	}
 }

@@ -64,6 +64,7 @@ func TestSimulation(t *testing.T) {
 			}
 		})
 	}
+	t.Logf("reached: %v", reached)
 	for _, state := range simStates {
 		if reached[state] == 0 && failures == 0 && *simSeeds >= simFullSeeds {
 			t.Errorf("no run reached: %s", state)

@@ -98,7 +98,7 @@ func (c *simChecker) checkReturned() {
 				c.spareSince[b] = w.now
 			}
 			// A young block stays while new leases would otherwise rest on an old one.
-			keepsOffOld := !b.size.Fits(n.held.Beyond(n.oldBy(w.now)).Beyond(n.leased))
+			keepsOffOld := !b.size.Fits(n.held.Beyond(n.oldBy(w.now)).Beyond(n.leased)) || n.mayBeOfSwap(b)
 			if spare := min(w.since(c.spareSince[b]), w.since(c.changedAt[n])); spare > w.setup.Linger+simSlack && !keepsOffOld {
 				w.fail("Returned", "%s has had no need of %s for %v: it holds %v for leases of %v", n.id, b.id, spare, n.held, n.leased)
 			}
@@ -107,6 +107,11 @@ func (c *simChecker) checkReturned() {
 			}
 		}
 	}
+}
+
+// mayBeOfSwap reports whether a block came after all the node's leases. The one that it replaces counts as old, whatever its age.
+func (n *simNode) mayBeOfSwap(b *simBlock) bool {
+	return len(n.leases) > 0 && !slices.ContainsFunc(n.leases, func(l *simLease) bool { return l.GetGrantedAt().AsTime().After(b.arrivedAt) })
 }
 
 func (c *simChecker) info(n *simNode) *api.NodeInfo {

@@ -28,7 +28,11 @@ type process struct {
 }
 
 func startProcess(t *testing.T, env []string, args ...string) *process {
-	p := &process{Cmd: exec.Command(binary, args...), logFile: filepath.Join(t.TempDir(), "log"), exited: make(chan struct{})}
+	return startProgram(t, binary, env, args...)
+}
+
+func startProgram(t *testing.T, program string, env []string, args ...string) *process {
+	p := &process{Cmd: exec.Command(program, args...), logFile: filepath.Join(t.TempDir(), "log"), exited: make(chan struct{})}
 	log := must(os.Create(p.logFile))(t)
 	defer log.Close()
 	p.Env, p.Stdout, p.Stderr = append(os.Environ(), env...), log, log
@@ -51,6 +55,7 @@ func startProcess(t *testing.T, env []string, args ...string) *process {
 
 func (p *process) stop(signal syscall.Signal) {
 	_ = p.Process.Signal(signal) // It may have ended.
+	_ = p.Process.Signal(syscall.SIGCONT)
 	<-p.exited
 }
 

@@ -153,3 +153,58 @@ func TestSecondManagerOnTheSameStateIsRefused(t *testing.T) {
 	c := startCluster(t)
 	startProcess(t, nil, c.flags...).awaitLog(t, "in use by another sluice")
 }
+
+func TestDeadNodesJobsFollowTheirPolicyAndLeaveNothing(t *testing.T) {
+	parallel(t)
+	needStandalone(t)
+	needCgroups(t)
+	c, ledger := startCluster(t), newLedger(t)
+	const script = "setsid sleep 600 & " + untilGo
+	once, again := must(c.Submit(c.ctx, ledger.job("once", script, 0)))(t), must(c.Submit(c.ctx, ledger.job("again", script, 1)))(t)
+	node := func() int { return int(c.nodes()[0].GetPid()) }
+	cgroups := slices.Concat(testCgroupsOf(t, ledger.awaitRun("once", 0).pid), testCgroupsOf(t, ledger.awaitRun("again", 0).pid), testCgroupsOf(t, node()))
+	check(t, syscall.Kill(node(), syscall.SIGKILL))
+
+	c.wantTries(once, api.App_FAILED, api.Ending_LOST)
+	second := ledger.awaitRun("again", 1)
+	if left := slices.DeleteFunc(cgroups, func(dir string) bool { return !exists(dir) }); len(left) > 0 {
+		t.Errorf("the dead node left the cgroups %v", left)
+	}
+	for pid, env := range c.mesos.processes(t, "SLUICE_DIR") {
+		if lookUp(env, "SLUICE_LEASE") != second.lease {
+			t.Errorf("process %d of the lease %s is left", pid, lookUp(env, "SLUICE_LEASE"))
+		}
+	}
+	ledger.touch("go")
+	c.wantTries(again, api.App_FINISHED, api.Ending_LOST, api.Ending_EXITED)
+	if runs := ledger.runs()["once"]; len(runs) != 1 {
+		t.Errorf("the job without retries ran %d times", len(runs))
+	}
+	c.mesos.awaitUse(t, elastic.Overhead)
+}
+
+func TestWorkGoesOnWhileAnAgentRestarts(t *testing.T) {
+	parallel(t)
+	needStandalone(t)
+	c, ledger := startCluster(t), newLedger(t)
+	app := c.open()
+	leases := c.acquire(app, size(500, 64), 2)
+	kept, dropped, node := c.sleeper(leases[0]), c.sleeper(leases[1]), c.nodes()[0].GetId()
+	job := must(c.Submit(c.ctx, ledger.job("work", untilGo, 1)))(t)
+	ledger.awaitRun("work", 0)
+
+	// The downtime outlasts the linger, so blocks end with no agent to hear of it.
+	check(t, c.mesos.RestartAgent(defaultAgent.Hostname, 3*time.Second))
+	ledger.touch("go")
+	leases[1].Release()
+	growth := app.Ask(client.Request{Size: size(2000, 64)})
+	output, _ := c.sh(leases[0], "echo alive")
+	awaitDeath(t, dropped)
+	c.wantTries(job, api.App_FINISHED, api.Ending_EXITED)
+
+	grown := must(growth.Next(c.ctx))(t)
+	c.mesos.awaitUse(t, elastic.Overhead.Add(size(2500, 128)))
+	if output != "alive" || !running(kept) || grown.Info().GetNode() != node {
+		t.Errorf("output %q, process running %v, nodes %v", output, running(kept), c.nodes())
+	}
+}

@@ -1,0 +1,156 @@
+package integration
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/framework/standalone"
+)
+
+type soakFault struct {
+	name   string
+	strike func(*soak)
+}
+
+var soakFaults = []soakFault{
+	{"kill the manager", (*soak).killLeader},
+	{"kill the manager, and again as it recovers", func(s *soak) {
+		s.killLeader()
+		time.Sleep(s.upTo(500 * time.Millisecond))
+		s.killLeader()
+	}},
+	{"stop the manager", func(s *soak) { s.freeze(s.leader().Process.Pid, 2*soakSession, func() {}) }},
+	{"kill a node", (*soak).killNode},
+	{"kill a node while the manager is stopped, and then that", func(s *soak) {
+		leader := s.leader()
+		s.freeze(leader.Process.Pid, time.Second, s.killNode)
+		s.kill(leader)
+	}},
+	{"stop a node", func(s *soak) { s.freeze(s.someNode(), 3*time.Second, func() {}) }},
+	{"stop a node, and kill the manager meanwhile", func(s *soak) { s.freeze(s.someNode(), 2*time.Second, s.killLeader) }},
+	{"restart an agent", func(s *soak) { check(s.t, s.mesos.RestartAgent(s.someHost(), s.upTo(time.Second))) }},
+	{"part an agent from the master", func(s *soak) {
+		host := s.someHost()
+		check(s.t, s.mesos.PartitionAgent(host))
+		time.Sleep(s.upTo(2 * time.Second))
+		check(s.t, s.mesos.HealAgent(host))
+	}},
+	{"replace an agent's machine", (*soak).replaceAgent},
+	{"kill the master", func(s *soak) { s.mesos.FailOverMaster(s.upTo(time.Second), s.upTo(time.Second)) }},
+}
+
+// soakSession is the ZooKeeper timeout.
+const soakSession = 2 * time.Second
+
+// soakManager is one place where a manager runs, as under a supervisor.
+type soakManager struct {
+	*process
+	flags []string
+}
+
+func (m *soakManager) hasExited() bool {
+	select {
+	case <-m.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s *soak) upTo(limit time.Duration) time.Duration {
+	return time.Duration(s.random.Int64N(int64(limit)))
+}
+
+func (s *soak) someHost() string { return s.hosts[s.random.IntN(len(s.hosts))] }
+
+func (s *soak) leader() (leader *soakManager) {
+	eventually(s.t, func() string {
+		s.reviveManagers()
+		for _, m := range s.managers {
+			if strings.Contains(m.log(s.t), "msg=serving") {
+				leader = m
+			}
+		}
+		return unless(leader != nil, "no manager serves")
+	})
+	return leader
+}
+
+// reviveManagers starts those that stopped by themselves, which only a deposed leader may do.
+func (s *soak) reviveManagers() {
+	for _, m := range s.managers {
+		if m.hasExited() {
+			if s.zooKeeper == nil {
+				s.t.Fatalf("the manager stopped by itself: %v", m.ProcessState)
+			}
+			s.startAgain(m)
+		}
+	}
+}
+
+func (s *soak) startAgain(m *soakManager) {
+	m.process = startProcess(s.t, nil, m.flags...)
+	s.everyManager = append(s.everyManager, m.process)
+}
+
+func (s *soak) killLeader() { s.kill(s.leader()) }
+
+func (s *soak) kill(m *soakManager) {
+	m.stop(syscall.SIGKILL)
+	time.Sleep(s.upTo(time.Second))
+	s.startAgain(m)
+}
+
+// freeze stops a process, does something, and lets it go on a while later. The process may end at any time.
+func (s *soak) freeze(pid int, atMost time.Duration, meanwhile func()) {
+	_ = syscall.Kill(pid, syscall.SIGSTOP)
+	defer func() { _ = syscall.Kill(pid, syscall.SIGCONT) }()
+	meanwhile()
+	time.Sleep(s.upTo(atMost))
+}
+
+// nodeProcesses asks no manager, since there may be none.
+func (s *soak) nodeProcesses() map[int][]string {
+	nodes := s.mesos.processes(s.t, "MESOS_SANDBOX")
+	for pid := range nodes {
+		s.nodePIDs[pid] = true
+	}
+	return nodes
+}
+
+func (s *soak) pickNode() (pid int, env []string) {
+	var nodes map[int][]string
+	eventually(s.t, func() string {
+		s.reviveManagers()
+		nodes = s.nodeProcesses()
+		return unless(len(nodes) > 0, "no node runs")
+	})
+	// One draw, however many nodes there are, keeps the later faults as the seed has them.
+	pid = slices.Sorted(maps.Keys(nodes))[int(s.random.Uint32()>>1)%len(nodes)]
+	return pid, nodes[pid]
+}
+
+func (s *soak) someNode() int {
+	pid, _ := s.pickNode()
+	return pid
+}
+
+func (s *soak) killNode() {
+	pid, env := s.pickNode()
+	s.killedNodes[lookUp(env, "MESOS_EXECUTOR_ID")] = true
+	_ = syscall.Kill(pid, syscall.SIGKILL) // It may have retired.
+}
+
+func (s *soak) replaceAgent() {
+	host := s.someHost()
+	s.nodeProcesses()
+	check(s.t, s.mesos.RemoveAgent(host))
+	s.removedHosts[host] = true
+	fresh := fmt.Sprint("agent", s.random.Uint32())
+	s.hosts[slices.Index(s.hosts, host)] = fresh
+	check(s.t, s.mesos.AddAgent(standalone.Agent{Hostname: fresh, Resources: "cpus:2.11;mem:1120"}))
+}

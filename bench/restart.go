@@ -22,7 +22,7 @@ const (
 	downtime = 5 * time.Second
 )
 
-var restartLease = client.Resources{MilliCPU: 1000, MemMiB: 1024}
+var restartLease = client.Resources{MilliCPU: 500, MemMiB: 1024}
 
 // The leases need every agent, and leave room on each only for a small one.
 var restartFleet = func() fleet.Config {

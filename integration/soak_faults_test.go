@@ -148,6 +148,16 @@ func (s *soak) killNode() {
 func (s *soak) replaceAgent() {
 	host := s.someHost()
 	s.nodeProcesses()
+	// As when a machine loses power, its work is dead before anyone declares it gone.
+	check(s.t, s.mesos.PartitionAgent(host))
+	eventually(s.t, func() (complaint string) {
+		s.mesos.KillExecutor(host)
+		hostOf := s.hostsOfNodes()
+		for pid, env := range s.mesos.processes(s.t, "SLUICE_DIR") {
+			complaint += unless(hostOf[lookUp(env, "SLUICE_NODE")] != host, "process %d is left; ", pid)
+		}
+		return complaint
+	})
 	check(s.t, s.mesos.RemoveAgent(host))
 	s.removedHosts[host] = true
 	fresh := fmt.Sprint("agent", s.random.Uint32())

@@ -43,22 +43,13 @@ var soakFaults = []soakFault{
 	{"kill the master", func(s *soak) { s.mesos.FailOverMaster(s.upTo(time.Second), s.upTo(time.Second)) }},
 }
 
-// soakSession is the ZooKeeper timeout.
-const soakSession = 2 * time.Second
+// soakSession is the ZooKeeper timeout. A slow machine's leader would lose a short one again and again.
+var soakSession = max(patience/20, 3*time.Second)
 
 // soakManager is one place where a manager runs, as under a supervisor.
 type soakManager struct {
 	*process
 	flags []string
-}
-
-func (m *soakManager) hasExited() bool {
-	select {
-	case <-m.exited:
-		return true
-	default:
-		return false
-	}
 }
 
 func (s *soak) upTo(limit time.Duration) time.Duration {
@@ -69,9 +60,9 @@ func (s *soak) someHost() string { return s.hosts[s.random.IntN(len(s.hosts))] }
 
 func (s *soak) leader() (leader *soakManager) {
 	eventually(s.t, func() string {
-		s.reviveManagers()
+		s.checkManagers()
 		for _, m := range s.managers {
-			if strings.Contains(m.log(s.t), "msg=serving") {
+			if log := m.log(s.t); strings.LastIndex(log, "msg=serving") > strings.LastIndex(log, "stopped leading") {
 				leader = m
 			}
 		}
@@ -80,14 +71,12 @@ func (s *soak) leader() (leader *soakManager) {
 	return leader
 }
 
-// reviveManagers starts those that stopped by themselves, which only a deposed leader may do.
-func (s *soak) reviveManagers() {
+func (s *soak) checkManagers() {
 	for _, m := range s.managers {
-		if m.hasExited() {
-			if s.zooKeeper == nil {
-				s.t.Fatalf("the manager stopped by itself: %v", m.ProcessState)
-			}
-			s.startAgain(m)
+		select {
+		case <-m.exited:
+			s.t.Fatalf("a manager stopped by itself: %v", m.ProcessState)
+		default:
 		}
 	}
 }
@@ -125,7 +114,7 @@ func (s *soak) nodeProcesses() map[int][]string {
 func (s *soak) pickNode() (pid int, env []string) {
 	var nodes map[int][]string
 	eventually(s.t, func() string {
-		s.reviveManagers()
+		s.checkManagers()
 		nodes = s.nodeProcesses()
 		return unless(len(nodes) > 0, "no node runs")
 	})

@@ -12,13 +12,15 @@ import (
 	"sync"
 	"time"
 
+	"connectrpc.com/connect"
+
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/client"
 	"github.com/sluice-scheduler/sluice/client/console"
 	"github.com/sluice-scheduler/sluice/client/sweep"
 )
 
-// soakUser does one piece of work after another. It retries nothing, so any error that reaches it fails the test,
+// soakUser does one piece of work after another. It repeats only a submission, so any other error fails the test,
 // unless its lease is then reported lost.
 type soakUser struct {
 	name string
@@ -41,6 +43,7 @@ func (s *soak) keepBusy(busy context.Context, users *sync.WaitGroup, user soakUs
 			work := fmt.Sprint(user.name, i)
 			if err := user.once(s, app, work, random); err != nil {
 				s.t.Errorf("%s %s: %v", time.Now().Format(soakClock), work, err)
+				time.Sleep(time.Second)
 			}
 			s.note(func() { s.tally[user.name]++ })
 		}
@@ -59,6 +62,11 @@ func (s *soak) someJob(work string, random *rand.Rand) client.Job {
 func (s *soak) submitJob(_ *client.App, work string, random *rand.Rand) error {
 	job := s.someJob(work, random)
 	app, err := s.Submit(s.ctx, job)
+	// The job's key must make this safe, wherever the first call was cut.
+	for err != nil && s.ctx.Err() == nil && (!connect.IsWireError(err) || connect.CodeOf(err) == connect.CodeUnavailable) {
+		time.Sleep(100 * time.Millisecond)
+		app, err = s.Submit(s.ctx, job)
+	}
 	if err != nil {
 		return err
 	}
@@ -111,8 +119,12 @@ func (s *soak) withLease(app *client.App, request client.Request, want api.Endin
 	switch ending := lease.Ending(); {
 	case !explained(ending):
 	case ending.GetCause() == api.Ending_LOST:
-		if ran {
-			s.note(func() { s.lost = append(s.lost, lease.Info()) })
+		// A lease that ended as it should may have taken its ending with the manager, before the owner was told.
+		forgotten := (err == nil || want == api.Ending_EXPIRED) && strings.Contains(ending.GetMessage(), "record of it")
+		if ran && !forgotten {
+			s.note(func() {
+				s.lost = append(s.lost, &api.Lease{Id: lease.ID(), Node: lease.Info().GetNode(), Ending: ending})
+			})
 		}
 		return nil
 	case ending.GetCause() == want && (err == nil || want == api.Ending_EXPIRED):

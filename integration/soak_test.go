@@ -64,7 +64,7 @@ func TestSoakWithTheFileStore(t *testing.T) {
 }
 
 // Blocks and nodes come and go quickly, so that faults meet that too.
-var soakFlags = []string{"--linger", "200ms", "--block-age", "3s", "--idle-timeout", "2s"}
+var soakFlags = []string{"--linger", "200ms", "--block-age", "3s", "--idle-timeout", "2s", "--client-grace", (patience / 2).String()}
 
 func newSoak(t *testing.T) *soak {
 	needStandalone(t)
@@ -97,9 +97,7 @@ func (s *soak) run(faults []soakFault) {
 	var users sync.WaitGroup
 	defer users.Wait()
 	defer abort()
-	for _, m := range s.managers {
-		s.everyManager = append(s.everyManager, m.process)
-	}
+	s.everyManager = append(s.everyManager, s.serve)
 	cgroups := s.cgroupRoots()
 	pool := shellPool(t, 2)
 	must(s.CreatePool(s.ctx, pool))(t)
@@ -120,7 +118,7 @@ func (s *soak) run(faults []soakFault) {
 		time.Sleep(s.upTo(time.Second))
 		t.Logf("%s fault %d: %s", time.Now().Format(soakClock), i, deck[0].name)
 		deck[0].strike(s)
-		s.reviveManagers()
+		s.checkManagers()
 		deck = deck[1:]
 	}
 	s.awaitProgress()
@@ -143,7 +141,7 @@ func (s *soak) awaitProgress() {
 		}
 	})
 	eventually(s.t, func() (complaint string) {
-		s.reviveManagers()
+		s.checkManagers()
 		s.note(func() {
 			for name, count := range before {
 				complaint += unless(s.tally[name] > count, "no progress with %s; ", name)

@@ -69,9 +69,8 @@ func heldBeyondLeases(ctx context.Context, s *simulated) (rows []row, err error)
 		err = errors.Join(err, beside.Wait())
 	}()
 	random, rivalRandom := rand.New(rand.NewPCG(1, 2)), rand.New(rand.NewPCG(3, 4))
-	beside.Go(func() error {
-		return runRival(ctx, s.fleet.Addr, sharedCPUs/3, func() time.Duration { return aboutThirtySeconds(rivalRandom) })
-	})
+	other := &rival{missing: sharedCPUs / 3, lasts: func() time.Duration { return aboutThirtySeconds(rivalRandom) }}
+	beside.Go(func() error { return other.run(ctx, s.fleet.Addr) })
 	var leases, milliCPUSeconds atomic.Int64
 	for at := time.Duration(0); at < 3*defaultBlockAge; at += time.Duration(5+random.IntN(41)) * time.Second {
 		for range 20 + random.IntN(131) {
@@ -110,6 +109,7 @@ func heldBeyondLeases(ctx context.Context, s *simulated) (rows []row, err error)
 			fmt.Sprintf("%+.1f%%", excess), verdict(fmt.Sprintf("at most +%d%%", limit), excess <= limit),
 		},
 		part("  of that, in offers", held.Offered.CPUSeconds), part("  besides, the nodes' overhead", held.Overhead.CPUSeconds),
+		{what: "  the rival's wait for an offer", sluice: millis(other.medianWait())},
 	}, nil
 }
 
@@ -146,9 +146,8 @@ func timeToShare(ctx context.Context, s *simulated) (rows []row, err error) {
 		return nil, fmt.Errorf("only %.0f%% of the cluster filled: %w", 100*share, err)
 	}
 	start := time.Now()
-	work.Go(func() error {
-		return runRival(ctx, s.fleet.Addr, sharedCPUs, func() time.Duration { return time.Hour })
-	})
+	other := &rival{missing: sharedCPUs, lasts: func() time.Duration { return time.Hour }}
+	work.Go(func() error { return other.run(ctx, s.fleet.Addr) })
 	if err := reach(rivalName, fair, 2*limit); err != nil && !errors.Is(err, context.DeadlineExceeded) {
 		return nil, err
 	}

@@ -60,6 +60,10 @@ func restartTime(ctx context.Context, s *simulated) ([]row, error) {
 	if err := filling.Wait(); err != nil {
 		return nil, err
 	}
+	books, err := s.fleet.Books(ctx)
+	if err != nil {
+		return nil, err
+	}
 	recoveries := make([]recovery, rounds)
 	for i := range recoveries {
 		if err := s.restart(ctx, apps, &recoveries[i]); err != nil {
@@ -78,6 +82,7 @@ func restartTime(ctx context.Context, s *simulated) ([]row, error) {
 		{what: "  a new ask granted", sluice: inSeconds(r.granted)},
 		{what: fmt.Sprintf("  %d clients resumed", restartClients), sluice: inSeconds(r.resumed)},
 		{what: "  all leases known", sluice: inSeconds(r.known)},
+		{what: "Mesos calls per agent to fill that cluster", sluice: fmt.Sprintf("%.1f", float64(books["sluice"].CallsButAcknowledgements())/restartNodes)},
 	}, nil
 }
 

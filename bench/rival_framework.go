@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"net/http"
+	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	mesos "github.com/mesos/mesos-go/api/v1/lib"
@@ -24,11 +26,23 @@ type rival struct {
 	missing int
 	// lasts gives each task its duration.
 	lasts func() time.Duration
+	// revivedAt is set while a REVIVE has had no offer. mu guards waits, which has how long each took.
+	revivedAt time.Time
+	mu        sync.Mutex
+	waits     []time.Duration
 }
 
-// runRival returns nil when ctx ends.
-func runRival(ctx context.Context, master string, tasks int, lasts func() time.Duration) error {
-	r := &rival{missing: tasks, lasts: lasts}
+func (r *rival) medianWait() time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if slices.Sort(r.waits); len(r.waits) == 0 {
+		return 0
+	}
+	return r.waits[len(r.waits)/2]
+}
+
+// run returns nil when ctx ends.
+func (r *rival) run(ctx context.Context, master string) error {
 	r.endpoint = endpoint{url: "http://" + master + "/api/v1/scheduler", header: http.Header{}}
 	err := r.post(ctx, calls.Subscribe(&mesos.FrameworkInfo{Name: rivalName, User: "root", Roles: []string{rivalName}}))
 	for err == nil {
@@ -49,6 +63,11 @@ func (r *rival) handle(ctx context.Context, event *scheduler.Event) error {
 	case scheduler.Event_SUBSCRIBED:
 		r.id = event.GetSubscribed().GetFrameworkID()
 	case scheduler.Event_OFFERS:
+		if !r.revivedAt.IsZero() {
+			r.mu.Lock()
+			r.waits, r.revivedAt = append(r.waits, time.Since(r.revivedAt)), time.Time{}
+			r.mu.Unlock()
+		}
 		for _, offer := range event.GetOffers().GetOffers() {
 			answers = append(answers, calls.Accept(calls.OfferOperations{calls.OpLaunch(r.fill(&offer)...)}.WithOffers(offer.ID)))
 		}
@@ -60,7 +79,7 @@ func (r *rival) handle(ctx context.Context, event *scheduler.Event) error {
 		answers = append(answers, calls.Acknowledge(status.GetAgentID().GetValue(), status.TaskID.Value, status.UUID))
 		if status.GetState() != mesos.TASK_RUNNING {
 			if r.missing++; r.missing == 1 {
-				answers = append(answers, calls.Revive())
+				answers, r.revivedAt = append(answers, calls.Revive()), time.Now()
 			}
 		}
 	}

@@ -17,6 +17,14 @@ type Account struct {
 	Calls map[string]int
 }
 
+// CallsButAcknowledgements counts the calls that the framework chose to make.
+func (a Account) CallsButAcknowledgements() (count int) {
+	for _, calls := range a.Calls {
+		count += calls
+	}
+	return count - a.Calls["ACKNOWLEDGE"]
+}
+
 // Meter is an amount now, and the exact integral of its CPUs over time.
 type Meter struct {
 	MilliCPU, MemMiB int64

@@ -20,7 +20,7 @@ import (
 	"github.com/sluice-scheduler/sluice/client/sweep"
 )
 
-// soakUser does one piece of work after another. It repeats only a submission, so any other error fails the test,
+// soakUser does one piece of work after another. It repeats only a beginning that found no manager, so any other error fails the test,
 // unless its lease is then reported lost.
 type soakUser struct {
 	name string
@@ -53,6 +53,15 @@ func (s *soak) keepBusy(busy context.Context, users *sync.WaitGroup, user soakUs
 	})
 }
 
+func untilAnswered[T any](ctx context.Context, call func() (T, error)) (T, error) {
+	for ; ; time.Sleep(100 * time.Millisecond) {
+		value, err := call()
+		if _, isCall := errors.AsType[*connect.Error](err); !isCall || ctx.Err() != nil || connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable {
+			return value, err
+		}
+	}
+}
+
 func (s *soak) someJob(work string, random *rand.Rand) client.Job {
 	job := s.ledger.job(work, fmt.Sprintf("sleep %.2f", random.Float64()), 50*random.IntN(2))
 	job.Size, job.Copies, job.Parallel = size(250<<random.IntN(2), 32<<random.IntN(3)), 1+random.IntN(5), random.IntN(4)
@@ -61,12 +70,8 @@ func (s *soak) someJob(work string, random *rand.Rand) client.Job {
 
 func (s *soak) submitJob(_ *client.App, work string, random *rand.Rand) error {
 	job := s.someJob(work, random)
-	app, err := s.Submit(s.ctx, job)
-	// The job's key must make this safe, wherever the first call was cut.
-	for err != nil && s.ctx.Err() == nil && (!connect.IsWireError(err) || connect.CodeOf(err) == connect.CodeUnavailable) {
-		time.Sleep(100 * time.Millisecond)
-		app, err = s.Submit(s.ctx, job)
-	}
+	// The job's key must make a repeat safe, wherever the first call was cut.
+	app, err := untilAnswered(s.ctx, func() (*api.App, error) { return s.Submit(s.ctx, job) })
 	if err != nil {
 		return err
 	}
@@ -82,7 +87,11 @@ type sweepOutcome struct {
 
 func (s *soak) runSweep(_ *client.App, work string, random *rand.Rand) error {
 	job := s.someJob(work, random)
-	report, err := sweep.Run(s.ctx, s.Client, job, sweep.Options{Console: console.New(io.Discard, io.Discard)})
+	job.App.Key = ""
+	// Only a sweep that could not open its app may fail like that. Had anything run, the ledger would show it twice.
+	report, err := untilAnswered(s.ctx, func() (sweep.Report, error) {
+		return sweep.Run(s.ctx, s.Client, job, sweep.Options{Console: console.New(io.Discard, io.Discard)})
+	})
 	if err != nil {
 		return err
 	}

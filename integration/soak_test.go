@@ -109,14 +109,15 @@ func (s *soak) run(faults []soakFault) {
 
 	// Dealt like cards, so that a short soak has every kind.
 	var deck []soakFault
-	for i := 0; i < kills && !t.Failed(); i++ {
+	struck := 0
+	for ; struck < kills && !t.Failed(); struck++ {
 		if len(deck) == 0 {
 			deck = slices.Clone(faults)
 			s.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 			s.awaitProgress()
 		}
 		time.Sleep(s.upTo(time.Second))
-		t.Logf("%s fault %d: %s", time.Now().Format(soakClock), i, deck[0].name)
+		t.Logf("%s fault %d: %s", time.Now().Format(soakClock), struck, deck[0].name)
 		deck[0].strike(s)
 		s.checkManagers()
 		deck = deck[1:]
@@ -129,7 +130,7 @@ func (s *soak) run(faults []soakFault) {
 	s.checkWork()
 	check(t, s.DeletePool(s.ctx, pool.Name))
 	s.checkNothingIsLeft(cgroups)
-	t.Logf("%d faults; done: %v; %d leases lost with their nodes", kills, s.tally, len(s.lost))
+	t.Logf("%d faults; done: %v; %d leases lost with their nodes", struck, s.tally, len(s.lost))
 }
 
 // awaitProgress keeps the faults from striking a cluster in which nothing happens, and finds a user who is stuck.

@@ -34,6 +34,7 @@ var measurements = []measurement{
 	{"memory-scheduler", schedulerMemory},
 	{"memory-manager", managerMemory},
 	{"restart", onFleet(restartFleet, restartTime)},
+	{"standby", standbyTakeover},
 	{"rival", besideARival},
 	{"fresh", onCluster(idleNode("new"))},
 	{"grant", onCluster(grantOnHeldCapacity)},

@@ -137,10 +137,10 @@ func (w *simWorld) resize(user, lease string) {
 
 func (w *simWorld) submit() {
 	request := &api.SubmitRequest{App: w.newSpec("job"), Size: w.newSize(), Command: simCommand, Copies: 1 + w.Uint32N(3)}
-	switch roll := w.IntN(8); {
-	case roll == 0:
+	switch w.IntN(8) {
+	case 0:
 		request.App, request.Restart, request.Copies = w.newSpec(simEndless), true, 1
-	case roll == 1:
+	case 1:
 		request.Gang = simMayGang(request.GetSize())
 	default:
 		request.Parallel, request.Retries = w.Uint32N(3), w.Uint32N(3)

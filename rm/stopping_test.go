@@ -12,7 +12,7 @@ func TestAPreemptedCopyStartsAgainOnlyOnceItsNodeHasStoppedIt(t *testing.T) {
 	for name, restart := range map[string]bool{"one manager": false, "across a restart": true} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			id := r.submit("job", &api.SubmitRequest{}).id
+			id := r.submit("preempted", &api.SubmitRequest{}).id
 			r.grow()
 			first := r.starts[0]
 			r.cutLink()

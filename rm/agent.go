@@ -20,6 +20,8 @@ type agent struct {
 	// size is from the master's list, or without one the largest offer seen.
 	size      resource.Vector
 	offeredAt time.Time
+	// away is set while it counts in no share, though an ask may wait for it.
+	away bool
 	// attributes is replaced, never changed.
 	attributes map[string]string
 	// pending is in order of placement, and may hold settled ones.
@@ -68,7 +70,8 @@ func (m *Manager) learn(a *agent, size resource.Vector, attributes map[string]st
 	}
 	if size != a.size || !maps.Equal(attributes, a.attributes) {
 		// Ports are not what queues compete for, so they count in no share.
-		m.fleet.total = m.fleet.total.Sub(withoutPorts(a.size)).Add(withoutPorts(size))
+		sum := m.fleet.sumWith(a)
+		*sum = sum.Sub(withoutPorts(a.size)).Add(withoutPorts(size))
 		a.size, a.attributes = size, attributes
 		a.limitByLoad()
 		m.relabel(a)

@@ -14,7 +14,8 @@ import (
 
 // fleet is what the manager knows of all agents together.
 type fleet struct {
-	total resource.Vector
+	// total is of the agents that are not away, and away of the others.
+	total, away resource.Vector
 	// listed is set while the master's list is known and has agents. Without it, nothing is refused as too big.
 	listed  bool
 	problem error
@@ -35,6 +36,22 @@ type listWaiter struct {
 	done  chan struct{}
 }
 
+func (f *fleet) sumWith(a *agent) *resource.Vector {
+	if a.away {
+		return &f.away
+	}
+	return &f.total
+}
+
+func (f *fleet) setAway(a *agent, away bool) {
+	if away != a.away {
+		from := f.sumWith(a)
+		a.away = away
+		to := f.sumWith(a)
+		*from, *to = from.Sub(withoutPorts(a.size)), to.Add(withoutPorts(a.size))
+	}
+}
+
 func (m *Manager) noteOffer(offer offers.Offer) {
 	if m.agents[offer.Agent] == nil && m.fleet.problem == nil {
 		m.outer.ListAgents()
@@ -42,6 +59,7 @@ func (m *Manager) noteOffer(offer offers.Offer) {
 	a := m.agentFor(offer.Agent, offer.Host)
 	m.learn(a, a.size.Max(offers.Sum(offer.Parts)), offer.Attributes)
 	a.offeredAt = m.now
+	m.fleet.setAway(a, false)
 	m.consider(a)
 	m.coverAgent(a)
 }
@@ -67,6 +85,7 @@ func (m *Manager) agentsListed(list []AgentInfo, asked time.Time, err error) {
 	for _, info := range list {
 		a := m.agentFor(info.ID, info.Host)
 		m.learn(a, info.Size, info.Attributes)
+		m.fleet.setAway(a, info.Away && a.offeredAt.Before(asked))
 		listed[a] = true
 		m.coverAgent(a)
 	}

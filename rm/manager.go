@@ -196,6 +196,7 @@ func (m *Manager) step(now time.Time, events []func()) {
 	m.cluster.SetBlind(m.recovering())
 	m.seatInstances()
 	m.scheduler.SetTotal(m.fleet.total)
+	m.scheduler.SetAway(m.fleet.away)
 	m.obeyScheduler()
 	m.syncRooms()
 	// Refills come second, so that room which has just come free goes to real demand.

@@ -183,7 +183,7 @@ func (s *Scheduler) CheckSize(path string, size resource.Vector) error {
 	if len(bound) == 0 {
 		return nil
 	}
-	total := s.total
+	total := s.ceiling.clip(s.total.Add(s.away))
 	if s.totalGuessed {
 		total = total.Max(size.Times(100))
 	}

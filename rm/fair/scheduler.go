@@ -30,6 +30,8 @@ type Scheduler struct {
 	// total is what shares are taken of. If it is only a guess, percentages hold back no queue's first lease.
 	total        resource.Vector
 	totalGuessed bool
+	// away is what the total lacks for now.
+	away resource.Vector
 	// ceiling bounds all leases together. The caller keeps to it, by the room that it gives.
 	ceiling Limit
 	nodes   nodeIndex
@@ -101,6 +103,9 @@ func (s *Scheduler) SetTotal(total resource.Vector) {
 		s.reconfigure(s.root)
 	}
 }
+
+// SetAway sets what is left out of the total only for a while. No lease is refused as too big for want of it.
+func (s *Scheduler) SetAway(away resource.Vector) { s.away = away }
 
 // Total returns what shares are taken of.
 func (s *Scheduler) Total() resource.Vector { return s.total }

@@ -8,7 +8,6 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 	"sync/atomic"
@@ -17,7 +16,6 @@ import (
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/resource"
-	"github.com/sluice-scheduler/sluice/internal/transport"
 )
 
 // Resources is an amount of resources: Resources{MilliCPU: 500, MemMiB: 128}. It is a comparable value.
@@ -71,10 +69,6 @@ func (c *Client) observe(call connect.UnaryFunc) connect.UnaryFunc {
 			return nil, c.describe(err)
 		}
 		c.answered.Store(true)
-		if issued, ok := response.Any().(*api.IssueTokenResponse); ok {
-			// An issued file must outlast the manager that issued it.
-			issued.Address = cmp.Or(response.Header().Get(transport.DiscoveryHeader), issued.GetAddress())
-		}
 		return response, nil
 	}
 }

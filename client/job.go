@@ -58,7 +58,7 @@ func (c *Client) Submit(ctx context.Context, job Job) (*api.App, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.manager.Submit(ctx, &api.SubmitRequest{
+	return insist(ctx, c, c.manager.Submit, &api.SubmitRequest{
 		App:       job.App.proto(),
 		Size:      size,
 		Command:   job.Command.proto(),

@@ -27,6 +27,9 @@ const (
 	removedMessage = "Framework has been removed"
 )
 
+// ErrFailedOver is how Mesos tells a subscriber that another has taken the framework.
+var ErrFailedOver = errors.New("Framework failed over") //nolint:staticcheck // Mesos's words.
+
 type subscription struct{ master, frameworkID, streamID string }
 
 // connection is one subscription's stream of events, and the goroutines that answer on it.
@@ -121,7 +124,9 @@ func (c *connection) handle(ctx context.Context, event *scheduler.Event) error {
 		}
 	case scheduler.Event_ERROR:
 		message := event.GetError().GetMessage()
-		if message != removedMessage {
+		if message == ErrFailedOver.Error() {
+			return fatalError{ErrFailedOver}
+		} else if message != removedMessage {
 			return fatalError{errors.New(message)}
 		}
 		c.setSubscription(subscription{streamID: c.streamID})

@@ -89,6 +89,9 @@ func (n *Node) take(l *lease, r recipe) bool {
 	b := w.berth
 	if b.spareLog != nil {
 		l.files.log, b.spareLog = b.spareLog, nil
+		files := l.files
+		// Should the node be killed, the log is found by this name.
+		time.AfterFunc(tidyDelay, func() { n.nameLog(l.id, files) })
 	}
 	if b.recipe, b.undersized = r, l.size != idle.size.Add(idle.loan.borrowed); b.undersized {
 		// This is usually over when the job comes. If it is not, or has failed, the job does it again.

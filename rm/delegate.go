@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"slices"
-	"strings"
 	"time"
 
 	"connectrpc.com/connect"
@@ -19,22 +18,34 @@ import (
 
 // A delegation is part of the node's record of its lease. So it outlives the manager, and is checked without it.
 
+// Delegate, given a key, finds the delegation of an earlier try in the lease's record.
 func (s service) Delegate(ctx context.Context, request *api.DelegateRequest) (*api.DelegateResponse, error) {
-	ttl := defaultDelegationTTL
+	seed, ttl := seedOf(ctx, request), defaultDelegationTTL
+	if seed == nil {
+		seed = auth.Seed(rand.Text())
+	}
 	if request.GetTtl() != nil {
 		ttl = request.GetTtl().AsDuration()
 	}
 	if err := cmp.Or(checkTTL(ttl), auth.CheckName(request.GetUser())); err != nil {
 		return nil, invalid(err)
 	}
-	info := &api.Delegation{Id: strings.ToLower(rand.Text()[:10]), User: request.GetUser(), ExpiresAt: timestamppb.New(time.Now().Add(ttl))}
-	token := strings.Join([]string{"d", request.GetLease(), info.GetId(), rand.Text()}, "~")
-	digest := sha256.Sum256([]byte(token))
+	info := &api.Delegation{Id: seed.ID(), User: request.GetUser(), ExpiresAt: timestamppb.New(time.Now().Add(ttl))}
+	token := func() string {
+		return "d~" + request.GetLease() + "~" + info.GetId() + "~" + seed.Secret(info.GetExpiresAt().AsTime())
+	}
 	delegated, err := s.changeOne(ctx, []string{request.GetLease()}, func(leases []*lease, answer func(error)) error {
 		r := s.withoutDelegations(leases[0], answer, func(*api.Delegation) bool { return false })
-		if len(r.next.delegations) >= maxDelegations {
+		standing := r.next.delegations
+		if i := slices.IndexFunc(standing, func(d *nodelink.Delegation) bool { return d.GetInfo().GetId() == info.GetId() }); i >= 0 {
+			info = standing[i].GetInfo()
+			answer(nil)
+			return nil
+		}
+		if len(standing) >= maxDelegations {
 			return refuse(connect.CodeResourceExhausted, "the lease has %d delegations, which is the limit: revoke some", maxDelegations)
 		}
+		digest := sha256.Sum256([]byte(token()))
 		r.next.delegations = append(r.next.delegations, &nodelink.Delegation{Info: info, TokenSha256: digest[:]})
 		s.beginReshape(r)
 		return nil
@@ -42,7 +53,7 @@ func (s service) Delegate(ctx context.Context, request *api.DelegateRequest) (*a
 	if err != nil {
 		return nil, err
 	}
-	return &api.DelegateResponse{Delegation: info, Token: token, Host: delegated.GetHost(), Socket: delegated.GetSocket()}, nil
+	return &api.DelegateResponse{Delegation: info, Token: token(), Host: delegated.GetHost(), Socket: delegated.GetSocket()}, nil
 }
 
 func (s service) Revoke(ctx context.Context, request *api.RevokeRequest) (*api.Lease, error) {

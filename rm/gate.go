@@ -26,7 +26,10 @@ type gate struct {
 }
 
 // Handler serves users, behind their tokens, and nodes, which prove themselves in their first message.
-func (m *Manager) Handler() http.Handler { return newGate(m).handler() }
+func (m *Manager) Handler(more ...Service) http.Handler { return newGate(m).handler(more...) }
+
+// Service is another for users, which is to have the manager's tokens, limits and audit log.
+type Service func(...connect.HandlerOption) (path string, handler http.Handler)
 
 func newGate(m *Manager) *gate {
 	return &gate{
@@ -35,7 +38,7 @@ func newGate(m *Manager) *gate {
 	}
 }
 
-func (g *gate) handler() http.Handler {
+func (g *gate) handler(more ...Service) http.Handler {
 	// Compression costs more than it saves on small messages, and Go's default client asks for it.
 	plain := connect.WithCompressMinBytes(maxResumeBytes)
 	users := func(most int, json ...connect.HandlerOption) (string, http.Handler) {
@@ -47,6 +50,10 @@ func (g *gate) handler() http.Handler {
 	mux.Handle(users(maxMessageBytes, jsonCodecs(true)...))
 	_, sessions := users(maxResumeBytes, jsonCodecs(false)...)
 	mux.Handle(api.ManagerSessionProcedure, sessions)
+	for _, other := range more {
+		prefix, handler := other(connect.WithReadMaxBytes(maxMessageBytes), boundedGzip(maxMessageBytes), connect.WithInterceptors(witness{}))
+		mux.Handle(prefix, g.tokens.GuardWith(g.admitUser(handler, maxMessageBytes), g.turnAway))
+	}
 	prefix, links := nodelink.NewLinkHandler(linkService{g.Manager}, connect.WithCompression("gzip", nil, nil), connect.WithReadMaxBytes(maxResumeBytes))
 	mux.Handle(prefix, g.admitNode(links))
 	return mux

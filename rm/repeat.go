@@ -1,18 +1,12 @@
 package rm
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
-	"slices"
-	"time"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sluice-scheduler/sluice/api"
-	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/transport"
 	"github.com/sluice-scheduler/sluice/rm/auth"
 )
@@ -47,39 +41,4 @@ func (s guardedService) DeletePool(ctx context.Context, request *api.DeletePoolR
 		return &api.DeletePoolResponse{}, s.sync(ctx)
 	}
 	return response, err
-}
-
-// Delegate, given a key, finds the delegation of an earlier try in the lease's record.
-func (s guardedService) Delegate(ctx context.Context, request *api.DelegateRequest) (*api.DelegateResponse, error) {
-	seed, ttl := seedOf(ctx, request), defaultDelegationTTL
-	if request.GetTtl() != nil {
-		ttl = request.GetTtl().AsDuration()
-	}
-	if seed == nil || cmp.Or(checkTTL(ttl), auth.CheckName(request.GetUser())) != nil {
-		return s.service.Delegate(ctx, request)
-	}
-	info := &api.Delegation{Id: seed.ID(), User: request.GetUser(), ExpiresAt: timestamppb.New(time.Now().Add(ttl))}
-	token := func() string {
-		return "d~" + request.GetLease() + "~" + info.GetId() + "~" + seed.Secret(info.GetExpiresAt().AsTime())
-	}
-	delegated, err := s.changeOne(ctx, []string{request.GetLease()}, func(leases []*lease, answer func(error)) error {
-		r := s.withoutDelegations(leases[0], answer, func(*api.Delegation) bool { return false })
-		standing := r.next.delegations
-		if i := slices.IndexFunc(standing, func(d *nodelink.Delegation) bool { return d.GetInfo().GetId() == info.GetId() }); i >= 0 {
-			info = standing[i].GetInfo()
-			answer(nil)
-			return nil
-		}
-		if len(standing) >= maxDelegations {
-			return refuse(connect.CodeResourceExhausted, "the lease has %d delegations, which is the limit: revoke some", maxDelegations)
-		}
-		digest := sha256.Sum256([]byte(token()))
-		r.next.delegations = append(r.next.delegations, &nodelink.Delegation{Info: info, TokenSha256: digest[:]})
-		s.beginReshape(r)
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return &api.DelegateResponse{Delegation: info, Token: token(), Host: delegated.GetHost(), Socket: delegated.GetSocket()}, nil
 }

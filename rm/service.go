@@ -1,6 +1,7 @@
 package rm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -64,7 +65,8 @@ func (s service) IssueToken(ctx context.Context, request *api.IssueTokenRequest)
 	if errors.Is(err, auth.ErrInvalid) {
 		return nil, invalid(err)
 	}
-	return &api.IssueTokenResponse{Info: info, Token: token, Address: s.config.URL, Ca: s.config.CA}, unstored(err)
+	// An issued file must outlast the manager that issued it.
+	return &api.IssueTokenResponse{Info: info, Token: token, Address: cmp.Or(s.config.Discovery, s.config.URL), Ca: s.config.CA}, unstored(err)
 }
 
 func (s service) RevokeToken(ctx context.Context, request *api.RevokeTokenRequest) (*api.RevokeTokenResponse, error) {

@@ -52,8 +52,13 @@ func (a *agent) open(ctx context.Context, call *v1.Call, token string) (io.ReadC
 	if token != "" {
 		header.Set("Authorization", "Bearer "+token)
 	}
+	path := "/api/v1/executor"
+	if a.env.DomainSocket != "" {
+		// On its socket, an agent answers only under its own name.
+		path = "/" + a.env.AgentProcess + path
+	}
 	post := func(client *protohttp.Client) (io.ReadCloser, error) {
-		response, err := client.Post(ctx, a.env.AgentEndpoint, "/api/v1/executor", header, call)
+		response, err := client.Post(ctx, a.env.AgentEndpoint, path, header, call)
 		if err != nil {
 			return nil, err
 		}

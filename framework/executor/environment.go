@@ -5,6 +5,7 @@ package executor
 import (
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/mesos/mesos-go/api/v1/lib/executor/config"
 )
@@ -14,7 +15,9 @@ type Environment struct {
 	config.Config
 	// Token and DomainSocket may be empty.
 	Token, DomainSocket string
-	TLS                 TLS
+	// AgentProcess is the agent's name within its program, such as "slave(1)".
+	AgentProcess string
+	TLS          TLS
 }
 
 // FromEnvironment reads the MESOS_ variables.
@@ -27,5 +30,6 @@ func FromEnvironment() (Environment, error) {
 	return Environment{
 		Config: basics, TLS: secure,
 		Token: os.Getenv("MESOS_EXECUTOR_AUTHENTICATION_TOKEN"), DomainSocket: os.Getenv("MESOS_DOMAIN_SOCKET"),
+		AgentProcess: strings.Split(os.Getenv("MESOS_SLAVE_PID"), "@")[0],
 	}, err
 }

@@ -82,7 +82,7 @@ func (c *Cluster) addAgent(spec Agent, ports *portFinder) error {
 		if err != nil {
 			return err
 		}
-		c.serve(listener, c.serveAgent(a))
+		c.serve(listener, c.serveSocket(a))
 	}
 	a.info = mesos.AgentInfo{
 		ID:         &mesos.AgentID{Value: fmt.Sprintf("%s-S%d", c.id, len(c.agents))},

@@ -18,7 +18,18 @@ func (ct *container) virtualPath() string {
 	return path.Join("/frameworks", ct.framework.id, "executors", ct.info.ExecutorID.Value, "runs", "latest")
 }
 
-// serveAgent answers on an agent's port and on its domain socket.
+// serveSocket is serveAgent for the domain socket, where a path must begin with the agent's own name.
+func (c *Cluster) serveSocket(a *agent) handler {
+	serve := c.serveAgent(a)
+	return func(w http.ResponseWriter, r *http.Request) *refusal {
+		if !strings.HasPrefix(r.URL.Path, "/slave(1)/") {
+			return &refusal{http.StatusForbidden, ""}
+		}
+		return serve(w, r)
+	}
+}
+
+// serveAgent answers on an agent's port.
 func (c *Cluster) serveAgent(a *agent) handler {
 	files := c.authenticated(func(w http.ResponseWriter, r *http.Request, _ string) *refusal { return c.serveFiles(a, w, r) })
 	return func(w http.ResponseWriter, r *http.Request) *refusal {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 
 	"connectrpc.com/connect"
 
@@ -22,16 +21,8 @@ type backups struct {
 	busy chan struct{}
 }
 
-func (s *Server) withBackups(rest http.Handler) http.Handler {
-	path, handler := api.NewBackupsHandler(backups{s, make(chan struct{}, 1)}, connect.WithReadMaxBytes(1024))
-	handler = s.Tokens.Guard(handler)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if strings.HasPrefix(r.URL.Path, path) {
-			handler.ServeHTTP(w, r)
-		} else {
-			rest.ServeHTTP(w, r)
-		}
-	})
+func (s *Server) backupService(options ...connect.HandlerOption) (string, http.Handler) {
+	return api.NewBackupsHandler(backups{s, make(chan struct{}, 1)}, options...)
 }
 
 func (b backups) Backup(ctx context.Context, _ *api.BackupRequest, parts *connect.ServerStream[api.BackupPart]) error {

@@ -3,9 +3,9 @@ package serve
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
+	"github.com/sluice-scheduler/sluice/framework"
 	"github.com/sluice-scheduler/sluice/internal/version"
 	"github.com/sluice-scheduler/sluice/internal/zookeeper"
 	"github.com/sluice-scheduler/sluice/rm"
@@ -78,7 +78,7 @@ func (r *runner) serveTerm(ctx context.Context, term *zookeeper.Term) error {
 	case term.Left() == 0:
 		err = context.Cause(term)
 	case errors.Is(err, zookeeper.ErrDeposed):
-	case err != nil && strings.Contains(err.Error(), "Framework failed over") && time.Since(r.displacedAt) > time.Minute:
+	case errors.Is(err, framework.ErrFailedOver) && time.Since(r.displacedAt) > time.Minute:
 		// Once, it is a successor, or a predecessor's last call. Again so soon, it is a manager with another store.
 		r.displacedAt = time.Now()
 	default:

@@ -6,7 +6,6 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/sluice-scheduler/sluice/framework"
-	"github.com/sluice-scheduler/sluice/internal/transport"
 	"github.com/sluice-scheduler/sluice/internal/zookeeper"
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
@@ -23,13 +22,11 @@ type seat struct {
 
 // guard refuses the calls that were waiting while the process was paused for longer than its term.
 func (s *seat) guard(next http.Handler) http.Handler {
-	discovery := s.place.String()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if s.term.Left() == 0 {
 			_ = connect.NewErrorWriter().Write(w, r, connect.NewError(connect.CodeUnavailable, zookeeper.ErrDeposed))
 			return
 		}
-		w.Header().Set(transport.DiscoveryHeader, discovery)
 		next.ServeHTTP(w, r)
 	})
 }

@@ -156,7 +156,7 @@ func (s *Server) start(ctx context.Context) error {
 			return nil
 		})
 	}
-	handler := s.withBackups(manager.Handler())
+	handler := manager.Handler(s.backupService)
 	if s.config.Wrap != nil {
 		handler = s.config.Wrap(handler)
 	}
@@ -171,6 +171,7 @@ func (s *Server) start(ctx context.Context) error {
 
 func (s *Server) serveAPI(ctx context.Context, handler http.Handler, certificates []tls.Certificate, here site) {
 	server := transport.NewServer(handler, nil, s.config.Manager.Log)
+	rm.LimitStrangers(&server.Server)
 	if len(certificates) > 0 {
 		// On loopback, nodes and logins may be from before the store moved to or from ZooKeeper.
 		server.Secure(certificates, here.isLoopback() && s.config.Network.CertFile == "")

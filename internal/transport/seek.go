@@ -21,9 +21,6 @@ const (
 	// AnyManagerURL is what to call with a client from NewSeekingClient.
 	AnyManagerURL = "https://" + AnyManager
 
-	// DiscoveryHeader has, in the answers of a manager with standbys, the address that leads to any of them.
-	DiscoveryHeader = "Sluice-Discovery"
-
 	// seekTime is enough for an election at the default timeout.
 	seekTime = 15 * time.Second
 	// headStart is how long each address is tried alone.

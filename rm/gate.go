@@ -26,10 +26,10 @@ type gate struct {
 }
 
 // Handler serves users, behind their tokens, and nodes, which prove themselves in their first message.
-func (m *Manager) Handler(more ...Service) http.Handler { return newGate(m).handler(more...) }
+func (m *Manager) Handler(more ...Route) http.Handler { return newGate(m).handler(more...) }
 
-// Service is another for users, which is to have the manager's tokens, limits and audit log.
-type Service func(...connect.HandlerOption) (path string, handler http.Handler)
+// Route is another service for users, which is to have the manager's tokens, limits and audit log.
+type Route func(...connect.HandlerOption) (path string, handler http.Handler)
 
 func newGate(m *Manager) *gate {
 	return &gate{
@@ -38,7 +38,7 @@ func newGate(m *Manager) *gate {
 	}
 }
 
-func (g *gate) handler(more ...Service) http.Handler {
+func (g *gate) handler(more ...Route) http.Handler {
 	// Compression costs more than it saves on small messages, and Go's default client asks for it.
 	plain := connect.WithCompressMinBytes(maxResumeBytes)
 	users := func(most int, json ...connect.HandlerOption) (string, http.Handler) {

@@ -17,6 +17,8 @@ import (
 
 	"github.com/sluice-scheduler/sluice/internal/flagvalue"
 	"github.com/sluice-scheduler/sluice/internal/resource"
+
+	"github.com/sluice-scheduler/sluice/internal/spelling"
 )
 
 // Imported is a Myriad configuration in Sluice's terms.
@@ -132,7 +134,7 @@ func (m *importer) read(n *node, known fields) error {
 		rest.children = slices.DeleteFunc(slices.Clone(n.children), func(child *node) bool {
 			unknown := folded[fold(child.key)] == nil
 			if unknown {
-				m.note(child, "left out: Myriad has no such key%s", suggest(child.key, slices.Sorted(maps.Keys(known))))
+				m.note(child, "left out: Myriad has no such key%s", spelling.Suggest(child.key, slices.Sorted(maps.Keys(known))))
 			}
 			return unknown
 		})

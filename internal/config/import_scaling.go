@@ -10,6 +10,8 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/flagvalue"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/rm"
+
+	"github.com/sluice-scheduler/sluice/internal/spelling"
 )
 
 var mapReduce = regexp.MustCompile(`(?i)\bmapred\b|mapreduce|jobhistory`)
@@ -54,7 +56,7 @@ func (m *importer) importNodes() error {
 		var count uint32
 		_, known := m.file.Profiles[n.key]
 		if _, standard := rm.DefaultProfiles()[n.key]; !known && (!standard || len(m.file.Profiles) > 0) {
-			return m.drop("there is no such profile" + suggest(n.key, slices.Sorted(maps.Keys(m.file.Profiles))))(n)
+			return m.drop("there is no such profile" + spelling.Suggest(n.key, slices.Sorted(maps.Keys(m.file.Profiles))))(n)
 		}
 		err := n.set(flagvalue.Between(&count, 0, maxInstances).Set)
 		m.file.Nodes[n.key] = count

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/agnivade/levenshtein"
+	"github.com/sluice-scheduler/sluice/internal/spelling"
 )
 
 // maxProblems is how many faults of one mapping are reported together.
@@ -132,29 +132,8 @@ func fold(key string) string {
 	return folded.String()
 }
 
-// suggest returns the end of a sentence that names the known word nearest to a likely typo, or nothing.
-func suggest(typed string, known []string) string {
-	if typed = strings.ToLower(typed); len(typed) > 60 {
-		return ""
-	}
-	nearest, least := "", max(len(typed)/3, 2)+1
-	for _, word := range known {
-		distance := levenshtein.ComputeDistance(typed, strings.ToLower(word))
-		if min(len(typed), len(word)) > 3 && (strings.Contains(word, typed) || strings.Contains(typed, word)) {
-			distance = min(distance, 2)
-		}
-		if distance < least {
-			nearest, least = word, distance
-		}
-	}
-	if nearest == "" {
-		return ""
-	}
-	return "; did you mean " + nearest + "?"
-}
-
 func suggestOrList(typed string, known []string) string {
-	if near := suggest(typed, known); near != "" || len(known) > 12 || len(known) == 0 {
+	if near := spelling.Suggest(typed, known); near != "" || len(known) > 12 || len(known) == 0 {
 		return near
 	}
 	return "; the choices are " + strings.Join(known, ", ")

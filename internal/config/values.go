@@ -12,6 +12,8 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/flagvalue"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/offers"
+
+	"github.com/sluice-scheduler/sluice/internal/spelling"
 )
 
 const (
@@ -68,7 +70,7 @@ func parseBool(text string) (bool, error) {
 	case "false", "no", "off", "0":
 		return false, nil
 	}
-	return false, errors.New("it must be true or false" + suggest(text, []string{"true", "false"}))
+	return false, errors.New("it must be true or false" + spelling.Suggest(text, []string{"true", "false"}))
 }
 
 func truth(to *bool) func(string) error {
@@ -143,7 +145,7 @@ func (v sizeValue) add(key, text string, seen map[string]bool) (err error) {
 	case isScalar && resource.IsCountName(name) && name != resource.Ports && !strings.HasPrefix(name, resource.PoolPrefix):
 		err = flagvalue.Between(&amount, 0, resource.MaxAmount).Set(text)
 	default:
-		return fmt.Errorf("a size has cpu, mem, gpus and %sNAME, but no %.60q%s", scalarPrefix, key, suggest(key, []string{"cpu", "mem", "gpus"}))
+		return fmt.Errorf("a size has cpu, mem, gpus and %sNAME, but no %.60q%s", scalarPrefix, key, spelling.Suggest(key, []string{"cpu", "mem", "gpus"}))
 	}
 	switch {
 	case err != nil:

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
+	"github.com/sluice-scheduler/sluice/internal/spelling"
 )
 
 type note struct {
@@ -50,7 +50,7 @@ func (n *notes) extras(e *element, known ...string) {
 		switch name := a.Name.Local; {
 		case name == "xmlns" || a.Name.Space == "xmlns":
 		case a.Name.Space != "" || !slices.Contains(known, name):
-			n.add(e.line, "the attribute %s of %s is ignored%s", printable(name, 60), e.tag(), suggest(name, known))
+			n.add(e.line, "the attribute %s of %s is ignored%s", printable(name, 60), e.tag(), spelling.Suggest(name, known))
 		case slices.Contains(seen, name):
 			n.add(e.line, "the attribute %s of %s is repeated; the last one wins", name, e.tag())
 		default:
@@ -77,7 +77,7 @@ func (n *notes) unknown(e, parent *element, known []string) {
 	case e.name == "include":
 		hint = ": other files are not read; join them with `xmllint --xinclude`"
 	default:
-		hint = suggest(e.name, known)
+		hint = spelling.Suggest(e.name, known)
 	}
 	n.add(e.line, "%s in %s is ignored%s", e.tag(), parent.tag(), hint)
 }
@@ -85,23 +85,6 @@ func (n *notes) unknown(e, parent *element, known []string) {
 var reservationElements = []string{
 	"reservation", "aclAdministerReservations", "aclListReservations", "aclSubmitReservations",
 	"reservation-planner", "reservation-agent", "reservation-policy",
-}
-
-// suggest returns the end of a sentence that names the known word nearest to a likely typo, or nothing.
-func suggest(typed string, known []string) string {
-	if len(typed) > 60 {
-		return ""
-	}
-	nearest, least := "", max(len(typed)/3, 2)+1
-	for _, word := range known {
-		if distance := levenshtein.ComputeDistance(strings.ToLower(typed), strings.ToLower(word)); distance < least {
-			nearest, least = word, distance
-		}
-	}
-	if nearest == "" {
-		return ""
-	}
-	return "; did you mean " + nearest + "?"
 }
 
 func (e *element) tag() string   { return "<" + printable(e.name, 60) + ">" }

@@ -10,6 +10,8 @@ import (
 
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/rm/fair"
+
+	"github.com/sluice-scheduler/sluice/internal/spelling"
 )
 
 const (
@@ -128,7 +130,7 @@ func (v value) dimension(name string) (string, error) {
 		return "", fmt.Errorf("%.40q cannot name a resource; %s", name, resourceForms)
 	}
 	// A misspelt name would otherwise lift a limit in silence.
-	v.note("names %s, which is taken for a Mesos scalar of that name%s", name, suggest(name, []string{"vcores", "memory-mb", resource.GPUs}))
+	v.note("names %s, which is taken for a Mesos scalar of that name%s", name, spelling.Suggest(name, []string{"vcores", "memory-mb", resource.GPUs}))
 	return name, nil
 }
 

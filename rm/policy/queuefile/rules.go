@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/sluice-scheduler/sluice/rm/policy"
+
+	"github.com/sluice-scheduler/sluice/internal/spelling"
 )
 
 const maxRules = 1000
@@ -62,7 +64,7 @@ func (r *reader) readRule(e *element) (rule policy.Rule, err error) {
 	i := slices.IndexFunc(ruleNames, func(known string) bool { return strings.EqualFold(known, name) })
 	if i < 0 {
 		return rule, errorAt(e.line, "there is no rule named %.60q%s", name,
-			cmp.Or(suggest(name, ruleNames), "; the rules are "+strings.Join(ruleNames, ", ")))
+			cmp.Or(spelling.Suggest(name, ruleNames), "; the rules are "+strings.Join(ruleNames, ", ")))
 	}
 	rule = policy.Rule{Kind: policy.RuleKind(ruleNames[i]), Create: true}
 	if text, given := e.attribute("create"); given {

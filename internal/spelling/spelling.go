@@ -1,0 +1,29 @@
+// Package spelling finds what a user meant to type.
+package spelling
+
+import (
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// Suggest returns the end of a sentence that names the known word nearest to a likely typo, or nothing.
+func Suggest(typed string, known []string) string {
+	if typed = strings.ToLower(typed); len(typed) > 60 {
+		return ""
+	}
+	nearest, least := "", max(len(typed)/3, 2)+1
+	for _, word := range known {
+		distance := levenshtein.ComputeDistance(typed, strings.ToLower(word))
+		if min(len(typed), len(word)) > 3 && (strings.Contains(word, typed) || strings.Contains(typed, word)) {
+			distance = min(distance, 2)
+		}
+		if distance < least {
+			nearest, least = word, distance
+		}
+	}
+	if nearest == "" {
+		return ""
+	}
+	return "; did you mean " + nearest + "?"
+}

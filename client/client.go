@@ -16,7 +16,6 @@ import (
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/resource"
-	"github.com/sluice-scheduler/sluice/internal/transport"
 )
 
 // Resources is an amount of resources: Resources{MilliCPU: 500, MemMiB: 128}. It is a comparable value.
@@ -35,6 +34,7 @@ type Client struct {
 	http    *http.Client
 	manager api.ManagerClient
 	yarn    api.YarnClient
+	backups api.BackupsClient
 	nodes   nodePool
 	// answered tells a manager that went away from an address that never was one.
 	answered atomic.Bool
@@ -42,22 +42,19 @@ type Client struct {
 
 // New checks config and returns a client. It connects on first use.
 func New(config Config) (*Client, error) {
-	address, err := config.baseURL()
+	httpClient, url, address, err := config.dial()
 	if err != nil {
 		return nil, err
 	}
 	if err := checkToken(config.Token); err != nil {
 		return nil, err
 	}
-	httpClient, err := transport.NewClient(address, transport.Trust{CA: config.CA})
-	if err != nil {
-		return nil, err
-	}
 	c := &Client{address: address, http: httpClient}
 	caller := bearer{httpClient, func(context.Context) string { return config.Token }}
-	c.manager = api.NewManagerClient(caller, address, noCompression,
-		connect.WithInterceptors(connect.UnaryInterceptorFunc(c.observe)))
-	c.yarn = api.NewYarnClient(caller, address, noCompression, connect.WithInterceptors(connect.UnaryInterceptorFunc(c.observe)))
+	observed := connect.WithInterceptors(connect.UnaryInterceptorFunc(c.observe))
+	c.manager = api.NewManagerClient(caller, url, noCompression, observed)
+	c.backups = api.NewBackupsClient(caller, url, noCompression)
+	c.yarn = api.NewYarnClient(caller, url, noCompression, observed)
 	return c, nil
 }
 

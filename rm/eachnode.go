@@ -30,7 +30,7 @@ func (m *Manager) coverAll(k *ask) {
 	for _, l := range k.app.leases.where(func(l *lease) bool { return l.ask == k.id && !isOwedAgain(l.ending) }) {
 		k.each.covered[l.node.agent] = true
 	}
-	for _, a := range m.agents {
+	for _, a := range m.sortedAgents() {
 		m.cover(k, a)
 	}
 	m.tellIfCovered(k)
@@ -50,13 +50,13 @@ func (m *Manager) learnsAgentsByOffers() bool { return len(m.everywhere) > 0 && 
 
 // coverAgent follows news of an agent's size or attributes.
 func (m *Manager) coverAgent(a *agent) {
-	for k := range m.everywhere {
+	for _, k := range sortedKeys(m.everywhere, byAskID) {
 		m.cover(k, a)
 	}
 }
 
 func (m *Manager) cover(k *ask, a *agent) {
-	switch waiting, suits := k.each.waiting[a], a.slot.Suits(&k.Ask); {
+	switch waiting, suits := k.each.waiting[a], !a.away && a.slot.Suits(&k.Ask); {
 	case suits && waiting == nil && !k.each.covered[a]:
 		one := &ask{app: k.app, id: k.id, ttl: k.ttl, since: m.now, crew: k.crew, part: &part{of: k, agent: a}}
 		one.Ask = fair.Ask{App: k.App, Size: k.Size, Priority: k.Priority, Master: k.Master, Stock: k.Stock, Placement: onlyOn(a), Owner: one}
@@ -103,8 +103,8 @@ func (m *Manager) coverAgain(k *ask, l *lease) {
 
 func (m *Manager) uncoverAll(k *ask) {
 	delete(m.everywhere, k)
-	for _, one := range k.each.waiting {
-		m.dropAsk(one)
+	for _, a := range sortedKeys(k.each.waiting, byAgentID) {
+		m.dropAsk(k.each.waiting[a])
 	}
 }
 

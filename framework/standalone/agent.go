@@ -31,8 +31,9 @@ type agent struct {
 	free       bundle // neither offered nor used
 	containers map[containerKey]*container
 
-	sandboxes map[string]string // by virtual path
-	socket    string            // empty without domain sockets
+	sandboxes       map[string]string // by virtual path
+	sandboxesDenied bool
+	socket          string // empty without domain sockets
 
 	deactivated bool
 	drain       *mesos.DrainInfo // replaced, never changed
@@ -81,7 +82,7 @@ func (c *Cluster) addAgent(spec Agent, ports *portFinder) error {
 		if err != nil {
 			return err
 		}
-		c.serve(listener, c.serveAgent(a))
+		c.serve(listener, c.serveSocket(a))
 	}
 	a.info = mesos.AgentInfo{
 		ID:         &mesos.AgentID{Value: fmt.Sprintf("%s-S%d", c.id, len(c.agents))},

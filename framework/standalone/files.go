@@ -18,7 +18,18 @@ func (ct *container) virtualPath() string {
 	return path.Join("/frameworks", ct.framework.id, "executors", ct.info.ExecutorID.Value, "runs", "latest")
 }
 
-// serveAgent answers on an agent's port and on its domain socket.
+// serveSocket is serveAgent for the domain socket, where a path must begin with the agent's own name.
+func (c *Cluster) serveSocket(a *agent) handler {
+	serve := c.serveAgent(a)
+	return func(w http.ResponseWriter, r *http.Request) *refusal {
+		if !strings.HasPrefix(r.URL.Path, "/slave(1)/") {
+			return &refusal{http.StatusForbidden, ""}
+		}
+		return serve(w, r)
+	}
+}
+
+// serveAgent answers on an agent's port.
 func (c *Cluster) serveAgent(a *agent) handler {
 	files := c.authenticated(func(w http.ResponseWriter, r *http.Request, _ string) *refusal { return c.serveFiles(a, w, r) })
 	return func(w http.ResponseWriter, r *http.Request) *refusal {
@@ -56,6 +67,8 @@ func (c *Cluster) serveFiles(a *agent, w http.ResponseWriter, r *http.Request) *
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return refuse(http.StatusNotFound, "")
+	case errors.Is(err, fs.ErrPermission):
+		return refuse(http.StatusForbidden, "")
 	case err != nil:
 		return refuse(http.StatusBadRequest, "%v", err)
 	}
@@ -66,6 +79,9 @@ func (c *Cluster) serveFiles(a *agent, w http.ResponseWriter, r *http.Request) *
 func (c *Cluster) openFile(a *agent, name string) (*os.File, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if a.sandboxesDenied {
+		return nil, fs.ErrPermission
+	}
 	for virtual, sandbox := range a.sandboxes {
 		if rest, found := strings.CutPrefix(path.Join("/", name)+"/", virtual+"/"); found {
 			return os.OpenInRoot(sandbox, path.Clean(rest))

@@ -17,6 +17,8 @@ import (
 
 	"github.com/sluice-scheduler/sluice/internal/flagvalue"
 	"github.com/sluice-scheduler/sluice/internal/resource"
+
+	"github.com/sluice-scheduler/sluice/internal/spelling"
 )
 
 // Imported is a Myriad configuration in Sluice's terms.
@@ -39,7 +41,7 @@ type importedFile struct {
 	Roles            []string                   `yaml:"roles,flow"`
 	FailoverTimeout  string                     `yaml:"failover_timeout,omitempty"`
 	Listen           string                     `yaml:"listen"`
-	Store            string                     `yaml:"store,omitempty"`
+	Store            string                     `yaml:"-"`
 	ZooKeeperTimeout string                     `yaml:"zookeeper_timeout,omitempty"`
 	NodeImage        string                     `yaml:"node_image,omitempty"`
 	AllowRoot        bool                       `yaml:"allow_root,omitempty"`
@@ -98,6 +100,10 @@ func convert(file string, raw []byte) (Imported, error) {
 	if err := cmp.Or(encoder.Encode(m.file), encoder.Close()); err != nil {
 		return Imported{}, err
 	}
+	if m.file.Store != "" {
+		// It would not load without a key, which only the operator can make.
+		fmt.Fprintf(&out, "# For standbys, make a key and uncomment these.\n# store: %q\n# store_key_file: store.key\n", m.file.Store)
+	}
 	trial := New(Serve)
 	if err := cmp.Or(trial.read("converted", out.Bytes()), trial.check()); err != nil {
 		return Imported{}, fmt.Errorf("%s cannot be converted, since the result would not load: %w", file, err)
@@ -128,7 +134,7 @@ func (m *importer) read(n *node, known fields) error {
 		rest.children = slices.DeleteFunc(slices.Clone(n.children), func(child *node) bool {
 			unknown := folded[fold(child.key)] == nil
 			if unknown {
-				m.note(child, "left out: Myriad has no such key%s", suggest(child.key, slices.Sorted(maps.Keys(known))))
+				m.note(child, "left out: Myriad has no such key%s", spelling.Suggest(child.key, slices.Sorted(maps.Keys(known))))
 			}
 			return unknown
 		})
@@ -222,7 +228,7 @@ func (m *importer) importHA() error {
 	}
 	if enabled {
 		m.file.Store = "zk://" + strings.TrimRight(strings.TrimPrefix(servers, "zk://"), "/") + "/sluice/" + url.PathEscape(cmp.Or(m.file.FrameworkName, "sluice"))
-		m.note(m.ha, "the store is in ZooKeeper, and needs a store_key_file; Myriad's state there is not read")
+		m.note(m.ha, "standbys need store and store_key_file, which are commented out until you make a key; Myriad's state there is not read")
 	}
 	return nil
 }

@@ -40,12 +40,10 @@ func (y Yarn) forNodes() *nodelink.Yarn {
 func portOf(listener net.Listener) uint32 { return uint32(listener.Addr().(*net.TCPAddr).Port) }
 
 // startYarn opens YARN's ports, if they are wanted, and adds its routes to the manager's.
-func (s *Server) startYarn(ctx context.Context, manager *rm.Manager, here site, routes *http.ServeMux) error {
+func (s *Server) startYarn(ctx context.Context, manager *rm.Manager, here site, routes *http.ServeMux) (*yarn.Server, error) {
 	settings, log := s.config.Yarn, s.config.Manager.Log
-	var access yarnAccess
-	path, handler := api.NewYarnHandler(&access)
-	if routes.Handle(path, s.Tokens.Guard(handler)); !settings.Enabled {
-		return nil
+	if !settings.Enabled {
+		return nil, nil
 	}
 	host := here.api.Addr().(*net.TCPAddr).IP.String()
 	clients, clientsErr := s.bind(host, settings.ClientPort, "--yarn-client-port")
@@ -53,16 +51,14 @@ func (s *Server) startYarn(ctx context.Context, manager *rm.Manager, here site, 
 	proxy, proxyErr := s.bind(host, settings.ProxyPort, "--yarn-proxy-port")
 	inner, innerErr := s.bind("127.0.0.1", 0, "a working loopback interface")
 	if err := errors.Join(clientsErr, mastersErr, proxyErr, innerErr); err != nil {
-		return err
+		return nil, err
 	}
-	// The adapter is a client like any other, and so is limited and audited. A port of its own spares it TLS.
-	s.serve(ctx, transport.NewServer(routes, nil, log), inner)
 	cluster := adapted{tokens: s.Tokens, manager: manager, url: "http://" + inner.Addr().String()}
 	var err error
 	if cluster.http, err = transport.NewClient(cluster.url, transport.Trust{}); err != nil {
-		return err
+		return nil, err
 	}
-	access.server, err = yarn.Start(ctx, yarn.Config{
+	server, err := yarn.Start(ctx, yarn.Config{
 		Cluster: cluster, Store: s.store, Key: s.cluster.GetKey(), Log: log, ProxyURL: "http://" + here.address(proxy),
 		Site: &api.YarnAccess{
 			Hosts:      append([]string{here.host}, slices.DeleteFunc(slices.Clone(settings.Hosts), func(other string) bool { return other == here.host })...),
@@ -70,26 +66,32 @@ func (s *Server) startYarn(ctx context.Context, manager *rm.Manager, here site, 
 		},
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	s.running.Go(func() error {
-		access.server.Serve(clients, masters)
+		server.Serve(clients, masters)
 		cluster.http.CloseIdleConnections()
 		return nil
 	})
-	s.serve(ctx, transport.NewServer(web.Proxy(access.server), nil, log), proxy)
-	rest := s.Tokens.Guard(web.REST(access.server))
+	s.serve(ctx, transport.NewServer(web.Proxy(server), nil, log), proxy)
+	// The adapter is a client like any other, and so is limited and audited. A port of its own spares it TLS.
+	s.serve(ctx, transport.NewServer(routes, nil, log), inner)
+	rest := s.Tokens.Guard(web.REST(server))
 	routes.Handle(web.RESTPath, rest)
 	routes.Handle(web.RESTPath+"/", rest)
 	if !here.isLoopback() {
 		log.Warn("YARN's ports are not encrypted: calls, launch contexts and the tokens in them cross the network in the clear",
 			"clients", here.address(clients), "masters", here.address(masters), "proxy", here.address(proxy))
 	}
-	return nil
+	return server, nil
 }
 
 // yarnAccess has no server while YARN is off.
 type yarnAccess struct{ server *yarn.Server }
+
+func (y *yarnAccess) service(options ...connect.HandlerOption) (string, http.Handler) {
+	return api.NewYarnHandler(y, options...)
+}
 
 func (y *yarnAccess) GetAccess(ctx context.Context, _ *api.GetYarnAccessRequest) (*api.YarnAccess, error) {
 	if y.server == nil {

@@ -10,10 +10,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice-scheduler/sluice/framework/executor"
+	"github.com/sluice-scheduler/sluice/nm"
+	"github.com/sluice-scheduler/sluice/yarn/node"
 )
 
 func nodeCommand() *cobra.Command {
-	return &cobra.Command{
+	launcher := containerCommand()
+	command := &cobra.Command{
 		Use:    "node",
 		Short:  "Run a node manager; Mesos agents start this",
 		Hidden: true,
@@ -25,7 +28,16 @@ func nodeCommand() *cobra.Command {
 			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 			defer stop()
-			return executor.Run(ctx, env, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
+			log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			containers := node.New(log, cmd.Name(), launcher.Name())
+			nm.Invite(containers)
+			err = executor.Run(ctx, env, log)
+			if err := containers.Close(); err != nil {
+				log.Warn("removing the cache of containers' files", "error", err)
+			}
+			return err
 		},
 	}
+	command.AddCommand(launcher)
+	return command
 }

@@ -44,6 +44,8 @@ var measurements = []measurement{
 	{"lend", onCluster(lendAndReturn)},
 	{"pool", onCluster(pooledStart)},
 	{"shares", onCluster(cpuShares)},
+	{"yarn-allocate", onYarn(allocateFromZero)},
+	{"yarn-spark", onYarn(sparkStartUp)},
 	{"tasks", onCluster(tasksForAThousand)},
 	{"http", onCluster(acquireByHTTP)},
 	{"rate", onCluster(grantRate)},

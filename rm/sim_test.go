@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"runtime/debug"
 	"strings"
 	"testing"
@@ -73,6 +74,14 @@ func TestSimulation(t *testing.T) {
 }
 
 func TestSameSeedGivesSameRun(t *testing.T) {
+	// The seeded crypto/rand is the whole process's, so whatever another test has left running could draw from it.
+	if only := "^" + t.Name() + "$"; flag.Lookup("test.run").Value.String() != only {
+		alone := exec.CommandContext(t.Context(), os.Args[0], "-test.run", only, "-sim.seeds", fmt.Sprint(*simSeeds), "-sim.from", fmt.Sprint(*simFrom))
+		if output, err := alone.CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s", err, output)
+		}
+		return
+	}
 	callers := simCallers(t)
 	for seed := range max(*simSeeds/10, 2) {
 		var traces [2]bytes.Buffer

@@ -18,7 +18,7 @@ import (
 func newBackoff(ctx context.Context) backoff.BackOff {
 	return backoff.WithContext(backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(20*time.Millisecond),
-		backoff.WithMaxInterval(750*time.Millisecond),
+		backoff.WithMaxInterval(400*time.Millisecond),
 		backoff.WithMaxElapsedTime(0),
 	), ctx)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -21,6 +22,8 @@ type lease struct {
 	size resource.Vector
 	// order rises with each grant.
 	order uint64
+	// grantedAt tells it from a later lease of the same id.
+	grantedAt time.Time
 	// Exactly one of grant and ending is set.
 	grant  *nodelink.Grant
 	ending *api.Ending
@@ -46,6 +49,10 @@ func newEnding(cause api.Ending_Cause, exitCode int, format string, args ...any)
 func (n *Node) admit(grant *nodelink.Grant) {
 	recipe := extractRecipe(grant)
 	l, known := n.leases[grant.GetLease()]
+	if known && l.ending != nil && l.files == nil && !l.grantedAt.Equal(grant.GetGrantedAt().AsTime()) {
+		// A manager died before it had stored the first, or told its owner, and so the next has used the id again.
+		known = false
+	}
 	if known && l.ending != nil {
 		// A lease lives once, and a manager that grants it again has missed its ending.
 		n.reportEnded(grant, l.ending)
@@ -74,7 +81,7 @@ func (n *Node) admit(grant *nodelink.Grant) {
 // enter adds a lease to the books, whether or not it fits.
 func (n *Node) enter(grant *nodelink.Grant) *lease {
 	n.grants++
-	l := &lease{id: grant.GetLease(), size: resource.FromProto(grant.GetSize()), order: n.grants, grant: grant}
+	l := &lease{id: grant.GetLease(), size: resource.FromProto(grant.GetSize()), order: n.grants, grant: grant, grantedAt: grant.GetGrantedAt().AsTime()}
 	n.leases[l.id], n.leased = l, n.leased.Add(l.size)
 	return l
 }
@@ -122,7 +129,7 @@ func (n *Node) end(l *lease, ending *api.Ending) {
 		n.collector.keep(l)
 		return
 	case w == nil:
-		if oldest := n.collector.keepUnused(l); oldest != nil {
+		if oldest := n.collector.keepUnused(l); oldest != nil && n.leases[oldest.id] == oldest {
 			delete(n.leases, oldest.id)
 		}
 		return

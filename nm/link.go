@@ -23,7 +23,7 @@ type linkStream = connect.BidiStreamForClientSimple[nodelink.Report, nodelink.Or
 func (n *Node) stayLinked(ctx context.Context, client nodelink.LinkClient, cutoff time.Duration) {
 	pauses := backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(20*time.Millisecond), backoff.WithMultiplier(2),
-		backoff.WithMaxInterval(800*time.Millisecond), backoff.WithRandomizationFactor(0.25),
+		backoff.WithMaxInterval(400*time.Millisecond), backoff.WithRandomizationFactor(0.25),
 		backoff.WithMaxElapsedTime(0))
 	cutOff := time.AfterFunc(cutoff, func() {
 		n.Stop(fmt.Errorf("it had no resource manager at %s for %v",

@@ -19,6 +19,9 @@ import (
 // Every way that a node goes by choice is a drain: it takes no leases, those that it has are under notice,
 // and it retires with the last of them.
 
+// evictionTime lets a node tell its leases' clients why they ended, before Mesos ends the node for no reason that it knows.
+const evictionTime = 500 * time.Millisecond
+
 func drainBy(deadline time.Time, format string, args ...any) *api.NodeDrain {
 	return &api.NodeDrain{Deadline: timestamppb.New(deadline), Reason: fmt.Sprintf(format, args...)}
 }
@@ -87,12 +90,17 @@ func (m *Manager) reviewDrain(n *node) {
 			if l.idle() {
 				m.release(l, m.ending(api.Ending_RELEASED, "%s", gone.GetMessage()))
 			} else {
+				n.evicted = true
 				m.release(l, gone)
 			}
 		}
 	}
 	if unheard := n.link == nil && n.keyDigest != nil; !overdue && (unheard || n.leases.size() > 0) {
 		m.timers.Set(&n.review, deadline)
+		return
+	}
+	if told := n.idleSince.Add(evictionTime); n.link != nil && n.evicted && m.now.Before(told) {
+		m.timers.Set(&n.review, told)
 		return
 	}
 	if n.ordered == nil {

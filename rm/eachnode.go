@@ -14,7 +14,7 @@ const relistInterval = 3 * time.Second
 // coverage is how far an each-node ask has come.
 type coverage struct {
 	waiting map[*agent]*ask
-	// covered has the agents whose lease is live, or was ended by its owner or its command.
+	// covered has the agents whose lease is live, or was ended on this stream by its owner or its command.
 	covered map[*agent]bool
 }
 
@@ -27,7 +27,8 @@ type part struct {
 func (m *Manager) coverAll(k *ask) {
 	k.each = &coverage{waiting: map[*agent]*ask{}, covered: map[*agent]bool{}}
 	m.everywhere[k] = struct{}{}
-	for _, l := range k.app.leases.where(func(l *lease) bool { return l.ask == k.id && !isOwedAgain(l.ending) }) {
+	// A client that reconnects may never have heard of those that have ended.
+	for _, l := range k.app.leases.where(func(l *lease) bool { return l.ask == k.id && l.live() }) {
 		k.each.covered[l.node.agent] = true
 	}
 	for _, a := range m.sortedAgents() {

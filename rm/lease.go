@@ -192,13 +192,16 @@ func (m *Manager) setTTL(l *lease, ttl time.Duration) {
 // release ends a lease on the manager's word.
 func (m *Manager) release(l *lease, ending *api.Ending) {
 	if l.live() {
-		if l.node.link == nil && l.ttl > 0 {
+		outlives := l.ttl > 0 && ending.GetCause() != api.Ending_EXPIRED
+		if outlives {
 			m.rememberReleased(l, ending)
 		}
 		if l.attempt != nil {
 			l.attempt.ordered = l.attempt.stored
 		}
-		m.order(l.node, order{kind: releaseOrder, id: l.id, ending: ending})
+		if m.order(l.node, order{kind: releaseOrder, id: l.id, ending: ending}); outlives {
+			m.probe(l)
+		}
 		m.endLease(l, ending)
 	}
 }
@@ -227,7 +230,7 @@ func (m *Manager) endLease(l *lease, ending *api.Ending) {
 		m.endAttempt(a.job, l)
 	} else {
 		a.noteEnding(l)
-		m.tell(a, notice{kind: endedNotice, id: l.id, ending: ending})
+		m.tell(a, notice{kind: endedNotice, id: l.id, ending: ending, stored: l.node.released[l.id] != nil})
 		m.rememberLease(l)
 	}
 	if l.worker != nil {

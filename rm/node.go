@@ -61,7 +61,7 @@ type node struct {
 	ordered, drain *api.NodeDrain
 	// flexedDown is the instance that it drains for.
 	flexedDown *instance
-	// released has the stored endings of leases that it could not be told of.
+	// released has the stored endings of leases with a ttl, until it is known to have them.
 	released map[string]*api.Ending
 
 	// review decides whether the node goes.

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-scheduler/sluice/elastic"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
 const nodeKeyBytes = 32
@@ -48,21 +49,23 @@ func (m *Manager) join(n *node, first *nodelink.Report) (*link, error) {
 	m.order(n, order{kind: welcomeOrder, facts: n.facts})
 
 	m.catchUpReshapes(n, first)
-	reported := make(map[*lease]bool, len(hello.GetLeases()))
+	reported := make(map[*lease]*nodelink.Grant, len(hello.GetLeases()))
 	for _, grant := range hello.GetLeases() {
-		reported[m.leaseReported(n, grant)] = true
+		reported[m.leaseReported(n, grant)] = grant
 	}
 	for _, ended := range first.GetEnded() {
 		m.endingReported(n, ended)
 	}
 	missing := m.ending(api.Ending_LOST, "node %s on %s had no record of it after the manager's restart", n.id, n.host)
 	for _, l := range n.leases.where(everything) {
-		if !reported[l] && !grantsSent {
+		if reported[l] == nil && !grantsSent {
 			m.endLease(l, missing)
 			continue
 		}
 		// The node keeps every ending until it is acknowledged, so what it lacks never reached it.
-		m.order(n, admissionOf(l))
+		if !l.agreesWith(reported[l]) {
+			m.order(n, admissionOf(l))
+		}
 		if l.attempt != nil && l.attempt.stored {
 			m.startAttempt(l)
 		}
@@ -90,6 +93,12 @@ func (m *Manager) join(n *node, first *nodelink.Report) (*link, error) {
 	m.consider(n.agent)
 	m.timers.Set(&n.review, m.now)
 	return n.link, nil
+}
+
+// agreesWith reports whether a node's record, if it has one, lacks nothing that a repeated grant would bring.
+func (l *lease) agreesWith(record *nodelink.Grant) bool {
+	return record != nil && record.GetQueue() == l.app.queue && record.GetMoved() == l.app.moved && record.GetTtl().AsDuration() == l.ttl &&
+		record.GetPreemptAt() == nil && !l.underNotice()
 }
 
 func (m *Manager) announce(n *node) {
@@ -204,6 +213,10 @@ func (m *Manager) endingReported(n *node, ended *nodelink.Ended) {
 		l = m.adopt(n, ended.GetGrant())
 	}
 	n.noteIfSpent(id, l)
+	if n.released[id] != nil {
+		delete(n.released, id)
+		m.store.Delete(store.Released, id)
+	}
 	acknowledge := func() { m.order(n, order{kind: acknowledgeOrder, id: id}) }
 	switch {
 	case l == nil || l.node != n:

@@ -195,7 +195,7 @@ func recordedLease(a *app, n *node, grant *nodelink.Grant) *lease {
 	return l
 }
 
-// rememberReleased keeps a lease that lives by its ttl from coming back with its node, should the manager restart first.
+// rememberReleased keeps a lease that lives by its ttl from coming back, should the manager die before its node has heard.
 func (m *Manager) rememberReleased(l *lease, ending *api.Ending) {
 	l.node.noteReleased(l.id, ending)
 	m.store.Put(store.Released, l.id, &store.ReleasedRecord{Node: l.node.id, Ending: ending})

@@ -25,6 +25,8 @@ type tenure struct {
 	outdatedAt time.Time
 	replacing  bool
 	idleSince  time.Time
+	// evicted is set once its drain has ended leases.
+	evicted bool
 	// retiredAt is when Mesos was last told to end it.
 	retiredAt time.Time
 }

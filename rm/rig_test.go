@@ -47,6 +47,8 @@ type rig struct {
 	blocks map[string]*nodelink.Block
 	grants map[string]*nodelink.Grant
 	starts []string
+	// spent has the leases that it was told to end.
+	spent map[string]bool
 	// reshapes has those that the node has been sent, and has yet to answer.
 	reshapes []*nodelink.Reshape
 }
@@ -64,7 +66,7 @@ func (*rig) ListAgents()                                       {}
 func newRig(t *testing.T) *rig { return newRigOn(t, filepath.Join(t.TempDir(), "db")) }
 
 func newRigOn(t *testing.T, path string) *rig {
-	r := &rig{t: t, path: path, blocks: map[string]*nodelink.Block{}, grants: map[string]*nodelink.Grant{}}
+	r := &rig{t: t, path: path, blocks: map[string]*nodelink.Block{}, grants: map[string]*nodelink.Grant{}, spent: map[string]bool{}}
 	r.boot()
 	t.Cleanup(func() { r.check(r.store.Close()) })
 	return r
@@ -127,6 +129,7 @@ func (r *rig) run(events ...func()) {
 			r.starts = append(r.starts, start.GetLease())
 		}
 		delete(r.grants, o.GetRelease().GetLease())
+		r.spent[o.GetRelease().GetLease()] = true
 		delete(r.blocks, o.GetRetire())
 	}
 }
@@ -134,6 +137,9 @@ func (r *rig) run(events ...func()) {
 func (r *rig) admitOnNode(grant *nodelink.Grant) {
 	if known := r.grants[grant.GetLease()]; known != nil {
 		known.Queue, known.Moved, known.Ttl, known.PreemptAt = grant.GetQueue(), grant.GetMoved(), grant.GetTtl(), grant.GetPreemptAt()
+		return
+	}
+	if r.spent[grant.GetLease()] {
 		return
 	}
 	delete(r.grants, grant.GetWorker().GetTakes())

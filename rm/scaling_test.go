@@ -42,13 +42,11 @@ func (r *rig) endNode(state TaskState) {
 	r.run()
 }
 
-func (r *rig) flex(do func(flex) ([]string, error), f flex) (ids []string) {
+func (r *rig) flex(do func(flex) ([]string, error), f flex) {
 	r.run(func() {
-		var err error
-		ids, err = do(f)
+		_, err := do(f)
 		r.check(err)
 	})
-	return ids
 }
 
 func (r *rig) wantInstances(states ...api.Instance_State) {
@@ -99,7 +97,8 @@ func TestFlexingDownTakesThePendingFirstAndThenDrains(t *testing.T) {
 	if r.wait(59 * time.Second); r.retired() || r.liveLeases != 1 {
 		t.Fatalf("before the deadline there are %d leases, and the kills %v", r.liveLeases, r.kills)
 	}
-	if r.wait(time.Second); !r.retired() || heard(s).GetEnded()[0].GetEnding().GetCause() != api.Ending_PREEMPTED {
+	r.wait(time.Second)
+	if r.wait(evictionTime); !r.retired() || heard(s).GetEnded()[0].GetEnding().GetCause() != api.Ending_PREEMPTED {
 		t.Fatal("the deadline ended nothing")
 	}
 	r.endNode(TaskEnded)
@@ -199,6 +198,7 @@ func TestAnOutdatedNodeWorksUntilItIsIdleOrItsTimeIsUp(t *testing.T) {
 		} else {
 			r.wait(DefaultReplaceWithin)
 			r.wait(DefaultDrainTime)
+			r.wait(evictionTime)
 		}
 		if !r.retired() || r.liveLeases > 0 {
 			t.Errorf("the node is %v", r.describeNode(r.node()))
@@ -229,9 +229,9 @@ func TestAServiceIsRestartedEverMoreSlowlyAndRemembersLittle(t *testing.T) {
 	}
 }
 
-func TestALeaseReleasedWhileItsNodeIsCutOffStaysReleased(t *testing.T) {
+func TestAReleaseThatItsNodeNeverHeardOfOutlivesTheManager(t *testing.T) {
 	r, s, leases := withLeases(t, &api.Ask{Id: 1, Size: oneCPU.Proto(), Ttl: hour})
-	r.cutLink()
+	r.stream = nil
 	r.request(s, &api.SessionRequest{Release: []string{leases[0].GetId()}})
 	r.restart()
 	if r.rejoin(); len(r.grants)+r.liveLeases > 0 {

@@ -43,7 +43,9 @@ type notice struct {
 	// In an answeredNotice: how many requests, and their highest sync.
 	requests int
 	sync     uint64
-	err      error
+	// stored keeps the notice from its client until the store has caught up.
+	stored bool
+	err    error
 }
 
 func grantNotice(l *lease) notice { return notice{kind: grantedNotice, lease: l.view(true)} }

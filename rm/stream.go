@@ -92,6 +92,11 @@ func (s service) writeNotices(ctx context.Context, session *session, stream *ses
 			return err
 		}
 		batch = session.outbox.Take(batch)
+		if slices.ContainsFunc(batch, func(n notice) bool { return n.stored }) {
+			if err := s.store.Sync(ctx); err != nil {
+				return connect.NewError(connect.CodeUnavailable, err)
+			}
+		}
 		for notices := range slices.Chunk(batch, noticesPerMessage) {
 			if response := respond(notices, time.Now()); response != nil {
 				if err := stream.Send(response); err != nil {

@@ -68,7 +68,8 @@ func wantWhole(t *testing.T, s *Store) {
 	t.Helper()
 	snapshot, err := s.Snapshot(t.Context())
 	check(t, errors.Join(err, s.Close()))
-	missing := slices.Clone(Tables)
+	// Package yarn pins its own.
+	missing := slices.Clone(Tables[:slices.Index(Tables, YarnApplications)])
 	for id, want := range pinned {
 		if got := want.ProtoReflect().New().Interface(); !snapshot.Get(id.table, id.key, got) || !proto.Equal(got, want) {
 			t.Errorf("%v is %v; want %v", id, got, want)

@@ -598,7 +598,7 @@ func (x *FlexRecord) GetStartup() map[string]uint32 {
 	return nil
 }
 
-// By lease id: a lease with a ttl that ended while its node could not be told, until it has been.
+// By lease id: a lease with a ttl that the manager ended, until its node is known to have heard.
 type ReleasedRecord struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`

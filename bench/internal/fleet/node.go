@@ -70,7 +70,7 @@ func (n *node) run(data []byte) {
 	link := nodelink.NewLinkClient(connection, bootstrap.GetManagerUrl())
 	pauses := backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(20*time.Millisecond), backoff.WithMultiplier(2),
-		backoff.WithMaxInterval(800*time.Millisecond), backoff.WithRandomizationFactor(0.25), backoff.WithMaxElapsedTime(0))
+		backoff.WithMaxInterval(400*time.Millisecond), backoff.WithRandomizationFactor(0.25), backoff.WithMaxElapsedTime(0))
 	for n.ctx.Err() == nil {
 		err := n.join(link, bootstrap.GetSecret(), func() {
 			bootstrap.Secret = nil

@@ -17,9 +17,9 @@ const (
 	// EntryBytes is what each file, link and directory counts for, besides its content.
 	EntryBytes = 4 << 10
 	maxDepth   = 128
-	// maxZipIndexBytes bounds memory, since a zip's index is read whole. It is some 60,000 entries.
-	maxZipIndexBytes = 8 << 20
-	maxLinkBytes     = 4 << 10
+	// defaultZipIndexBytes is some 60,000 entries.
+	defaultZipIndexBytes = 8 << 20
+	maxLinkBytes         = 4 << 10
 )
 
 // Tree builds a directory of bounded size from untrusted files and archives. Anyone may read and run what is in it,
@@ -29,6 +29,8 @@ type Tree struct {
 	size, limit int64
 	// lastDir is known to exist.
 	lastDir string
+	// ZipIndexBytes bounds memory, since a zip's index is read whole and takes several times its size.
+	ZipIndexBytes int
 	// Progress, if set, is called whenever the tree grows. An error stops the work.
 	Progress func() error
 }
@@ -36,7 +38,7 @@ type Tree struct {
 // OpenTree builds in dir, which must exist, up to limit bytes.
 func OpenTree(dir string, limit int64) (*Tree, error) {
 	root, err := os.OpenRoot(dir)
-	return &Tree{root: root, limit: limit, lastDir: "."}, err
+	return &Tree{root: root, limit: limit, lastDir: ".", ZipIndexBytes: defaultZipIndexBytes}, err
 }
 
 // Close ends the building.
@@ -142,7 +144,7 @@ func (t *Tree) AddTar(r io.Reader) error {
 
 // AddZip adds the entries of a zip or jar that are wanted.
 func (t *Tree) AddZip(r io.ReaderAt, size int64, wanted func(name string) bool) error {
-	index := &indexReader{ReaderAt: r}
+	index := &indexReader{ReaderAt: r, limit: t.ZipIndexBytes}
 	in, err := zip.NewReader(index, size)
 	if err != nil {
 		return fmt.Errorf("reading the zip: %w", err)
@@ -180,13 +182,13 @@ func (t *Tree) addZipped(entry *zip.File) error {
 // indexReader bounds what is read until done.
 type indexReader struct {
 	io.ReaderAt
-	read int
-	done bool
+	read, limit int
+	done        bool
 }
 
 func (r *indexReader) ReadAt(buffer []byte, offset int64) (int, error) {
-	if r.read += len(buffer); !r.done && r.read > maxZipIndexBytes {
-		return 0, fmt.Errorf("its index takes over %d MiB, which is the limit; a tar has none", maxZipIndexBytes>>20)
+	if r.read += len(buffer); !r.done && r.read > r.limit {
+		return 0, fmt.Errorf("its index takes over %d MiB, which is the limit; a tar has none", r.limit>>20)
 	}
 	return r.ReaderAt.ReadAt(buffer, offset)
 }

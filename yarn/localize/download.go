@@ -20,6 +20,9 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/archive"
 )
 
+// sharedZipIndexBytes is small because the node's own memory holds that index. A larger zip is left to its containers.
+const sharedZipIndexBytes = 1 << 20
+
 var errNotPublic = errors.New("not everyone may read it")
 
 func errChanged(r Resource, modified time.Time) error {
@@ -145,7 +148,9 @@ func (d *download) build(dir string, add func(*archive.Tree) error) error {
 	if err != nil {
 		return err
 	}
-	tree.Progress = d.progress
+	if tree.Progress = d.progress; d.as != nil {
+		tree.ZipIndexBytes = sharedZipIndexBytes
+	}
 	return errors.Join(add(tree), tree.Close())
 }
 

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -58,6 +59,9 @@ func (f *Fetcher) Fetch(ctx context.Context, r Resource) error {
 	err := f.fetchOnce(ctx, r)
 	if err == nil {
 		return nil
+	}
+	if refusal, ok := errors.AsType[hdfsError](err); ok && strings.HasSuffix(refusal.Exception(), ".AccessControlException") {
+		err = fmt.Errorf("HDFS does not let user %q read it: %w", f.User, fs.ErrPermission)
 	}
 	if r.url().Scheme == "file" && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)) {
 		err = fmt.Errorf("%w. User %q must be able to read a file:// path on every node: use shared staging, "+
@@ -131,7 +135,7 @@ func lockSlot(ctx context.Context, slot string) (*os.File, error) {
 
 func (f *Fetcher) fill(ctx context.Context, r Resource, progress func() error) error {
 	partial := filepath.Join(r.Slot, partialName)
-	defer os.RemoveAll(partial) //nolint:errcheck // What stays goes with the slot.
+	defer os.RemoveAll(partial)
 	if err := errors.Join(os.RemoveAll(partial), os.Mkdir(partial, 0o700)); err != nil {
 		return err
 	}

@@ -75,6 +75,12 @@ func (as disk) resolve(name string) (resolved string, err error) {
 	return resolved, err
 }
 
+// hdfsError is a Java exception. The client translates those of an open, but not those of a read.
+type hdfsError interface {
+	error
+	Exception() string
+}
+
 type remote struct{ *hdfs.Client }
 
 func (r remote) open(name string) (file, fs.FileInfo, error) {

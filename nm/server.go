@@ -57,7 +57,7 @@ func (n *Node) listen() error {
 	n.server.HTTP2.MaxReceiveBufferPerStream = streamWindowBytes
 	n.server.HTTP2.MaxReceiveBufferPerConnection = connectionWindowBytes
 	go func() {
-		if err := n.server.Serve(listener); err != nil {
+		if err := n.server.Serve(n.shareWithGuest(listener)); err != nil {
 			n.Stop(fmt.Errorf("serving clients: %w", err))
 		}
 	}()

@@ -1,6 +1,7 @@
 GOLANGCI_LINT ?= golangci-lint
 PROTOS = $(shell git ls-files --cached --others --exclude-standard '*.proto')
 PYTHON = $(shell git ls-files '*.py')
+DESCRIPTORS = google.protobuf.FileDescriptorSet google/protobuf/descriptor.proto
 HADOOP_PROTOS = RpcHeader IpcConnectionContext ProtobufRpcEngine2 Security yarn_protos yarn_service_protos yarn_security_token
 
 .PHONY: build demo test test-cgroup2 lint bench generate
@@ -33,6 +34,9 @@ generate: ## Regenerate code from the .proto files; needs protoc.
 		--plugin=protoc-gen-connect-go="$$(go tool -n protoc-gen-connect-go)" \
 		--go_out=. --go_opt=paths=source_relative \
 		--connect-go_out=. --connect-go_opt=paths=source_relative,package_suffix,simple $(PROTOS)
-	protoc --plugin=protoc-gen-go="$$(go tool -n protoc-gen-go)" --descriptor_set_in=yarn/hadoop/yarn.binpb \
-		--go_out=yarn/hadoop --go_opt=paths=source_relative \
-		$(HADOOP_PROTOS:%=--go_opt=M%.proto=github.com/sluice-scheduler/sluice/yarn/hadoop) $(HADOOP_PROTOS:%=%.proto)
+	@# The HDFS client has some of the same messages, and two of one name cannot be linked. Names are not on the wire.
+	protoc --decode=$(DESCRIPTORS) <yarn/hadoop/yarn.binpb \
+		| sed -E '/java_generate_equals/d; s/"(\.?)hadoop\./"\1sluice.hadoop./; s|"([A-Za-z0-9_]+\.proto)"|"yarn/hadoop/\1"|' \
+		| protoc --encode=$(DESCRIPTORS) \
+		| protoc --plugin=protoc-gen-go="$$(go tool -n protoc-gen-go)" --descriptor_set_in=/dev/stdin --go_out=. --go_opt=paths=source_relative \
+			$(HADOOP_PROTOS:%=--go_opt=Myarn/hadoop/%.proto=github.com/sluice-scheduler/sluice/yarn/hadoop) $(HADOOP_PROTOS:%=yarn/hadoop/%.proto)

@@ -26,7 +26,7 @@ func TestAPreemptedCopyStartsAgainOnlyOnceItsNodeHasStoppedIt(t *testing.T) {
 					t.Fatalf("after the starts %v, the job is %v", r.starts, r.describeApp(r.apps.byID[id], 1))
 				}
 			}
-			r.send(&nodelink.Report{Ended: []*nodelink.Ended{r.exit(first, 137)}})
+			r.send(&nodelink.Report{Ended: []*nodelink.Ended{{Grant: &nodelink.Grant{Lease: first}, Ending: r.leases.byID[first].ending}}})
 			if r.scheduler.Waiting() == 0 && len(r.starts) == 1 {
 				t.Fatal("the copy is not tried again")
 			}

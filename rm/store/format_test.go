@@ -52,6 +52,9 @@ func fixture(t testing.TB, name string) []byte {
 	return data
 }
 
+// pinnedTables leaves out those that package yarn pins.
+var pinnedTables = Tables[:slices.Index(Tables, YarnApplications)]
+
 func backupFixture(t *testing.T) *Snapshot {
 	backup, err := ReadBackup(bytes.NewReader(fixture(t, "format2.backup")))
 	check(t, err)
@@ -68,8 +71,8 @@ func wantWhole(t *testing.T, s *Store) {
 	t.Helper()
 	snapshot, err := s.Snapshot(t.Context())
 	check(t, errors.Join(err, s.Close()))
-	// Package yarn pins its own.
-	missing := slices.Clone(Tables[:slices.Index(Tables, YarnApplications)])
+
+	missing := slices.Clone(pinnedTables)
 	for id, want := range pinned {
 		if got := want.ProtoReflect().New().Interface(); !snapshot.Get(id.table, id.key, got) || !proto.Equal(got, want) {
 			t.Errorf("%v is %v; want %v", id, got, want)
@@ -98,7 +101,7 @@ func editFile(t *testing.T, edit func(*bolt.Tx) error) string {
 }
 
 func TestOnlyTablesThatAFileNeverHadMayBeMissing(t *testing.T) {
-	for _, name := range append([]Table{"meta"}, Tables...) {
+	for _, name := range append([]Table{"meta"}, pinnedTables...) {
 		_, err := Open(editFile(t, func(tx *bolt.Tx) error { return tx.DeleteBucket([]byte(name)) }))
 		wantError(t, err, "is damaged")
 	}

@@ -2,7 +2,7 @@
 // versions:
 // 	protoc-gen-go v1.36.12
 // 	protoc        v3.21.12
-// source: RpcHeader.proto
+// source: yarn/hadoop/RpcHeader.proto
 
 package hadoop
 
@@ -54,11 +54,11 @@ func (x RpcKindProto) String() string {
 }
 
 func (RpcKindProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_RpcHeader_proto_enumTypes[0].Descriptor()
+	return file_yarn_hadoop_RpcHeader_proto_enumTypes[0].Descriptor()
 }
 
 func (RpcKindProto) Type() protoreflect.EnumType {
-	return &file_RpcHeader_proto_enumTypes[0]
+	return &file_yarn_hadoop_RpcHeader_proto_enumTypes[0]
 }
 
 func (x RpcKindProto) Number() protoreflect.EnumNumber {
@@ -77,7 +77,7 @@ func (x *RpcKindProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use RpcKindProto.Descriptor instead.
 func (RpcKindProto) EnumDescriptor() ([]byte, []int) {
-	return file_RpcHeader_proto_rawDescGZIP(), []int{0}
+	return file_yarn_hadoop_RpcHeader_proto_rawDescGZIP(), []int{0}
 }
 
 type RpcRequestHeaderProto_OperationProto int32
@@ -113,11 +113,11 @@ func (x RpcRequestHeaderProto_OperationProto) String() string {
 }
 
 func (RpcRequestHeaderProto_OperationProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_RpcHeader_proto_enumTypes[1].Descriptor()
+	return file_yarn_hadoop_RpcHeader_proto_enumTypes[1].Descriptor()
 }
 
 func (RpcRequestHeaderProto_OperationProto) Type() protoreflect.EnumType {
-	return &file_RpcHeader_proto_enumTypes[1]
+	return &file_yarn_hadoop_RpcHeader_proto_enumTypes[1]
 }
 
 func (x RpcRequestHeaderProto_OperationProto) Number() protoreflect.EnumNumber {
@@ -136,7 +136,7 @@ func (x *RpcRequestHeaderProto_OperationProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use RpcRequestHeaderProto_OperationProto.Descriptor instead.
 func (RpcRequestHeaderProto_OperationProto) EnumDescriptor() ([]byte, []int) {
-	return file_RpcHeader_proto_rawDescGZIP(), []int{2, 0}
+	return file_yarn_hadoop_RpcHeader_proto_rawDescGZIP(), []int{2, 0}
 }
 
 type RpcResponseHeaderProto_RpcStatusProto int32
@@ -172,11 +172,11 @@ func (x RpcResponseHeaderProto_RpcStatusProto) String() string {
 }
 
 func (RpcResponseHeaderProto_RpcStatusProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_RpcHeader_proto_enumTypes[2].Descriptor()
+	return file_yarn_hadoop_RpcHeader_proto_enumTypes[2].Descriptor()
 }
 
 func (RpcResponseHeaderProto_RpcStatusProto) Type() protoreflect.EnumType {
-	return &file_RpcHeader_proto_enumTypes[2]
+	return &file_yarn_hadoop_RpcHeader_proto_enumTypes[2]
 }
 
 func (x RpcResponseHeaderProto_RpcStatusProto) Number() protoreflect.EnumNumber {
@@ -195,7 +195,7 @@ func (x *RpcResponseHeaderProto_RpcStatusProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use RpcResponseHeaderProto_RpcStatusProto.Descriptor instead.
 func (RpcResponseHeaderProto_RpcStatusProto) EnumDescriptor() ([]byte, []int) {
-	return file_RpcHeader_proto_rawDescGZIP(), []int{3, 0}
+	return file_yarn_hadoop_RpcHeader_proto_rawDescGZIP(), []int{3, 0}
 }
 
 type RpcResponseHeaderProto_RpcErrorCodeProto int32
@@ -258,11 +258,11 @@ func (x RpcResponseHeaderProto_RpcErrorCodeProto) String() string {
 }
 
 func (RpcResponseHeaderProto_RpcErrorCodeProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_RpcHeader_proto_enumTypes[3].Descriptor()
+	return file_yarn_hadoop_RpcHeader_proto_enumTypes[3].Descriptor()
 }
 
 func (RpcResponseHeaderProto_RpcErrorCodeProto) Type() protoreflect.EnumType {
-	return &file_RpcHeader_proto_enumTypes[3]
+	return &file_yarn_hadoop_RpcHeader_proto_enumTypes[3]
 }
 
 func (x RpcResponseHeaderProto_RpcErrorCodeProto) Number() protoreflect.EnumNumber {
@@ -281,7 +281,7 @@ func (x *RpcResponseHeaderProto_RpcErrorCodeProto) UnmarshalJSON(b []byte) error
 
 // Deprecated: Use RpcResponseHeaderProto_RpcErrorCodeProto.Descriptor instead.
 func (RpcResponseHeaderProto_RpcErrorCodeProto) EnumDescriptor() ([]byte, []int) {
-	return file_RpcHeader_proto_rawDescGZIP(), []int{3, 1}
+	return file_yarn_hadoop_RpcHeader_proto_rawDescGZIP(), []int{3, 1}
 }
 
 type RpcSaslProto_SaslState int32
@@ -326,11 +326,11 @@ func (x RpcSaslProto_SaslState) String() string {
 }
 
 func (RpcSaslProto_SaslState) Descriptor() protoreflect.EnumDescriptor {
-	return file_RpcHeader_proto_enumTypes[4].Descriptor()
+	return file_yarn_hadoop_RpcHeader_proto_enumTypes[4].Descriptor()
 }
 
 func (RpcSaslProto_SaslState) Type() protoreflect.EnumType {
-	return &file_RpcHeader_proto_enumTypes[4]
+	return &file_yarn_hadoop_RpcHeader_proto_enumTypes[4]
 }
 
 func (x RpcSaslProto_SaslState) Number() protoreflect.EnumNumber {
@@ -349,7 +349,7 @@ func (x *RpcSaslProto_SaslState) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use RpcSaslProto_SaslState.Descriptor instead.
 func (RpcSaslProto_SaslState) EnumDescriptor() ([]byte, []int) {
-	return file_RpcHeader_proto_rawDescGZIP(), []int{4, 0}
+	return file_yarn_hadoop_RpcHeader_proto_rawDescGZIP(), []int{4, 0}
 }
 
 type RPCTraceInfoProto struct {
@@ -363,7 +363,7 @@ type RPCTraceInfoProto struct {
 
 func (x *RPCTraceInfoProto) Reset() {
 	*x = RPCTraceInfoProto{}
-	mi := &file_RpcHeader_proto_msgTypes[0]
+	mi := &file_yarn_hadoop_RpcHeader_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -375,7 +375,7 @@ func (x *RPCTraceInfoProto) String() string {
 func (*RPCTraceInfoProto) ProtoMessage() {}
 
 func (x *RPCTraceInfoProto) ProtoReflect() protoreflect.Message {
-	mi := &file_RpcHeader_proto_msgTypes[0]
+	mi := &file_yarn_hadoop_RpcHeader_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -388,7 +388,7 @@ func (x *RPCTraceInfoProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RPCTraceInfoProto.ProtoReflect.Descriptor instead.
 func (*RPCTraceInfoProto) Descriptor() ([]byte, []int) {
-	return file_RpcHeader_proto_rawDescGZIP(), []int{0}
+	return file_yarn_hadoop_RpcHeader_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *RPCTraceInfoProto) GetTraceId() int64 {
@@ -422,7 +422,7 @@ type RPCCallerContextProto struct {
 
 func (x *RPCCallerContextProto) Reset() {
 	*x = RPCCallerContextProto{}
-	mi := &file_RpcHeader_proto_msgTypes[1]
+	mi := &file_yarn_hadoop_RpcHeader_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -434,7 +434,7 @@ func (x *RPCCallerContextProto) String() string {
 func (*RPCCallerContextProto) ProtoMessage() {}
 
 func (x *RPCCallerContextProto) ProtoReflect() protoreflect.Message {
-	mi := &file_RpcHeader_proto_msgTypes[1]
+	mi := &file_yarn_hadoop_RpcHeader_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -447,7 +447,7 @@ func (x *RPCCallerContextProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RPCCallerContextProto.ProtoReflect.Descriptor instead.
 func (*RPCCallerContextProto) Descriptor() ([]byte, []int) {
-	return file_RpcHeader_proto_rawDescGZIP(), []int{1}
+	return file_yarn_hadoop_RpcHeader_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *RPCCallerContextProto) GetContext() string {
@@ -466,8 +466,8 @@ func (x *RPCCallerContextProto) GetSignature() []byte {
 
 type RpcRequestHeaderProto struct {
 	state                protoimpl.MessageState                `protogen:"open.v1"`
-	RpcKind              *RpcKindProto                         `protobuf:"varint,1,opt,name=rpcKind,enum=hadoop.common.RpcKindProto" json:"rpcKind,omitempty"`
-	RpcOp                *RpcRequestHeaderProto_OperationProto `protobuf:"varint,2,opt,name=rpcOp,enum=hadoop.common.RpcRequestHeaderProto_OperationProto" json:"rpcOp,omitempty"`
+	RpcKind              *RpcKindProto                         `protobuf:"varint,1,opt,name=rpcKind,enum=sluice.hadoop.common.RpcKindProto" json:"rpcKind,omitempty"`
+	RpcOp                *RpcRequestHeaderProto_OperationProto `protobuf:"varint,2,opt,name=rpcOp,enum=sluice.hadoop.common.RpcRequestHeaderProto_OperationProto" json:"rpcOp,omitempty"`
 	CallId               *int32                                `protobuf:"zigzag32,3,req,name=callId" json:"callId,omitempty"`
 	ClientId             []byte                                `protobuf:"bytes,4,req,name=clientId" json:"clientId,omitempty"`
 	RetryCount           *int32                                `protobuf:"zigzag32,5,opt,name=retryCount,def=-1" json:"retryCount,omitempty"`
@@ -486,7 +486,7 @@ const (
 
 func (x *RpcRequestHeaderProto) Reset() {
 	*x = RpcRequestHeaderProto{}
-	mi := &file_RpcHeader_proto_msgTypes[2]
+	mi := &file_yarn_hadoop_RpcHeader_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -498,7 +498,7 @@ func (x *RpcRequestHeaderProto) String() string {
 func (*RpcRequestHeaderProto) ProtoMessage() {}
 
 func (x *RpcRequestHeaderProto) ProtoReflect() protoreflect.Message {
-	mi := &file_RpcHeader_proto_msgTypes[2]
+	mi := &file_yarn_hadoop_RpcHeader_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -511,7 +511,7 @@ func (x *RpcRequestHeaderProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RpcRequestHeaderProto.ProtoReflect.Descriptor instead.
 func (*RpcRequestHeaderProto) Descriptor() ([]byte, []int) {
-	return file_RpcHeader_proto_rawDescGZIP(), []int{2}
+	return file_yarn_hadoop_RpcHeader_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *RpcRequestHeaderProto) GetRpcKind() RpcKindProto {
@@ -580,11 +580,11 @@ func (x *RpcRequestHeaderProto) GetRouterFederatedState() []byte {
 type RpcResponseHeaderProto struct {
 	state                protoimpl.MessageState                    `protogen:"open.v1"`
 	CallId               *uint32                                   `protobuf:"varint,1,req,name=callId" json:"callId,omitempty"`
-	Status               *RpcResponseHeaderProto_RpcStatusProto    `protobuf:"varint,2,req,name=status,enum=hadoop.common.RpcResponseHeaderProto_RpcStatusProto" json:"status,omitempty"`
+	Status               *RpcResponseHeaderProto_RpcStatusProto    `protobuf:"varint,2,req,name=status,enum=sluice.hadoop.common.RpcResponseHeaderProto_RpcStatusProto" json:"status,omitempty"`
 	ServerIpcVersionNum  *uint32                                   `protobuf:"varint,3,opt,name=serverIpcVersionNum" json:"serverIpcVersionNum,omitempty"`
 	ExceptionClassName   *string                                   `protobuf:"bytes,4,opt,name=exceptionClassName" json:"exceptionClassName,omitempty"`
 	ErrorMsg             *string                                   `protobuf:"bytes,5,opt,name=errorMsg" json:"errorMsg,omitempty"`
-	ErrorDetail          *RpcResponseHeaderProto_RpcErrorCodeProto `protobuf:"varint,6,opt,name=errorDetail,enum=hadoop.common.RpcResponseHeaderProto_RpcErrorCodeProto" json:"errorDetail,omitempty"`
+	ErrorDetail          *RpcResponseHeaderProto_RpcErrorCodeProto `protobuf:"varint,6,opt,name=errorDetail,enum=sluice.hadoop.common.RpcResponseHeaderProto_RpcErrorCodeProto" json:"errorDetail,omitempty"`
 	ClientId             []byte                                    `protobuf:"bytes,7,opt,name=clientId" json:"clientId,omitempty"`
 	RetryCount           *int32                                    `protobuf:"zigzag32,8,opt,name=retryCount,def=-1" json:"retryCount,omitempty"`
 	StateId              *int64                                    `protobuf:"varint,9,opt,name=stateId" json:"stateId,omitempty"`
@@ -600,7 +600,7 @@ const (
 
 func (x *RpcResponseHeaderProto) Reset() {
 	*x = RpcResponseHeaderProto{}
-	mi := &file_RpcHeader_proto_msgTypes[3]
+	mi := &file_yarn_hadoop_RpcHeader_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -612,7 +612,7 @@ func (x *RpcResponseHeaderProto) String() string {
 func (*RpcResponseHeaderProto) ProtoMessage() {}
 
 func (x *RpcResponseHeaderProto) ProtoReflect() protoreflect.Message {
-	mi := &file_RpcHeader_proto_msgTypes[3]
+	mi := &file_yarn_hadoop_RpcHeader_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -625,7 +625,7 @@ func (x *RpcResponseHeaderProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RpcResponseHeaderProto.ProtoReflect.Descriptor instead.
 func (*RpcResponseHeaderProto) Descriptor() ([]byte, []int) {
-	return file_RpcHeader_proto_rawDescGZIP(), []int{3}
+	return file_yarn_hadoop_RpcHeader_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *RpcResponseHeaderProto) GetCallId() uint32 {
@@ -701,7 +701,7 @@ func (x *RpcResponseHeaderProto) GetRouterFederatedState() []byte {
 type RpcSaslProto struct {
 	state         protoimpl.MessageState   `protogen:"open.v1"`
 	Version       *uint32                  `protobuf:"varint,1,opt,name=version" json:"version,omitempty"`
-	State         *RpcSaslProto_SaslState  `protobuf:"varint,2,req,name=state,enum=hadoop.common.RpcSaslProto_SaslState" json:"state,omitempty"`
+	State         *RpcSaslProto_SaslState  `protobuf:"varint,2,req,name=state,enum=sluice.hadoop.common.RpcSaslProto_SaslState" json:"state,omitempty"`
 	Token         []byte                   `protobuf:"bytes,3,opt,name=token" json:"token,omitempty"`
 	Auths         []*RpcSaslProto_SaslAuth `protobuf:"bytes,4,rep,name=auths" json:"auths,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -710,7 +710,7 @@ type RpcSaslProto struct {
 
 func (x *RpcSaslProto) Reset() {
 	*x = RpcSaslProto{}
-	mi := &file_RpcHeader_proto_msgTypes[4]
+	mi := &file_yarn_hadoop_RpcHeader_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -722,7 +722,7 @@ func (x *RpcSaslProto) String() string {
 func (*RpcSaslProto) ProtoMessage() {}
 
 func (x *RpcSaslProto) ProtoReflect() protoreflect.Message {
-	mi := &file_RpcHeader_proto_msgTypes[4]
+	mi := &file_yarn_hadoop_RpcHeader_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -735,7 +735,7 @@ func (x *RpcSaslProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RpcSaslProto.ProtoReflect.Descriptor instead.
 func (*RpcSaslProto) Descriptor() ([]byte, []int) {
-	return file_RpcHeader_proto_rawDescGZIP(), []int{4}
+	return file_yarn_hadoop_RpcHeader_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RpcSaslProto) GetVersion() uint32 {
@@ -779,7 +779,7 @@ type RpcSaslProto_SaslAuth struct {
 
 func (x *RpcSaslProto_SaslAuth) Reset() {
 	*x = RpcSaslProto_SaslAuth{}
-	mi := &file_RpcHeader_proto_msgTypes[5]
+	mi := &file_yarn_hadoop_RpcHeader_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +791,7 @@ func (x *RpcSaslProto_SaslAuth) String() string {
 func (*RpcSaslProto_SaslAuth) ProtoMessage() {}
 
 func (x *RpcSaslProto_SaslAuth) ProtoReflect() protoreflect.Message {
-	mi := &file_RpcHeader_proto_msgTypes[5]
+	mi := &file_yarn_hadoop_RpcHeader_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +804,7 @@ func (x *RpcSaslProto_SaslAuth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RpcSaslProto_SaslAuth.ProtoReflect.Descriptor instead.
 func (*RpcSaslProto_SaslAuth) Descriptor() ([]byte, []int) {
-	return file_RpcHeader_proto_rawDescGZIP(), []int{4, 0}
+	return file_yarn_hadoop_RpcHeader_proto_rawDescGZIP(), []int{4, 0}
 }
 
 func (x *RpcSaslProto_SaslAuth) GetMethod() string {
@@ -842,41 +842,41 @@ func (x *RpcSaslProto_SaslAuth) GetChallenge() []byte {
 	return nil
 }
 
-var File_RpcHeader_proto protoreflect.FileDescriptor
+var File_yarn_hadoop_RpcHeader_proto protoreflect.FileDescriptor
 
-const file_RpcHeader_proto_rawDesc = "" +
+const file_yarn_hadoop_RpcHeader_proto_rawDesc = "" +
 	"\n" +
-	"\x0fRpcHeader.proto\x12\rhadoop.common\"k\n" +
+	"\x1byarn/hadoop/RpcHeader.proto\x12\x14sluice.hadoop.common\"k\n" +
 	"\x11RPCTraceInfoProto\x12\x18\n" +
 	"\atraceId\x18\x01 \x01(\x03R\atraceId\x12\x1a\n" +
 	"\bparentId\x18\x02 \x01(\x03R\bparentId\x12 \n" +
 	"\vspanContext\x18\x03 \x01(\fR\vspanContext\"O\n" +
 	"\x15RPCCallerContextProto\x12\x18\n" +
 	"\acontext\x18\x01 \x02(\tR\acontext\x12\x1c\n" +
-	"\tsignature\x18\x02 \x01(\fR\tsignature\"\xaa\x04\n" +
-	"\x15RpcRequestHeaderProto\x125\n" +
-	"\arpcKind\x18\x01 \x01(\x0e2\x1b.hadoop.common.RpcKindProtoR\arpcKind\x12I\n" +
-	"\x05rpcOp\x18\x02 \x01(\x0e23.hadoop.common.RpcRequestHeaderProto.OperationProtoR\x05rpcOp\x12\x16\n" +
+	"\tsignature\x18\x02 \x01(\fR\tsignature\"\xc6\x04\n" +
+	"\x15RpcRequestHeaderProto\x12<\n" +
+	"\arpcKind\x18\x01 \x01(\x0e2\".sluice.hadoop.common.RpcKindProtoR\arpcKind\x12P\n" +
+	"\x05rpcOp\x18\x02 \x01(\x0e2:.sluice.hadoop.common.RpcRequestHeaderProto.OperationProtoR\x05rpcOp\x12\x16\n" +
 	"\x06callId\x18\x03 \x02(\x11R\x06callId\x12\x1a\n" +
 	"\bclientId\x18\x04 \x02(\fR\bclientId\x12\"\n" +
 	"\n" +
 	"retryCount\x18\x05 \x01(\x11:\x02-1R\n" +
-	"retryCount\x12>\n" +
-	"\ttraceInfo\x18\x06 \x01(\v2 .hadoop.common.RPCTraceInfoProtoR\ttraceInfo\x12J\n" +
-	"\rcallerContext\x18\a \x01(\v2$.hadoop.common.RPCCallerContextProtoR\rcallerContext\x12\x18\n" +
+	"retryCount\x12E\n" +
+	"\ttraceInfo\x18\x06 \x01(\v2'.sluice.hadoop.common.RPCTraceInfoProtoR\ttraceInfo\x12Q\n" +
+	"\rcallerContext\x18\a \x01(\v2+.sluice.hadoop.common.RPCCallerContextProtoR\rcallerContext\x12\x18\n" +
 	"\astateId\x18\b \x01(\x03R\astateId\x122\n" +
 	"\x14routerFederatedState\x18\t \x01(\fR\x14routerFederatedState\"]\n" +
 	"\x0eOperationProto\x12\x14\n" +
 	"\x10RPC_FINAL_PACKET\x10\x00\x12\x1b\n" +
 	"\x17RPC_CONTINUATION_PACKET\x10\x01\x12\x18\n" +
-	"\x14RPC_CLOSE_CONNECTION\x10\x02\"\xfe\x06\n" +
+	"\x14RPC_CLOSE_CONNECTION\x10\x02\"\x8c\a\n" +
 	"\x16RpcResponseHeaderProto\x12\x16\n" +
-	"\x06callId\x18\x01 \x02(\rR\x06callId\x12L\n" +
-	"\x06status\x18\x02 \x02(\x0e24.hadoop.common.RpcResponseHeaderProto.RpcStatusProtoR\x06status\x120\n" +
+	"\x06callId\x18\x01 \x02(\rR\x06callId\x12S\n" +
+	"\x06status\x18\x02 \x02(\x0e2;.sluice.hadoop.common.RpcResponseHeaderProto.RpcStatusProtoR\x06status\x120\n" +
 	"\x13serverIpcVersionNum\x18\x03 \x01(\rR\x13serverIpcVersionNum\x12.\n" +
 	"\x12exceptionClassName\x18\x04 \x01(\tR\x12exceptionClassName\x12\x1a\n" +
-	"\berrorMsg\x18\x05 \x01(\tR\berrorMsg\x12Y\n" +
-	"\verrorDetail\x18\x06 \x01(\x0e27.hadoop.common.RpcResponseHeaderProto.RpcErrorCodeProtoR\verrorDetail\x12\x1a\n" +
+	"\berrorMsg\x18\x05 \x01(\tR\berrorMsg\x12`\n" +
+	"\verrorDetail\x18\x06 \x01(\x0e2>.sluice.hadoop.common.RpcResponseHeaderProto.RpcErrorCodeProtoR\verrorDetail\x12\x1a\n" +
 	"\bclientId\x18\a \x01(\fR\bclientId\x12\"\n" +
 	"\n" +
 	"retryCount\x18\b \x01(\x11:\x02-1R\n" +
@@ -901,12 +901,12 @@ const file_RpcHeader_proto_rawDesc = "" +
 	"\x18FATAL_INVALID_RPC_HEADER\x10\f\x12\x1f\n" +
 	"\x1bFATAL_DESERIALIZING_REQUEST\x10\r\x12\x1a\n" +
 	"\x16FATAL_VERSION_MISMATCH\x10\x0e\x12\x16\n" +
-	"\x12FATAL_UNAUTHORIZED\x10\x0f\"\xae\x03\n" +
+	"\x12FATAL_UNAUTHORIZED\x10\x0f\"\xbc\x03\n" +
 	"\fRpcSaslProto\x12\x18\n" +
-	"\aversion\x18\x01 \x01(\rR\aversion\x12;\n" +
-	"\x05state\x18\x02 \x02(\x0e2%.hadoop.common.RpcSaslProto.SaslStateR\x05state\x12\x14\n" +
-	"\x05token\x18\x03 \x01(\fR\x05token\x12:\n" +
-	"\x05auths\x18\x04 \x03(\v2$.hadoop.common.RpcSaslProto.SaslAuthR\x05auths\x1a\x96\x01\n" +
+	"\aversion\x18\x01 \x01(\rR\aversion\x12B\n" +
+	"\x05state\x18\x02 \x02(\x0e2,.sluice.hadoop.common.RpcSaslProto.SaslStateR\x05state\x12\x14\n" +
+	"\x05token\x18\x03 \x01(\fR\x05token\x12A\n" +
+	"\x05auths\x18\x04 \x03(\v2+.sluice.hadoop.common.RpcSaslProto.SaslAuthR\x05auths\x1a\x96\x01\n" +
 	"\bSaslAuth\x12\x16\n" +
 	"\x06method\x18\x01 \x02(\tR\x06method\x12\x1c\n" +
 	"\tmechanism\x18\x02 \x02(\tR\tmechanism\x12\x1a\n" +
@@ -923,45 +923,45 @@ const file_RpcHeader_proto_rawDesc = "" +
 	"\fRpcKindProto\x12\x0f\n" +
 	"\vRPC_BUILTIN\x10\x00\x12\x10\n" +
 	"\fRPC_WRITABLE\x10\x01\x12\x17\n" +
-	"\x13RPC_PROTOCOL_BUFFER\x10\x02B4\n" +
-	"\x1eorg.apache.hadoop.ipc.protobufB\x0fRpcHeaderProtos\xa0\x01\x01"
+	"\x13RPC_PROTOCOL_BUFFER\x10\x02B1\n" +
+	"\x1eorg.apache.hadoop.ipc.protobufB\x0fRpcHeaderProtos"
 
 var (
-	file_RpcHeader_proto_rawDescOnce sync.Once
-	file_RpcHeader_proto_rawDescData []byte
+	file_yarn_hadoop_RpcHeader_proto_rawDescOnce sync.Once
+	file_yarn_hadoop_RpcHeader_proto_rawDescData []byte
 )
 
-func file_RpcHeader_proto_rawDescGZIP() []byte {
-	file_RpcHeader_proto_rawDescOnce.Do(func() {
-		file_RpcHeader_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_RpcHeader_proto_rawDesc), len(file_RpcHeader_proto_rawDesc)))
+func file_yarn_hadoop_RpcHeader_proto_rawDescGZIP() []byte {
+	file_yarn_hadoop_RpcHeader_proto_rawDescOnce.Do(func() {
+		file_yarn_hadoop_RpcHeader_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_yarn_hadoop_RpcHeader_proto_rawDesc), len(file_yarn_hadoop_RpcHeader_proto_rawDesc)))
 	})
-	return file_RpcHeader_proto_rawDescData
+	return file_yarn_hadoop_RpcHeader_proto_rawDescData
 }
 
-var file_RpcHeader_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_RpcHeader_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
-var file_RpcHeader_proto_goTypes = []any{
-	(RpcKindProto)(0),                             // 0: hadoop.common.RpcKindProto
-	(RpcRequestHeaderProto_OperationProto)(0),     // 1: hadoop.common.RpcRequestHeaderProto.OperationProto
-	(RpcResponseHeaderProto_RpcStatusProto)(0),    // 2: hadoop.common.RpcResponseHeaderProto.RpcStatusProto
-	(RpcResponseHeaderProto_RpcErrorCodeProto)(0), // 3: hadoop.common.RpcResponseHeaderProto.RpcErrorCodeProto
-	(RpcSaslProto_SaslState)(0),                   // 4: hadoop.common.RpcSaslProto.SaslState
-	(*RPCTraceInfoProto)(nil),                     // 5: hadoop.common.RPCTraceInfoProto
-	(*RPCCallerContextProto)(nil),                 // 6: hadoop.common.RPCCallerContextProto
-	(*RpcRequestHeaderProto)(nil),                 // 7: hadoop.common.RpcRequestHeaderProto
-	(*RpcResponseHeaderProto)(nil),                // 8: hadoop.common.RpcResponseHeaderProto
-	(*RpcSaslProto)(nil),                          // 9: hadoop.common.RpcSaslProto
-	(*RpcSaslProto_SaslAuth)(nil),                 // 10: hadoop.common.RpcSaslProto.SaslAuth
+var file_yarn_hadoop_RpcHeader_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_yarn_hadoop_RpcHeader_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_yarn_hadoop_RpcHeader_proto_goTypes = []any{
+	(RpcKindProto)(0),                             // 0: sluice.hadoop.common.RpcKindProto
+	(RpcRequestHeaderProto_OperationProto)(0),     // 1: sluice.hadoop.common.RpcRequestHeaderProto.OperationProto
+	(RpcResponseHeaderProto_RpcStatusProto)(0),    // 2: sluice.hadoop.common.RpcResponseHeaderProto.RpcStatusProto
+	(RpcResponseHeaderProto_RpcErrorCodeProto)(0), // 3: sluice.hadoop.common.RpcResponseHeaderProto.RpcErrorCodeProto
+	(RpcSaslProto_SaslState)(0),                   // 4: sluice.hadoop.common.RpcSaslProto.SaslState
+	(*RPCTraceInfoProto)(nil),                     // 5: sluice.hadoop.common.RPCTraceInfoProto
+	(*RPCCallerContextProto)(nil),                 // 6: sluice.hadoop.common.RPCCallerContextProto
+	(*RpcRequestHeaderProto)(nil),                 // 7: sluice.hadoop.common.RpcRequestHeaderProto
+	(*RpcResponseHeaderProto)(nil),                // 8: sluice.hadoop.common.RpcResponseHeaderProto
+	(*RpcSaslProto)(nil),                          // 9: sluice.hadoop.common.RpcSaslProto
+	(*RpcSaslProto_SaslAuth)(nil),                 // 10: sluice.hadoop.common.RpcSaslProto.SaslAuth
 }
-var file_RpcHeader_proto_depIdxs = []int32{
-	0,  // 0: hadoop.common.RpcRequestHeaderProto.rpcKind:type_name -> hadoop.common.RpcKindProto
-	1,  // 1: hadoop.common.RpcRequestHeaderProto.rpcOp:type_name -> hadoop.common.RpcRequestHeaderProto.OperationProto
-	5,  // 2: hadoop.common.RpcRequestHeaderProto.traceInfo:type_name -> hadoop.common.RPCTraceInfoProto
-	6,  // 3: hadoop.common.RpcRequestHeaderProto.callerContext:type_name -> hadoop.common.RPCCallerContextProto
-	2,  // 4: hadoop.common.RpcResponseHeaderProto.status:type_name -> hadoop.common.RpcResponseHeaderProto.RpcStatusProto
-	3,  // 5: hadoop.common.RpcResponseHeaderProto.errorDetail:type_name -> hadoop.common.RpcResponseHeaderProto.RpcErrorCodeProto
-	4,  // 6: hadoop.common.RpcSaslProto.state:type_name -> hadoop.common.RpcSaslProto.SaslState
-	10, // 7: hadoop.common.RpcSaslProto.auths:type_name -> hadoop.common.RpcSaslProto.SaslAuth
+var file_yarn_hadoop_RpcHeader_proto_depIdxs = []int32{
+	0,  // 0: sluice.hadoop.common.RpcRequestHeaderProto.rpcKind:type_name -> sluice.hadoop.common.RpcKindProto
+	1,  // 1: sluice.hadoop.common.RpcRequestHeaderProto.rpcOp:type_name -> sluice.hadoop.common.RpcRequestHeaderProto.OperationProto
+	5,  // 2: sluice.hadoop.common.RpcRequestHeaderProto.traceInfo:type_name -> sluice.hadoop.common.RPCTraceInfoProto
+	6,  // 3: sluice.hadoop.common.RpcRequestHeaderProto.callerContext:type_name -> sluice.hadoop.common.RPCCallerContextProto
+	2,  // 4: sluice.hadoop.common.RpcResponseHeaderProto.status:type_name -> sluice.hadoop.common.RpcResponseHeaderProto.RpcStatusProto
+	3,  // 5: sluice.hadoop.common.RpcResponseHeaderProto.errorDetail:type_name -> sluice.hadoop.common.RpcResponseHeaderProto.RpcErrorCodeProto
+	4,  // 6: sluice.hadoop.common.RpcSaslProto.state:type_name -> sluice.hadoop.common.RpcSaslProto.SaslState
+	10, // 7: sluice.hadoop.common.RpcSaslProto.auths:type_name -> sluice.hadoop.common.RpcSaslProto.SaslAuth
 	8,  // [8:8] is the sub-list for method output_type
 	8,  // [8:8] is the sub-list for method input_type
 	8,  // [8:8] is the sub-list for extension type_name
@@ -969,27 +969,27 @@ var file_RpcHeader_proto_depIdxs = []int32{
 	0,  // [0:8] is the sub-list for field type_name
 }
 
-func init() { file_RpcHeader_proto_init() }
-func file_RpcHeader_proto_init() {
-	if File_RpcHeader_proto != nil {
+func init() { file_yarn_hadoop_RpcHeader_proto_init() }
+func file_yarn_hadoop_RpcHeader_proto_init() {
+	if File_yarn_hadoop_RpcHeader_proto != nil {
 		return
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_RpcHeader_proto_rawDesc), len(file_RpcHeader_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_yarn_hadoop_RpcHeader_proto_rawDesc), len(file_yarn_hadoop_RpcHeader_proto_rawDesc)),
 			NumEnums:      5,
 			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_RpcHeader_proto_goTypes,
-		DependencyIndexes: file_RpcHeader_proto_depIdxs,
-		EnumInfos:         file_RpcHeader_proto_enumTypes,
-		MessageInfos:      file_RpcHeader_proto_msgTypes,
+		GoTypes:           file_yarn_hadoop_RpcHeader_proto_goTypes,
+		DependencyIndexes: file_yarn_hadoop_RpcHeader_proto_depIdxs,
+		EnumInfos:         file_yarn_hadoop_RpcHeader_proto_enumTypes,
+		MessageInfos:      file_yarn_hadoop_RpcHeader_proto_msgTypes,
 	}.Build()
-	File_RpcHeader_proto = out.File
-	file_RpcHeader_proto_goTypes = nil
-	file_RpcHeader_proto_depIdxs = nil
+	File_yarn_hadoop_RpcHeader_proto = out.File
+	file_yarn_hadoop_RpcHeader_proto_goTypes = nil
+	file_yarn_hadoop_RpcHeader_proto_depIdxs = nil
 }

@@ -2,7 +2,7 @@
 // versions:
 // 	protoc-gen-go v1.36.12
 // 	protoc        v3.21.12
-// source: yarn_protos.proto
+// source: yarn/hadoop/yarn_protos.proto
 
 package hadoop
 
@@ -48,11 +48,11 @@ func (x ResourceTypesProto) String() string {
 }
 
 func (ResourceTypesProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[0].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[0].Descriptor()
 }
 
 func (ResourceTypesProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[0]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[0]
 }
 
 func (x ResourceTypesProto) Number() protoreflect.EnumNumber {
@@ -71,7 +71,7 @@ func (x *ResourceTypesProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use ResourceTypesProto.Descriptor instead.
 func (ResourceTypesProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{0}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{0}
 }
 
 type ContainerStateProto int32
@@ -107,11 +107,11 @@ func (x ContainerStateProto) String() string {
 }
 
 func (ContainerStateProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[1].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[1].Descriptor()
 }
 
 func (ContainerStateProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[1]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[1]
 }
 
 func (x ContainerStateProto) Number() protoreflect.EnumNumber {
@@ -130,7 +130,7 @@ func (x *ContainerStateProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use ContainerStateProto.Descriptor instead.
 func (ContainerStateProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{1}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{1}
 }
 
 type ContainerSubStateProto int32
@@ -172,11 +172,11 @@ func (x ContainerSubStateProto) String() string {
 }
 
 func (ContainerSubStateProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[2].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[2].Descriptor()
 }
 
 func (ContainerSubStateProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[2]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[2]
 }
 
 func (x ContainerSubStateProto) Number() protoreflect.EnumNumber {
@@ -195,7 +195,7 @@ func (x *ContainerSubStateProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use ContainerSubStateProto.Descriptor instead.
 func (ContainerSubStateProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{2}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{2}
 }
 
 type YarnApplicationStateProto int32
@@ -246,11 +246,11 @@ func (x YarnApplicationStateProto) String() string {
 }
 
 func (YarnApplicationStateProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[3].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[3].Descriptor()
 }
 
 func (YarnApplicationStateProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[3]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[3]
 }
 
 func (x YarnApplicationStateProto) Number() protoreflect.EnumNumber {
@@ -269,7 +269,7 @@ func (x *YarnApplicationStateProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use YarnApplicationStateProto.Descriptor instead.
 func (YarnApplicationStateProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{3}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{3}
 }
 
 type YarnApplicationAttemptStateProto int32
@@ -329,11 +329,11 @@ func (x YarnApplicationAttemptStateProto) String() string {
 }
 
 func (YarnApplicationAttemptStateProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[4].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[4].Descriptor()
 }
 
 func (YarnApplicationAttemptStateProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[4]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[4]
 }
 
 func (x YarnApplicationAttemptStateProto) Number() protoreflect.EnumNumber {
@@ -352,7 +352,7 @@ func (x *YarnApplicationAttemptStateProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use YarnApplicationAttemptStateProto.Descriptor instead.
 func (YarnApplicationAttemptStateProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{4}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{4}
 }
 
 type FinalApplicationStatusProto int32
@@ -394,11 +394,11 @@ func (x FinalApplicationStatusProto) String() string {
 }
 
 func (FinalApplicationStatusProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[5].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[5].Descriptor()
 }
 
 func (FinalApplicationStatusProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[5]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[5]
 }
 
 func (x FinalApplicationStatusProto) Number() protoreflect.EnumNumber {
@@ -417,7 +417,7 @@ func (x *FinalApplicationStatusProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use FinalApplicationStatusProto.Descriptor instead.
 func (FinalApplicationStatusProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{5}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{5}
 }
 
 type LocalResourceVisibilityProto int32
@@ -453,11 +453,11 @@ func (x LocalResourceVisibilityProto) String() string {
 }
 
 func (LocalResourceVisibilityProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[6].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[6].Descriptor()
 }
 
 func (LocalResourceVisibilityProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[6]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[6]
 }
 
 func (x LocalResourceVisibilityProto) Number() protoreflect.EnumNumber {
@@ -476,7 +476,7 @@ func (x *LocalResourceVisibilityProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use LocalResourceVisibilityProto.Descriptor instead.
 func (LocalResourceVisibilityProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{6}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{6}
 }
 
 type LocalResourceTypeProto int32
@@ -512,11 +512,11 @@ func (x LocalResourceTypeProto) String() string {
 }
 
 func (LocalResourceTypeProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[7].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[7].Descriptor()
 }
 
 func (LocalResourceTypeProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[7]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[7]
 }
 
 func (x LocalResourceTypeProto) Number() protoreflect.EnumNumber {
@@ -535,7 +535,7 @@ func (x *LocalResourceTypeProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use LocalResourceTypeProto.Descriptor instead.
 func (LocalResourceTypeProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{7}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{7}
 }
 
 type LogAggregationStatusProto int32
@@ -583,11 +583,11 @@ func (x LogAggregationStatusProto) String() string {
 }
 
 func (LogAggregationStatusProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[8].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[8].Descriptor()
 }
 
 func (LogAggregationStatusProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[8]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[8]
 }
 
 func (x LogAggregationStatusProto) Number() protoreflect.EnumNumber {
@@ -606,7 +606,7 @@ func (x *LogAggregationStatusProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use LogAggregationStatusProto.Descriptor instead.
 func (LogAggregationStatusProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{8}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{8}
 }
 
 type NodeStateProto int32
@@ -657,11 +657,11 @@ func (x NodeStateProto) String() string {
 }
 
 func (NodeStateProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[9].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[9].Descriptor()
 }
 
 func (NodeStateProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[9]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[9]
 }
 
 func (x NodeStateProto) Number() protoreflect.EnumNumber {
@@ -680,7 +680,7 @@ func (x *NodeStateProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use NodeStateProto.Descriptor instead.
 func (NodeStateProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{9}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{9}
 }
 
 type NodeUpdateTypeProto int32
@@ -716,11 +716,11 @@ func (x NodeUpdateTypeProto) String() string {
 }
 
 func (NodeUpdateTypeProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[10].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[10].Descriptor()
 }
 
 func (NodeUpdateTypeProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[10]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[10]
 }
 
 func (x NodeUpdateTypeProto) Number() protoreflect.EnumNumber {
@@ -739,7 +739,7 @@ func (x *NodeUpdateTypeProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use NodeUpdateTypeProto.Descriptor instead.
 func (NodeUpdateTypeProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{10}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{10}
 }
 
 type NodeAttributeTypeProto int32
@@ -769,11 +769,11 @@ func (x NodeAttributeTypeProto) String() string {
 }
 
 func (NodeAttributeTypeProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[11].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[11].Descriptor()
 }
 
 func (NodeAttributeTypeProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[11]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[11]
 }
 
 func (x NodeAttributeTypeProto) Number() protoreflect.EnumNumber {
@@ -792,7 +792,7 @@ func (x *NodeAttributeTypeProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use NodeAttributeTypeProto.Descriptor instead.
 func (NodeAttributeTypeProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{11}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{11}
 }
 
 type ContainerTypeProto int32
@@ -825,11 +825,11 @@ func (x ContainerTypeProto) String() string {
 }
 
 func (ContainerTypeProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[12].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[12].Descriptor()
 }
 
 func (ContainerTypeProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[12]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[12]
 }
 
 func (x ContainerTypeProto) Number() protoreflect.EnumNumber {
@@ -848,7 +848,7 @@ func (x *ContainerTypeProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use ContainerTypeProto.Descriptor instead.
 func (ContainerTypeProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{12}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{12}
 }
 
 type ExecutionTypeProto int32
@@ -881,11 +881,11 @@ func (x ExecutionTypeProto) String() string {
 }
 
 func (ExecutionTypeProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[13].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[13].Descriptor()
 }
 
 func (ExecutionTypeProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[13]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[13]
 }
 
 func (x ExecutionTypeProto) Number() protoreflect.EnumNumber {
@@ -904,7 +904,7 @@ func (x *ExecutionTypeProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use ExecutionTypeProto.Descriptor instead.
 func (ExecutionTypeProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{13}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{13}
 }
 
 type AMCommandProto int32
@@ -937,11 +937,11 @@ func (x AMCommandProto) String() string {
 }
 
 func (AMCommandProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[14].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[14].Descriptor()
 }
 
 func (AMCommandProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[14]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[14]
 }
 
 func (x AMCommandProto) Number() protoreflect.EnumNumber {
@@ -960,7 +960,7 @@ func (x *AMCommandProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use AMCommandProto.Descriptor instead.
 func (AMCommandProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{14}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{14}
 }
 
 type RejectionReasonProto int32
@@ -993,11 +993,11 @@ func (x RejectionReasonProto) String() string {
 }
 
 func (RejectionReasonProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[15].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[15].Descriptor()
 }
 
 func (RejectionReasonProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[15]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[15]
 }
 
 func (x RejectionReasonProto) Number() protoreflect.EnumNumber {
@@ -1016,7 +1016,7 @@ func (x *RejectionReasonProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use RejectionReasonProto.Descriptor instead.
 func (RejectionReasonProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{15}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{15}
 }
 
 type ApplicationTimeoutTypeProto int32
@@ -1046,11 +1046,11 @@ func (x ApplicationTimeoutTypeProto) String() string {
 }
 
 func (ApplicationTimeoutTypeProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[16].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[16].Descriptor()
 }
 
 func (ApplicationTimeoutTypeProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[16]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[16]
 }
 
 func (x ApplicationTimeoutTypeProto) Number() protoreflect.EnumNumber {
@@ -1069,7 +1069,7 @@ func (x *ApplicationTimeoutTypeProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use ApplicationTimeoutTypeProto.Descriptor instead.
 func (ApplicationTimeoutTypeProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{16}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{16}
 }
 
 type ApplicationAccessTypeProto int32
@@ -1102,11 +1102,11 @@ func (x ApplicationAccessTypeProto) String() string {
 }
 
 func (ApplicationAccessTypeProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[17].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[17].Descriptor()
 }
 
 func (ApplicationAccessTypeProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[17]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[17]
 }
 
 func (x ApplicationAccessTypeProto) Number() protoreflect.EnumNumber {
@@ -1125,7 +1125,7 @@ func (x *ApplicationAccessTypeProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use ApplicationAccessTypeProto.Descriptor instead.
 func (ApplicationAccessTypeProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{17}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{17}
 }
 
 type QueueStateProto int32
@@ -1161,11 +1161,11 @@ func (x QueueStateProto) String() string {
 }
 
 func (QueueStateProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[18].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[18].Descriptor()
 }
 
 func (QueueStateProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[18]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[18]
 }
 
 func (x QueueStateProto) Number() protoreflect.EnumNumber {
@@ -1184,7 +1184,7 @@ func (x *QueueStateProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use QueueStateProto.Descriptor instead.
 func (QueueStateProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{18}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{18}
 }
 
 type QueueACLProto int32
@@ -1217,11 +1217,11 @@ func (x QueueACLProto) String() string {
 }
 
 func (QueueACLProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[19].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[19].Descriptor()
 }
 
 func (QueueACLProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[19]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[19]
 }
 
 func (x QueueACLProto) Number() protoreflect.EnumNumber {
@@ -1240,7 +1240,7 @@ func (x *QueueACLProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use QueueACLProto.Descriptor instead.
 func (QueueACLProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{19}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{19}
 }
 
 type SignalContainerCommandProto int32
@@ -1276,11 +1276,11 @@ func (x SignalContainerCommandProto) String() string {
 }
 
 func (SignalContainerCommandProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[20].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[20].Descriptor()
 }
 
 func (SignalContainerCommandProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[20]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[20]
 }
 
 func (x SignalContainerCommandProto) Number() protoreflect.EnumNumber {
@@ -1299,7 +1299,7 @@ func (x *SignalContainerCommandProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use SignalContainerCommandProto.Descriptor instead.
 func (SignalContainerCommandProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{20}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{20}
 }
 
 type NodeAttributeOpCodeProto int32
@@ -1335,11 +1335,11 @@ func (x NodeAttributeOpCodeProto) String() string {
 }
 
 func (NodeAttributeOpCodeProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[21].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[21].Descriptor()
 }
 
 func (NodeAttributeOpCodeProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[21]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[21]
 }
 
 func (x NodeAttributeOpCodeProto) Number() protoreflect.EnumNumber {
@@ -1358,7 +1358,7 @@ func (x *NodeAttributeOpCodeProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use NodeAttributeOpCodeProto.Descriptor instead.
 func (NodeAttributeOpCodeProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{21}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{21}
 }
 
 type ReservationRequestInterpreterProto int32
@@ -1397,11 +1397,11 @@ func (x ReservationRequestInterpreterProto) String() string {
 }
 
 func (ReservationRequestInterpreterProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[22].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[22].Descriptor()
 }
 
 func (ReservationRequestInterpreterProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[22]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[22]
 }
 
 func (x ReservationRequestInterpreterProto) Number() protoreflect.EnumNumber {
@@ -1420,7 +1420,7 @@ func (x *ReservationRequestInterpreterProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use ReservationRequestInterpreterProto.Descriptor instead.
 func (ReservationRequestInterpreterProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{22}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{22}
 }
 
 type ContainerExitStatusProto int32
@@ -1459,11 +1459,11 @@ func (x ContainerExitStatusProto) String() string {
 }
 
 func (ContainerExitStatusProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[23].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[23].Descriptor()
 }
 
 func (ContainerExitStatusProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[23]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[23]
 }
 
 func (x ContainerExitStatusProto) Number() protoreflect.EnumNumber {
@@ -1482,7 +1482,7 @@ func (x *ContainerExitStatusProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use ContainerExitStatusProto.Descriptor instead.
 func (ContainerExitStatusProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{23}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{23}
 }
 
 type ContainerRetryPolicyProto int32
@@ -1518,11 +1518,11 @@ func (x ContainerRetryPolicyProto) String() string {
 }
 
 func (ContainerRetryPolicyProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[24].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[24].Descriptor()
 }
 
 func (ContainerRetryPolicyProto) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[24]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[24]
 }
 
 func (x ContainerRetryPolicyProto) Number() protoreflect.EnumNumber {
@@ -1541,7 +1541,7 @@ func (x *ContainerRetryPolicyProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use ContainerRetryPolicyProto.Descriptor instead.
 func (ContainerRetryPolicyProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{24}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{24}
 }
 
 type PlacementConstraintTargetProto_TargetType int32
@@ -1577,11 +1577,11 @@ func (x PlacementConstraintTargetProto_TargetType) String() string {
 }
 
 func (PlacementConstraintTargetProto_TargetType) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[25].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[25].Descriptor()
 }
 
 func (PlacementConstraintTargetProto_TargetType) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[25]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[25]
 }
 
 func (x PlacementConstraintTargetProto_TargetType) Number() protoreflect.EnumNumber {
@@ -1600,7 +1600,7 @@ func (x *PlacementConstraintTargetProto_TargetType) UnmarshalJSON(b []byte) erro
 
 // Deprecated: Use PlacementConstraintTargetProto_TargetType.Descriptor instead.
 func (PlacementConstraintTargetProto_TargetType) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{62, 0}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{62, 0}
 }
 
 type TimedPlacementConstraintProto_DelayUnit int32
@@ -1633,11 +1633,11 @@ func (x TimedPlacementConstraintProto_DelayUnit) String() string {
 }
 
 func (TimedPlacementConstraintProto_DelayUnit) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[26].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[26].Descriptor()
 }
 
 func (TimedPlacementConstraintProto_DelayUnit) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[26]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[26]
 }
 
 func (x TimedPlacementConstraintProto_DelayUnit) Number() protoreflect.EnumNumber {
@@ -1656,7 +1656,7 @@ func (x *TimedPlacementConstraintProto_DelayUnit) UnmarshalJSON(b []byte) error 
 
 // Deprecated: Use TimedPlacementConstraintProto_DelayUnit.Descriptor instead.
 func (TimedPlacementConstraintProto_DelayUnit) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{63, 0}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{63, 0}
 }
 
 type CompositePlacementConstraintProto_CompositeType int32
@@ -1692,11 +1692,11 @@ func (x CompositePlacementConstraintProto_CompositeType) String() string {
 }
 
 func (CompositePlacementConstraintProto_CompositeType) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_protos_proto_enumTypes[27].Descriptor()
+	return file_yarn_hadoop_yarn_protos_proto_enumTypes[27].Descriptor()
 }
 
 func (CompositePlacementConstraintProto_CompositeType) Type() protoreflect.EnumType {
-	return &file_yarn_protos_proto_enumTypes[27]
+	return &file_yarn_hadoop_yarn_protos_proto_enumTypes[27]
 }
 
 func (x CompositePlacementConstraintProto_CompositeType) Number() protoreflect.EnumNumber {
@@ -1715,7 +1715,7 @@ func (x *CompositePlacementConstraintProto_CompositeType) UnmarshalJSON(b []byte
 
 // Deprecated: Use CompositePlacementConstraintProto_CompositeType.Descriptor instead.
 func (CompositePlacementConstraintProto_CompositeType) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{64, 0}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{64, 0}
 }
 
 type SerializedExceptionProto struct {
@@ -1730,7 +1730,7 @@ type SerializedExceptionProto struct {
 
 func (x *SerializedExceptionProto) Reset() {
 	*x = SerializedExceptionProto{}
-	mi := &file_yarn_protos_proto_msgTypes[0]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1742,7 +1742,7 @@ func (x *SerializedExceptionProto) String() string {
 func (*SerializedExceptionProto) ProtoMessage() {}
 
 func (x *SerializedExceptionProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[0]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1755,7 +1755,7 @@ func (x *SerializedExceptionProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SerializedExceptionProto.ProtoReflect.Descriptor instead.
 func (*SerializedExceptionProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{0}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *SerializedExceptionProto) GetMessage() string {
@@ -1796,7 +1796,7 @@ type ApplicationIdProto struct {
 
 func (x *ApplicationIdProto) Reset() {
 	*x = ApplicationIdProto{}
-	mi := &file_yarn_protos_proto_msgTypes[1]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1808,7 +1808,7 @@ func (x *ApplicationIdProto) String() string {
 func (*ApplicationIdProto) ProtoMessage() {}
 
 func (x *ApplicationIdProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[1]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1821,7 +1821,7 @@ func (x *ApplicationIdProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplicationIdProto.ProtoReflect.Descriptor instead.
 func (*ApplicationIdProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{1}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *ApplicationIdProto) GetId() int32 {
@@ -1848,7 +1848,7 @@ type ApplicationAttemptIdProto struct {
 
 func (x *ApplicationAttemptIdProto) Reset() {
 	*x = ApplicationAttemptIdProto{}
-	mi := &file_yarn_protos_proto_msgTypes[2]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1860,7 +1860,7 @@ func (x *ApplicationAttemptIdProto) String() string {
 func (*ApplicationAttemptIdProto) ProtoMessage() {}
 
 func (x *ApplicationAttemptIdProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[2]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1873,7 +1873,7 @@ func (x *ApplicationAttemptIdProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplicationAttemptIdProto.ProtoReflect.Descriptor instead.
 func (*ApplicationAttemptIdProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{2}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ApplicationAttemptIdProto) GetApplicationId() *ApplicationIdProto {
@@ -1901,7 +1901,7 @@ type ContainerIdProto struct {
 
 func (x *ContainerIdProto) Reset() {
 	*x = ContainerIdProto{}
-	mi := &file_yarn_protos_proto_msgTypes[3]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1913,7 +1913,7 @@ func (x *ContainerIdProto) String() string {
 func (*ContainerIdProto) ProtoMessage() {}
 
 func (x *ContainerIdProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[3]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1926,7 +1926,7 @@ func (x *ContainerIdProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerIdProto.ProtoReflect.Descriptor instead.
 func (*ContainerIdProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{3}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ContainerIdProto) GetAppId() *ApplicationIdProto {
@@ -1955,7 +1955,7 @@ type ResourceInformationProto struct {
 	Key           *string                 `protobuf:"bytes,1,req,name=key" json:"key,omitempty"`
 	Value         *int64                  `protobuf:"varint,2,opt,name=value" json:"value,omitempty"`
 	Units         *string                 `protobuf:"bytes,3,opt,name=units" json:"units,omitempty"`
-	Type          *ResourceTypesProto     `protobuf:"varint,4,opt,name=type,enum=hadoop.yarn.ResourceTypesProto" json:"type,omitempty"`
+	Type          *ResourceTypesProto     `protobuf:"varint,4,opt,name=type,enum=sluice.hadoop.yarn.ResourceTypesProto" json:"type,omitempty"`
 	Tags          []string                `protobuf:"bytes,5,rep,name=tags" json:"tags,omitempty"`
 	Attributes    []*StringStringMapProto `protobuf:"bytes,6,rep,name=attributes" json:"attributes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1964,7 +1964,7 @@ type ResourceInformationProto struct {
 
 func (x *ResourceInformationProto) Reset() {
 	*x = ResourceInformationProto{}
-	mi := &file_yarn_protos_proto_msgTypes[4]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1976,7 +1976,7 @@ func (x *ResourceInformationProto) String() string {
 func (*ResourceInformationProto) ProtoMessage() {}
 
 func (x *ResourceInformationProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[4]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1989,7 +1989,7 @@ func (x *ResourceInformationProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceInformationProto.ProtoReflect.Descriptor instead.
 func (*ResourceInformationProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{4}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ResourceInformationProto) GetKey() string {
@@ -2038,14 +2038,14 @@ type ResourceTypeInfoProto struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          *string                `protobuf:"bytes,1,req,name=name" json:"name,omitempty"`
 	Units         *string                `protobuf:"bytes,2,opt,name=units" json:"units,omitempty"`
-	Type          *ResourceTypesProto    `protobuf:"varint,3,opt,name=type,enum=hadoop.yarn.ResourceTypesProto" json:"type,omitempty"`
+	Type          *ResourceTypesProto    `protobuf:"varint,3,opt,name=type,enum=sluice.hadoop.yarn.ResourceTypesProto" json:"type,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ResourceTypeInfoProto) Reset() {
 	*x = ResourceTypeInfoProto{}
-	mi := &file_yarn_protos_proto_msgTypes[5]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2057,7 +2057,7 @@ func (x *ResourceTypeInfoProto) String() string {
 func (*ResourceTypeInfoProto) ProtoMessage() {}
 
 func (x *ResourceTypeInfoProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[5]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2070,7 +2070,7 @@ func (x *ResourceTypeInfoProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceTypeInfoProto.ProtoReflect.Descriptor instead.
 func (*ResourceTypeInfoProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{5}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ResourceTypeInfoProto) GetName() string {
@@ -2105,7 +2105,7 @@ type ResourceProto struct {
 
 func (x *ResourceProto) Reset() {
 	*x = ResourceProto{}
-	mi := &file_yarn_protos_proto_msgTypes[6]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2117,7 +2117,7 @@ func (x *ResourceProto) String() string {
 func (*ResourceProto) ProtoMessage() {}
 
 func (x *ResourceProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[6]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2130,7 +2130,7 @@ func (x *ResourceProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceProto.ProtoReflect.Descriptor instead.
 func (*ResourceProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{6}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ResourceProto) GetMemory() int64 {
@@ -2166,7 +2166,7 @@ type ResourceUtilizationProto struct {
 
 func (x *ResourceUtilizationProto) Reset() {
 	*x = ResourceUtilizationProto{}
-	mi := &file_yarn_protos_proto_msgTypes[7]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2178,7 +2178,7 @@ func (x *ResourceUtilizationProto) String() string {
 func (*ResourceUtilizationProto) ProtoMessage() {}
 
 func (x *ResourceUtilizationProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[7]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2191,7 +2191,7 @@ func (x *ResourceUtilizationProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceUtilizationProto.ProtoReflect.Descriptor instead.
 func (*ResourceUtilizationProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{7}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ResourceUtilizationProto) GetPmem() int32 {
@@ -2232,7 +2232,7 @@ type ResourceOptionProto struct {
 
 func (x *ResourceOptionProto) Reset() {
 	*x = ResourceOptionProto{}
-	mi := &file_yarn_protos_proto_msgTypes[8]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2244,7 +2244,7 @@ func (x *ResourceOptionProto) String() string {
 func (*ResourceOptionProto) ProtoMessage() {}
 
 func (x *ResourceOptionProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[8]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2257,7 +2257,7 @@ func (x *ResourceOptionProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceOptionProto.ProtoReflect.Descriptor instead.
 func (*ResourceOptionProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{8}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ResourceOptionProto) GetResource() *ResourceProto {
@@ -2284,7 +2284,7 @@ type ResourceProfileEntry struct {
 
 func (x *ResourceProfileEntry) Reset() {
 	*x = ResourceProfileEntry{}
-	mi := &file_yarn_protos_proto_msgTypes[9]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2296,7 +2296,7 @@ func (x *ResourceProfileEntry) String() string {
 func (*ResourceProfileEntry) ProtoMessage() {}
 
 func (x *ResourceProfileEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[9]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2309,7 +2309,7 @@ func (x *ResourceProfileEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceProfileEntry.ProtoReflect.Descriptor instead.
 func (*ResourceProfileEntry) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{9}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ResourceProfileEntry) GetName() string {
@@ -2335,7 +2335,7 @@ type ResourceProfilesProto struct {
 
 func (x *ResourceProfilesProto) Reset() {
 	*x = ResourceProfilesProto{}
-	mi := &file_yarn_protos_proto_msgTypes[10]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2347,7 +2347,7 @@ func (x *ResourceProfilesProto) String() string {
 func (*ResourceProfilesProto) ProtoMessage() {}
 
 func (x *ResourceProfilesProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[10]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2360,7 +2360,7 @@ func (x *ResourceProfilesProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceProfilesProto.ProtoReflect.Descriptor instead.
 func (*ResourceProfilesProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{10}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ResourceProfilesProto) GetResourceProfilesMap() []*ResourceProfileEntry {
@@ -2380,7 +2380,7 @@ type NodeResourceMapProto struct {
 
 func (x *NodeResourceMapProto) Reset() {
 	*x = NodeResourceMapProto{}
-	mi := &file_yarn_protos_proto_msgTypes[11]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2392,7 +2392,7 @@ func (x *NodeResourceMapProto) String() string {
 func (*NodeResourceMapProto) ProtoMessage() {}
 
 func (x *NodeResourceMapProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[11]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2405,7 +2405,7 @@ func (x *NodeResourceMapProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeResourceMapProto.ProtoReflect.Descriptor instead.
 func (*NodeResourceMapProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{11}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *NodeResourceMapProto) GetNodeId() *NodeIdProto {
@@ -2431,7 +2431,7 @@ type PriorityProto struct {
 
 func (x *PriorityProto) Reset() {
 	*x = PriorityProto{}
-	mi := &file_yarn_protos_proto_msgTypes[12]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2443,7 +2443,7 @@ func (x *PriorityProto) String() string {
 func (*PriorityProto) ProtoMessage() {}
 
 func (x *PriorityProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[12]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2456,7 +2456,7 @@ func (x *PriorityProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PriorityProto.ProtoReflect.Descriptor instead.
 func (*PriorityProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{12}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PriorityProto) GetPriority() int32 {
@@ -2474,7 +2474,7 @@ type ContainerProto struct {
 	Resource            *ResourceProto         `protobuf:"bytes,4,opt,name=resource" json:"resource,omitempty"`
 	Priority            *PriorityProto         `protobuf:"bytes,5,opt,name=priority" json:"priority,omitempty"`
 	ContainerToken      *TokenProto            `protobuf:"bytes,6,opt,name=container_token,json=containerToken" json:"container_token,omitempty"`
-	ExecutionType       *ExecutionTypeProto    `protobuf:"varint,7,opt,name=execution_type,json=executionType,enum=hadoop.yarn.ExecutionTypeProto,def=1" json:"execution_type,omitempty"`
+	ExecutionType       *ExecutionTypeProto    `protobuf:"varint,7,opt,name=execution_type,json=executionType,enum=sluice.hadoop.yarn.ExecutionTypeProto,def=1" json:"execution_type,omitempty"`
 	AllocationRequestId *int64                 `protobuf:"varint,8,opt,name=allocation_request_id,json=allocationRequestId,def=-1" json:"allocation_request_id,omitempty"`
 	Version             *int32                 `protobuf:"varint,9,opt,name=version,def=0" json:"version,omitempty"`
 	AllocationTags      []string               `protobuf:"bytes,10,rep,name=allocation_tags,json=allocationTags" json:"allocation_tags,omitempty"`
@@ -2492,7 +2492,7 @@ const (
 
 func (x *ContainerProto) Reset() {
 	*x = ContainerProto{}
-	mi := &file_yarn_protos_proto_msgTypes[13]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2504,7 +2504,7 @@ func (x *ContainerProto) String() string {
 func (*ContainerProto) ProtoMessage() {}
 
 func (x *ContainerProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[13]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2517,7 +2517,7 @@ func (x *ContainerProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerProto.ProtoReflect.Descriptor instead.
 func (*ContainerProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{13}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ContainerProto) GetId() *ContainerIdProto {
@@ -2608,9 +2608,9 @@ type ContainerReportProto struct {
 	DiagnosticsInfo     *string                `protobuf:"bytes,7,opt,name=diagnostics_info,json=diagnosticsInfo,def=N/A" json:"diagnostics_info,omitempty"`
 	LogUrl              *string                `protobuf:"bytes,8,opt,name=log_url,json=logUrl" json:"log_url,omitempty"`
 	ContainerExitStatus *int32                 `protobuf:"varint,9,opt,name=container_exit_status,json=containerExitStatus" json:"container_exit_status,omitempty"`
-	ContainerState      *ContainerStateProto   `protobuf:"varint,10,opt,name=container_state,json=containerState,enum=hadoop.yarn.ContainerStateProto" json:"container_state,omitempty"`
+	ContainerState      *ContainerStateProto   `protobuf:"varint,10,opt,name=container_state,json=containerState,enum=sluice.hadoop.yarn.ContainerStateProto" json:"container_state,omitempty"`
 	NodeHttpAddress     *string                `protobuf:"bytes,11,opt,name=node_http_address,json=nodeHttpAddress" json:"node_http_address,omitempty"`
-	ExecutionType       *ExecutionTypeProto    `protobuf:"varint,12,opt,name=executionType,enum=hadoop.yarn.ExecutionTypeProto,def=1" json:"executionType,omitempty"`
+	ExecutionType       *ExecutionTypeProto    `protobuf:"varint,12,opt,name=executionType,enum=sluice.hadoop.yarn.ExecutionTypeProto,def=1" json:"executionType,omitempty"`
 	ExposedPorts        *string                `protobuf:"bytes,13,opt,name=exposed_ports,json=exposedPorts" json:"exposed_ports,omitempty"`
 	unknownFields       protoimpl.UnknownFields
 	sizeCache           protoimpl.SizeCache
@@ -2624,7 +2624,7 @@ const (
 
 func (x *ContainerReportProto) Reset() {
 	*x = ContainerReportProto{}
-	mi := &file_yarn_protos_proto_msgTypes[14]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2636,7 +2636,7 @@ func (x *ContainerReportProto) String() string {
 func (*ContainerReportProto) ProtoMessage() {}
 
 func (x *ContainerReportProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[14]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2649,7 +2649,7 @@ func (x *ContainerReportProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerReportProto.ProtoReflect.Descriptor instead.
 func (*ContainerReportProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{14}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ContainerReportProto) GetContainerId() *ContainerIdProto {
@@ -2756,7 +2756,7 @@ type URLProto struct {
 
 func (x *URLProto) Reset() {
 	*x = URLProto{}
-	mi := &file_yarn_protos_proto_msgTypes[15]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2768,7 +2768,7 @@ func (x *URLProto) String() string {
 func (*URLProto) ProtoMessage() {}
 
 func (x *URLProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[15]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2781,7 +2781,7 @@ func (x *URLProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use URLProto.ProtoReflect.Descriptor instead.
 func (*URLProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{15}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *URLProto) GetScheme() string {
@@ -2824,8 +2824,8 @@ type LocalResourceProto struct {
 	Resource                      *URLProto                     `protobuf:"bytes,1,opt,name=resource" json:"resource,omitempty"`
 	Size                          *int64                        `protobuf:"varint,2,opt,name=size" json:"size,omitempty"`
 	Timestamp                     *int64                        `protobuf:"varint,3,opt,name=timestamp" json:"timestamp,omitempty"`
-	Type                          *LocalResourceTypeProto       `protobuf:"varint,4,opt,name=type,enum=hadoop.yarn.LocalResourceTypeProto" json:"type,omitempty"`
-	Visibility                    *LocalResourceVisibilityProto `protobuf:"varint,5,opt,name=visibility,enum=hadoop.yarn.LocalResourceVisibilityProto" json:"visibility,omitempty"`
+	Type                          *LocalResourceTypeProto       `protobuf:"varint,4,opt,name=type,enum=sluice.hadoop.yarn.LocalResourceTypeProto" json:"type,omitempty"`
+	Visibility                    *LocalResourceVisibilityProto `protobuf:"varint,5,opt,name=visibility,enum=sluice.hadoop.yarn.LocalResourceVisibilityProto" json:"visibility,omitempty"`
 	Pattern                       *string                       `protobuf:"bytes,6,opt,name=pattern" json:"pattern,omitempty"`
 	ShouldBeUploadedToSharedCache *bool                         `protobuf:"varint,7,opt,name=should_be_uploaded_to_shared_cache,json=shouldBeUploadedToSharedCache" json:"should_be_uploaded_to_shared_cache,omitempty"`
 	unknownFields                 protoimpl.UnknownFields
@@ -2834,7 +2834,7 @@ type LocalResourceProto struct {
 
 func (x *LocalResourceProto) Reset() {
 	*x = LocalResourceProto{}
-	mi := &file_yarn_protos_proto_msgTypes[16]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2846,7 +2846,7 @@ func (x *LocalResourceProto) String() string {
 func (*LocalResourceProto) ProtoMessage() {}
 
 func (x *LocalResourceProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[16]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2859,7 +2859,7 @@ func (x *LocalResourceProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocalResourceProto.ProtoReflect.Descriptor instead.
 func (*LocalResourceProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{16}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *LocalResourceProto) GetResource() *URLProto {
@@ -2921,7 +2921,7 @@ type StringLongMapProto struct {
 
 func (x *StringLongMapProto) Reset() {
 	*x = StringLongMapProto{}
-	mi := &file_yarn_protos_proto_msgTypes[17]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2933,7 +2933,7 @@ func (x *StringLongMapProto) String() string {
 func (*StringLongMapProto) ProtoMessage() {}
 
 func (x *StringLongMapProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[17]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2946,7 +2946,7 @@ func (x *StringLongMapProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringLongMapProto.ProtoReflect.Descriptor instead.
 func (*StringLongMapProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{17}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *StringLongMapProto) GetKey() string {
@@ -2973,7 +2973,7 @@ type StringFloatMapProto struct {
 
 func (x *StringFloatMapProto) Reset() {
 	*x = StringFloatMapProto{}
-	mi := &file_yarn_protos_proto_msgTypes[18]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2985,7 +2985,7 @@ func (x *StringFloatMapProto) String() string {
 func (*StringFloatMapProto) ProtoMessage() {}
 
 func (x *StringFloatMapProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[18]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2998,7 +2998,7 @@ func (x *StringFloatMapProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringFloatMapProto.ProtoReflect.Descriptor instead.
 func (*StringFloatMapProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{18}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *StringFloatMapProto) GetKey() string {
@@ -3036,7 +3036,7 @@ type ApplicationResourceUsageReportProto struct {
 
 func (x *ApplicationResourceUsageReportProto) Reset() {
 	*x = ApplicationResourceUsageReportProto{}
-	mi := &file_yarn_protos_proto_msgTypes[19]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3048,7 +3048,7 @@ func (x *ApplicationResourceUsageReportProto) String() string {
 func (*ApplicationResourceUsageReportProto) ProtoMessage() {}
 
 func (x *ApplicationResourceUsageReportProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[19]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3061,7 +3061,7 @@ func (x *ApplicationResourceUsageReportProto) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use ApplicationResourceUsageReportProto.ProtoReflect.Descriptor instead.
 func (*ApplicationResourceUsageReportProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{19}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ApplicationResourceUsageReportProto) GetNumUsedContainers() int32 {
@@ -3164,12 +3164,12 @@ type ApplicationReportProto struct {
 	Host                        *string                              `protobuf:"bytes,5,opt,name=host" json:"host,omitempty"`
 	RpcPort                     *int32                               `protobuf:"varint,6,opt,name=rpc_port,json=rpcPort" json:"rpc_port,omitempty"`
 	ClientToAmToken             *TokenProto                          `protobuf:"bytes,7,opt,name=client_to_am_token,json=clientToAmToken" json:"client_to_am_token,omitempty"`
-	YarnApplicationState        *YarnApplicationStateProto           `protobuf:"varint,8,opt,name=yarn_application_state,json=yarnApplicationState,enum=hadoop.yarn.YarnApplicationStateProto" json:"yarn_application_state,omitempty"`
+	YarnApplicationState        *YarnApplicationStateProto           `protobuf:"varint,8,opt,name=yarn_application_state,json=yarnApplicationState,enum=sluice.hadoop.yarn.YarnApplicationStateProto" json:"yarn_application_state,omitempty"`
 	TrackingUrl                 *string                              `protobuf:"bytes,9,opt,name=trackingUrl" json:"trackingUrl,omitempty"`
 	Diagnostics                 *string                              `protobuf:"bytes,10,opt,name=diagnostics,def=N/A" json:"diagnostics,omitempty"`
 	StartTime                   *int64                               `protobuf:"varint,11,opt,name=startTime" json:"startTime,omitempty"`
 	FinishTime                  *int64                               `protobuf:"varint,12,opt,name=finishTime" json:"finishTime,omitempty"`
-	FinalApplicationStatus      *FinalApplicationStatusProto         `protobuf:"varint,13,opt,name=final_application_status,json=finalApplicationStatus,enum=hadoop.yarn.FinalApplicationStatusProto" json:"final_application_status,omitempty"`
+	FinalApplicationStatus      *FinalApplicationStatusProto         `protobuf:"varint,13,opt,name=final_application_status,json=finalApplicationStatus,enum=sluice.hadoop.yarn.FinalApplicationStatusProto" json:"final_application_status,omitempty"`
 	AppResource_Usage           *ApplicationResourceUsageReportProto `protobuf:"bytes,14,opt,name=app_resource_Usage,json=appResourceUsage" json:"app_resource_Usage,omitempty"`
 	OriginalTrackingUrl         *string                              `protobuf:"bytes,15,opt,name=originalTrackingUrl" json:"originalTrackingUrl,omitempty"`
 	CurrentApplicationAttemptId *ApplicationAttemptIdProto           `protobuf:"bytes,16,opt,name=currentApplicationAttemptId" json:"currentApplicationAttemptId,omitempty"`
@@ -3177,7 +3177,7 @@ type ApplicationReportProto struct {
 	ApplicationType             *string                              `protobuf:"bytes,18,opt,name=applicationType" json:"applicationType,omitempty"`
 	AmRmToken                   *TokenProto                          `protobuf:"bytes,19,opt,name=am_rm_token,json=amRmToken" json:"am_rm_token,omitempty"`
 	ApplicationTags             []string                             `protobuf:"bytes,20,rep,name=applicationTags" json:"applicationTags,omitempty"`
-	LogAggregationStatus        *LogAggregationStatusProto           `protobuf:"varint,21,opt,name=log_aggregation_status,json=logAggregationStatus,enum=hadoop.yarn.LogAggregationStatusProto" json:"log_aggregation_status,omitempty"`
+	LogAggregationStatus        *LogAggregationStatusProto           `protobuf:"varint,21,opt,name=log_aggregation_status,json=logAggregationStatus,enum=sluice.hadoop.yarn.LogAggregationStatusProto" json:"log_aggregation_status,omitempty"`
 	UnmanagedApplication        *bool                                `protobuf:"varint,22,opt,name=unmanaged_application,json=unmanagedApplication,def=0" json:"unmanaged_application,omitempty"`
 	Priority                    *PriorityProto                       `protobuf:"bytes,23,opt,name=priority" json:"priority,omitempty"`
 	AppNodeLabelExpression      *string                              `protobuf:"bytes,24,opt,name=appNodeLabelExpression" json:"appNodeLabelExpression,omitempty"`
@@ -3198,7 +3198,7 @@ const (
 
 func (x *ApplicationReportProto) Reset() {
 	*x = ApplicationReportProto{}
-	mi := &file_yarn_protos_proto_msgTypes[20]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3210,7 +3210,7 @@ func (x *ApplicationReportProto) String() string {
 func (*ApplicationReportProto) ProtoMessage() {}
 
 func (x *ApplicationReportProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[20]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3223,7 +3223,7 @@ func (x *ApplicationReportProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplicationReportProto.ProtoReflect.Descriptor instead.
 func (*ApplicationReportProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{20}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ApplicationReportProto) GetApplicationId() *ApplicationIdProto {
@@ -3431,7 +3431,7 @@ func (x *ApplicationReportProto) GetRmClusterId() string {
 
 type AppTimeoutsMapProto struct {
 	state                  protoimpl.MessageState       `protogen:"open.v1"`
-	ApplicationTimeoutType *ApplicationTimeoutTypeProto `protobuf:"varint,1,opt,name=application_timeout_type,json=applicationTimeoutType,enum=hadoop.yarn.ApplicationTimeoutTypeProto" json:"application_timeout_type,omitempty"`
+	ApplicationTimeoutType *ApplicationTimeoutTypeProto `protobuf:"varint,1,opt,name=application_timeout_type,json=applicationTimeoutType,enum=sluice.hadoop.yarn.ApplicationTimeoutTypeProto" json:"application_timeout_type,omitempty"`
 	ApplicationTimeout     *ApplicationTimeoutProto     `protobuf:"bytes,2,opt,name=application_timeout,json=applicationTimeout" json:"application_timeout,omitempty"`
 	unknownFields          protoimpl.UnknownFields
 	sizeCache              protoimpl.SizeCache
@@ -3439,7 +3439,7 @@ type AppTimeoutsMapProto struct {
 
 func (x *AppTimeoutsMapProto) Reset() {
 	*x = AppTimeoutsMapProto{}
-	mi := &file_yarn_protos_proto_msgTypes[21]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3451,7 +3451,7 @@ func (x *AppTimeoutsMapProto) String() string {
 func (*AppTimeoutsMapProto) ProtoMessage() {}
 
 func (x *AppTimeoutsMapProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[21]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3464,7 +3464,7 @@ func (x *AppTimeoutsMapProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppTimeoutsMapProto.ProtoReflect.Descriptor instead.
 func (*AppTimeoutsMapProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{21}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *AppTimeoutsMapProto) GetApplicationTimeoutType() ApplicationTimeoutTypeProto {
@@ -3483,7 +3483,7 @@ func (x *AppTimeoutsMapProto) GetApplicationTimeout() *ApplicationTimeoutProto {
 
 type ApplicationTimeoutProto struct {
 	state                  protoimpl.MessageState       `protogen:"open.v1"`
-	ApplicationTimeoutType *ApplicationTimeoutTypeProto `protobuf:"varint,1,req,name=application_timeout_type,json=applicationTimeoutType,enum=hadoop.yarn.ApplicationTimeoutTypeProto" json:"application_timeout_type,omitempty"`
+	ApplicationTimeoutType *ApplicationTimeoutTypeProto `protobuf:"varint,1,req,name=application_timeout_type,json=applicationTimeoutType,enum=sluice.hadoop.yarn.ApplicationTimeoutTypeProto" json:"application_timeout_type,omitempty"`
 	ExpireTime             *string                      `protobuf:"bytes,2,opt,name=expire_time,json=expireTime" json:"expire_time,omitempty"`
 	RemainingTime          *int64                       `protobuf:"varint,3,opt,name=remaining_time,json=remainingTime" json:"remaining_time,omitempty"`
 	unknownFields          protoimpl.UnknownFields
@@ -3492,7 +3492,7 @@ type ApplicationTimeoutProto struct {
 
 func (x *ApplicationTimeoutProto) Reset() {
 	*x = ApplicationTimeoutProto{}
-	mi := &file_yarn_protos_proto_msgTypes[22]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3504,7 +3504,7 @@ func (x *ApplicationTimeoutProto) String() string {
 func (*ApplicationTimeoutProto) ProtoMessage() {}
 
 func (x *ApplicationTimeoutProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[22]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3517,7 +3517,7 @@ func (x *ApplicationTimeoutProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplicationTimeoutProto.ProtoReflect.Descriptor instead.
 func (*ApplicationTimeoutProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{22}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ApplicationTimeoutProto) GetApplicationTimeoutType() ApplicationTimeoutTypeProto {
@@ -3548,7 +3548,7 @@ type ApplicationAttemptReportProto struct {
 	RpcPort                     *int32                            `protobuf:"varint,3,opt,name=rpc_port,json=rpcPort" json:"rpc_port,omitempty"`
 	TrackingUrl                 *string                           `protobuf:"bytes,4,opt,name=tracking_url,json=trackingUrl" json:"tracking_url,omitempty"`
 	Diagnostics                 *string                           `protobuf:"bytes,5,opt,name=diagnostics,def=N/A" json:"diagnostics,omitempty"`
-	YarnApplicationAttemptState *YarnApplicationAttemptStateProto `protobuf:"varint,6,opt,name=yarn_application_attempt_state,json=yarnApplicationAttemptState,enum=hadoop.yarn.YarnApplicationAttemptStateProto" json:"yarn_application_attempt_state,omitempty"`
+	YarnApplicationAttemptState *YarnApplicationAttemptStateProto `protobuf:"varint,6,opt,name=yarn_application_attempt_state,json=yarnApplicationAttemptState,enum=sluice.hadoop.yarn.YarnApplicationAttemptStateProto" json:"yarn_application_attempt_state,omitempty"`
 	AmContainerId               *ContainerIdProto                 `protobuf:"bytes,7,opt,name=am_container_id,json=amContainerId" json:"am_container_id,omitempty"`
 	OriginalTrackingUrl         *string                           `protobuf:"bytes,8,opt,name=original_tracking_url,json=originalTrackingUrl" json:"original_tracking_url,omitempty"`
 	StartTime                   *int64                            `protobuf:"varint,9,opt,name=startTime" json:"startTime,omitempty"`
@@ -3564,7 +3564,7 @@ const (
 
 func (x *ApplicationAttemptReportProto) Reset() {
 	*x = ApplicationAttemptReportProto{}
-	mi := &file_yarn_protos_proto_msgTypes[23]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3576,7 +3576,7 @@ func (x *ApplicationAttemptReportProto) String() string {
 func (*ApplicationAttemptReportProto) ProtoMessage() {}
 
 func (x *ApplicationAttemptReportProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[23]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3589,7 +3589,7 @@ func (x *ApplicationAttemptReportProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplicationAttemptReportProto.ProtoReflect.Descriptor instead.
 func (*ApplicationAttemptReportProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{23}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ApplicationAttemptReportProto) GetApplicationAttemptId() *ApplicationAttemptIdProto {
@@ -3672,7 +3672,7 @@ type NodeIdProto struct {
 
 func (x *NodeIdProto) Reset() {
 	*x = NodeIdProto{}
-	mi := &file_yarn_protos_proto_msgTypes[24]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3684,7 +3684,7 @@ func (x *NodeIdProto) String() string {
 func (*NodeIdProto) ProtoMessage() {}
 
 func (x *NodeIdProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[24]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3697,7 +3697,7 @@ func (x *NodeIdProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeIdProto.ProtoReflect.Descriptor instead.
 func (*NodeIdProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{24}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *NodeIdProto) GetHost() string {
@@ -3722,14 +3722,14 @@ type NodeReportProto struct {
 	Used                   *ResourceProto            `protobuf:"bytes,4,opt,name=used" json:"used,omitempty"`
 	Capability             *ResourceProto            `protobuf:"bytes,5,opt,name=capability" json:"capability,omitempty"`
 	NumContainers          *int32                    `protobuf:"varint,6,opt,name=numContainers" json:"numContainers,omitempty"`
-	NodeState              *NodeStateProto           `protobuf:"varint,7,opt,name=node_state,json=nodeState,enum=hadoop.yarn.NodeStateProto" json:"node_state,omitempty"`
+	NodeState              *NodeStateProto           `protobuf:"varint,7,opt,name=node_state,json=nodeState,enum=sluice.hadoop.yarn.NodeStateProto" json:"node_state,omitempty"`
 	HealthReport           *string                   `protobuf:"bytes,8,opt,name=health_report,json=healthReport" json:"health_report,omitempty"`
 	LastHealthReportTime   *int64                    `protobuf:"varint,9,opt,name=last_health_report_time,json=lastHealthReportTime" json:"last_health_report_time,omitempty"`
 	NodeLabels             []string                  `protobuf:"bytes,10,rep,name=node_labels,json=nodeLabels" json:"node_labels,omitempty"`
 	ContainersUtilization  *ResourceUtilizationProto `protobuf:"bytes,11,opt,name=containers_utilization,json=containersUtilization" json:"containers_utilization,omitempty"`
 	NodeUtilization        *ResourceUtilizationProto `protobuf:"bytes,12,opt,name=node_utilization,json=nodeUtilization" json:"node_utilization,omitempty"`
 	DecommissioningTimeout *uint32                   `protobuf:"varint,13,opt,name=decommissioning_timeout,json=decommissioningTimeout" json:"decommissioning_timeout,omitempty"`
-	NodeUpdateType         *NodeUpdateTypeProto      `protobuf:"varint,14,opt,name=node_update_type,json=nodeUpdateType,enum=hadoop.yarn.NodeUpdateTypeProto" json:"node_update_type,omitempty"`
+	NodeUpdateType         *NodeUpdateTypeProto      `protobuf:"varint,14,opt,name=node_update_type,json=nodeUpdateType,enum=sluice.hadoop.yarn.NodeUpdateTypeProto" json:"node_update_type,omitempty"`
 	NodeAttributes         []*NodeAttributeProto     `protobuf:"bytes,15,rep,name=node_attributes,json=nodeAttributes" json:"node_attributes,omitempty"`
 	unknownFields          protoimpl.UnknownFields
 	sizeCache              protoimpl.SizeCache
@@ -3737,7 +3737,7 @@ type NodeReportProto struct {
 
 func (x *NodeReportProto) Reset() {
 	*x = NodeReportProto{}
-	mi := &file_yarn_protos_proto_msgTypes[25]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3749,7 +3749,7 @@ func (x *NodeReportProto) String() string {
 func (*NodeReportProto) ProtoMessage() {}
 
 func (x *NodeReportProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[25]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3762,7 +3762,7 @@ func (x *NodeReportProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeReportProto.ProtoReflect.Descriptor instead.
 func (*NodeReportProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{25}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *NodeReportProto) GetNodeId() *NodeIdProto {
@@ -3880,7 +3880,7 @@ type NodeIdToLabelsProto struct {
 
 func (x *NodeIdToLabelsProto) Reset() {
 	*x = NodeIdToLabelsProto{}
-	mi := &file_yarn_protos_proto_msgTypes[26]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3892,7 +3892,7 @@ func (x *NodeIdToLabelsProto) String() string {
 func (*NodeIdToLabelsProto) ProtoMessage() {}
 
 func (x *NodeIdToLabelsProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[26]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3905,7 +3905,7 @@ func (x *NodeIdToLabelsProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeIdToLabelsProto.ProtoReflect.Descriptor instead.
 func (*NodeIdToLabelsProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{26}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *NodeIdToLabelsProto) GetNodeId() *NodeIdProto {
@@ -3932,7 +3932,7 @@ type LabelsToNodeIdsProto struct {
 
 func (x *LabelsToNodeIdsProto) Reset() {
 	*x = LabelsToNodeIdsProto{}
-	mi := &file_yarn_protos_proto_msgTypes[27]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3944,7 +3944,7 @@ func (x *LabelsToNodeIdsProto) String() string {
 func (*LabelsToNodeIdsProto) ProtoMessage() {}
 
 func (x *LabelsToNodeIdsProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[27]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3957,7 +3957,7 @@ func (x *LabelsToNodeIdsProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelsToNodeIdsProto.ProtoReflect.Descriptor instead.
 func (*LabelsToNodeIdsProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{27}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *LabelsToNodeIdsProto) GetNodeLabels() string {
@@ -3989,7 +3989,7 @@ const (
 
 func (x *NodeLabelProto) Reset() {
 	*x = NodeLabelProto{}
-	mi := &file_yarn_protos_proto_msgTypes[28]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4001,7 +4001,7 @@ func (x *NodeLabelProto) String() string {
 func (*NodeLabelProto) ProtoMessage() {}
 
 func (x *NodeLabelProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[28]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4014,7 +4014,7 @@ func (x *NodeLabelProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeLabelProto.ProtoReflect.Descriptor instead.
 func (*NodeLabelProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{28}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *NodeLabelProto) GetName() string {
@@ -4046,7 +4046,7 @@ const (
 
 func (x *NodeAttributeKeyProto) Reset() {
 	*x = NodeAttributeKeyProto{}
-	mi := &file_yarn_protos_proto_msgTypes[29]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4058,7 +4058,7 @@ func (x *NodeAttributeKeyProto) String() string {
 func (*NodeAttributeKeyProto) ProtoMessage() {}
 
 func (x *NodeAttributeKeyProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[29]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4071,7 +4071,7 @@ func (x *NodeAttributeKeyProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeAttributeKeyProto.ProtoReflect.Descriptor instead.
 func (*NodeAttributeKeyProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{29}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *NodeAttributeKeyProto) GetAttributePrefix() string {
@@ -4091,7 +4091,7 @@ func (x *NodeAttributeKeyProto) GetAttributeName() string {
 type NodeAttributeProto struct {
 	state          protoimpl.MessageState  `protogen:"open.v1"`
 	AttributeKey   *NodeAttributeKeyProto  `protobuf:"bytes,1,req,name=attributeKey" json:"attributeKey,omitempty"`
-	AttributeType  *NodeAttributeTypeProto `protobuf:"varint,2,opt,name=attributeType,enum=hadoop.yarn.NodeAttributeTypeProto,def=1" json:"attributeType,omitempty"`
+	AttributeType  *NodeAttributeTypeProto `protobuf:"varint,2,opt,name=attributeType,enum=sluice.hadoop.yarn.NodeAttributeTypeProto,def=1" json:"attributeType,omitempty"`
 	AttributeValue *string                 `protobuf:"bytes,3,opt,name=attributeValue,def=" json:"attributeValue,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -4105,7 +4105,7 @@ const (
 
 func (x *NodeAttributeProto) Reset() {
 	*x = NodeAttributeProto{}
-	mi := &file_yarn_protos_proto_msgTypes[30]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4117,7 +4117,7 @@ func (x *NodeAttributeProto) String() string {
 func (*NodeAttributeProto) ProtoMessage() {}
 
 func (x *NodeAttributeProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[30]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4130,7 +4130,7 @@ func (x *NodeAttributeProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeAttributeProto.ProtoReflect.Descriptor instead.
 func (*NodeAttributeProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{30}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *NodeAttributeProto) GetAttributeKey() *NodeAttributeKeyProto {
@@ -4157,14 +4157,14 @@ func (x *NodeAttributeProto) GetAttributeValue() string {
 type NodeAttributeInfoProto struct {
 	state         protoimpl.MessageState  `protogen:"open.v1"`
 	AttributeKey  *NodeAttributeKeyProto  `protobuf:"bytes,1,req,name=attributeKey" json:"attributeKey,omitempty"`
-	AttributeType *NodeAttributeTypeProto `protobuf:"varint,2,req,name=attributeType,enum=hadoop.yarn.NodeAttributeTypeProto" json:"attributeType,omitempty"`
+	AttributeType *NodeAttributeTypeProto `protobuf:"varint,2,req,name=attributeType,enum=sluice.hadoop.yarn.NodeAttributeTypeProto" json:"attributeType,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeAttributeInfoProto) Reset() {
 	*x = NodeAttributeInfoProto{}
-	mi := &file_yarn_protos_proto_msgTypes[31]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4176,7 +4176,7 @@ func (x *NodeAttributeInfoProto) String() string {
 func (*NodeAttributeInfoProto) ProtoMessage() {}
 
 func (x *NodeAttributeInfoProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[31]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4189,7 +4189,7 @@ func (x *NodeAttributeInfoProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeAttributeInfoProto.ProtoReflect.Descriptor instead.
 func (*NodeAttributeInfoProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{31}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *NodeAttributeInfoProto) GetAttributeKey() *NodeAttributeKeyProto {
@@ -4216,7 +4216,7 @@ type NodeToAttributeValueProto struct {
 
 func (x *NodeToAttributeValueProto) Reset() {
 	*x = NodeToAttributeValueProto{}
-	mi := &file_yarn_protos_proto_msgTypes[32]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4228,7 +4228,7 @@ func (x *NodeToAttributeValueProto) String() string {
 func (*NodeToAttributeValueProto) ProtoMessage() {}
 
 func (x *NodeToAttributeValueProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[32]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4241,7 +4241,7 @@ func (x *NodeToAttributeValueProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeToAttributeValueProto.ProtoReflect.Descriptor instead.
 func (*NodeToAttributeValueProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{32}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *NodeToAttributeValueProto) GetHostname() string {
@@ -4268,7 +4268,7 @@ type AttributeToNodesProto struct {
 
 func (x *AttributeToNodesProto) Reset() {
 	*x = AttributeToNodesProto{}
-	mi := &file_yarn_protos_proto_msgTypes[33]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4280,7 +4280,7 @@ func (x *AttributeToNodesProto) String() string {
 func (*AttributeToNodesProto) ProtoMessage() {}
 
 func (x *AttributeToNodesProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[33]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4293,7 +4293,7 @@ func (x *AttributeToNodesProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttributeToNodesProto.ProtoReflect.Descriptor instead.
 func (*AttributeToNodesProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{33}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *AttributeToNodesProto) GetNodeAttribute() *NodeAttributeKeyProto {
@@ -4320,7 +4320,7 @@ type NodeToAttributesProto struct {
 
 func (x *NodeToAttributesProto) Reset() {
 	*x = NodeToAttributesProto{}
-	mi := &file_yarn_protos_proto_msgTypes[34]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4332,7 +4332,7 @@ func (x *NodeToAttributesProto) String() string {
 func (*NodeToAttributesProto) ProtoMessage() {}
 
 func (x *NodeToAttributesProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[34]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4345,7 +4345,7 @@ func (x *NodeToAttributesProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeToAttributesProto.ProtoReflect.Descriptor instead.
 func (*NodeToAttributesProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{34}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *NodeToAttributesProto) GetNode() string {
@@ -4375,7 +4375,7 @@ type DeregisterSubClustersProto struct {
 
 func (x *DeregisterSubClustersProto) Reset() {
 	*x = DeregisterSubClustersProto{}
-	mi := &file_yarn_protos_proto_msgTypes[35]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4387,7 +4387,7 @@ func (x *DeregisterSubClustersProto) String() string {
 func (*DeregisterSubClustersProto) ProtoMessage() {}
 
 func (x *DeregisterSubClustersProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[35]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4400,7 +4400,7 @@ func (x *DeregisterSubClustersProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeregisterSubClustersProto.ProtoReflect.Descriptor instead.
 func (*DeregisterSubClustersProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{35}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *DeregisterSubClustersProto) GetSubClusterId() string {
@@ -4451,7 +4451,7 @@ type FederationQueueWeightProto struct {
 
 func (x *FederationQueueWeightProto) Reset() {
 	*x = FederationQueueWeightProto{}
-	mi := &file_yarn_protos_proto_msgTypes[36]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4463,7 +4463,7 @@ func (x *FederationQueueWeightProto) String() string {
 func (*FederationQueueWeightProto) ProtoMessage() {}
 
 func (x *FederationQueueWeightProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[36]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4476,7 +4476,7 @@ func (x *FederationQueueWeightProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FederationQueueWeightProto.ProtoReflect.Descriptor instead.
 func (*FederationQueueWeightProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{36}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *FederationQueueWeightProto) GetRouterWeight() string {
@@ -4525,7 +4525,7 @@ type FederationSubClusterProto struct {
 
 func (x *FederationSubClusterProto) Reset() {
 	*x = FederationSubClusterProto{}
-	mi := &file_yarn_protos_proto_msgTypes[37]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4537,7 +4537,7 @@ func (x *FederationSubClusterProto) String() string {
 func (*FederationSubClusterProto) ProtoMessage() {}
 
 func (x *FederationSubClusterProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[37]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4550,7 +4550,7 @@ func (x *FederationSubClusterProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FederationSubClusterProto.ProtoReflect.Descriptor instead.
 func (*FederationSubClusterProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{37}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *FederationSubClusterProto) GetSubClusterId() string {
@@ -4596,7 +4596,7 @@ const (
 
 func (x *ResourceRequestProto) Reset() {
 	*x = ResourceRequestProto{}
-	mi := &file_yarn_protos_proto_msgTypes[38]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4608,7 +4608,7 @@ func (x *ResourceRequestProto) String() string {
 func (*ResourceRequestProto) ProtoMessage() {}
 
 func (x *ResourceRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[38]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4621,7 +4621,7 @@ func (x *ResourceRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceRequestProto.ProtoReflect.Descriptor instead.
 func (*ResourceRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{38}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ResourceRequestProto) GetPriority() *PriorityProto {
@@ -4682,7 +4682,7 @@ func (x *ResourceRequestProto) GetAllocationRequestId() int64 {
 
 type ExecutionTypeRequestProto struct {
 	state                protoimpl.MessageState `protogen:"open.v1"`
-	ExecutionType        *ExecutionTypeProto    `protobuf:"varint,1,opt,name=execution_type,json=executionType,enum=hadoop.yarn.ExecutionTypeProto,def=1" json:"execution_type,omitempty"`
+	ExecutionType        *ExecutionTypeProto    `protobuf:"varint,1,opt,name=execution_type,json=executionType,enum=sluice.hadoop.yarn.ExecutionTypeProto,def=1" json:"execution_type,omitempty"`
 	EnforceExecutionType *bool                  `protobuf:"varint,2,opt,name=enforce_execution_type,json=enforceExecutionType,def=0" json:"enforce_execution_type,omitempty"`
 	unknownFields        protoimpl.UnknownFields
 	sizeCache            protoimpl.SizeCache
@@ -4696,7 +4696,7 @@ const (
 
 func (x *ExecutionTypeRequestProto) Reset() {
 	*x = ExecutionTypeRequestProto{}
-	mi := &file_yarn_protos_proto_msgTypes[39]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4708,7 +4708,7 @@ func (x *ExecutionTypeRequestProto) String() string {
 func (*ExecutionTypeRequestProto) ProtoMessage() {}
 
 func (x *ExecutionTypeRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[39]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4721,7 +4721,7 @@ func (x *ExecutionTypeRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecutionTypeRequestProto.ProtoReflect.Descriptor instead.
 func (*ExecutionTypeRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{39}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ExecutionTypeRequestProto) GetExecutionType() ExecutionTypeProto {
@@ -4757,7 +4757,7 @@ const (
 
 func (x *SchedulingRequestProto) Reset() {
 	*x = SchedulingRequestProto{}
-	mi := &file_yarn_protos_proto_msgTypes[40]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4769,7 +4769,7 @@ func (x *SchedulingRequestProto) String() string {
 func (*SchedulingRequestProto) ProtoMessage() {}
 
 func (x *SchedulingRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[40]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4782,7 +4782,7 @@ func (x *SchedulingRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchedulingRequestProto.ProtoReflect.Descriptor instead.
 func (*SchedulingRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{40}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *SchedulingRequestProto) GetAllocationRequestId() int64 {
@@ -4837,7 +4837,7 @@ type ResourceSizingProto struct {
 
 func (x *ResourceSizingProto) Reset() {
 	*x = ResourceSizingProto{}
-	mi := &file_yarn_protos_proto_msgTypes[41]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4849,7 +4849,7 @@ func (x *ResourceSizingProto) String() string {
 func (*ResourceSizingProto) ProtoMessage() {}
 
 func (x *ResourceSizingProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[41]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4862,7 +4862,7 @@ func (x *ResourceSizingProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceSizingProto.ProtoReflect.Descriptor instead.
 func (*ResourceSizingProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{41}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ResourceSizingProto) GetNumAllocations() int32 {
@@ -4881,7 +4881,7 @@ func (x *ResourceSizingProto) GetResources() *ResourceProto {
 
 type RejectedSchedulingRequestProto struct {
 	state         protoimpl.MessageState  `protogen:"open.v1"`
-	Reason        *RejectionReasonProto   `protobuf:"varint,1,req,name=reason,enum=hadoop.yarn.RejectionReasonProto" json:"reason,omitempty"`
+	Reason        *RejectionReasonProto   `protobuf:"varint,1,req,name=reason,enum=sluice.hadoop.yarn.RejectionReasonProto" json:"reason,omitempty"`
 	Request       *SchedulingRequestProto `protobuf:"bytes,2,req,name=request" json:"request,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -4889,7 +4889,7 @@ type RejectedSchedulingRequestProto struct {
 
 func (x *RejectedSchedulingRequestProto) Reset() {
 	*x = RejectedSchedulingRequestProto{}
-	mi := &file_yarn_protos_proto_msgTypes[42]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4901,7 +4901,7 @@ func (x *RejectedSchedulingRequestProto) String() string {
 func (*RejectedSchedulingRequestProto) ProtoMessage() {}
 
 func (x *RejectedSchedulingRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[42]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4914,7 +4914,7 @@ func (x *RejectedSchedulingRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejectedSchedulingRequestProto.ProtoReflect.Descriptor instead.
 func (*RejectedSchedulingRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{42}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RejectedSchedulingRequestProto) GetReason() RejectionReasonProto {
@@ -4941,7 +4941,7 @@ type PreemptionMessageProto struct {
 
 func (x *PreemptionMessageProto) Reset() {
 	*x = PreemptionMessageProto{}
-	mi := &file_yarn_protos_proto_msgTypes[43]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4953,7 +4953,7 @@ func (x *PreemptionMessageProto) String() string {
 func (*PreemptionMessageProto) ProtoMessage() {}
 
 func (x *PreemptionMessageProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[43]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4966,7 +4966,7 @@ func (x *PreemptionMessageProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreemptionMessageProto.ProtoReflect.Descriptor instead.
 func (*PreemptionMessageProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{43}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *PreemptionMessageProto) GetStrictContract() *StrictPreemptionContractProto {
@@ -4992,7 +4992,7 @@ type StrictPreemptionContractProto struct {
 
 func (x *StrictPreemptionContractProto) Reset() {
 	*x = StrictPreemptionContractProto{}
-	mi := &file_yarn_protos_proto_msgTypes[44]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5004,7 +5004,7 @@ func (x *StrictPreemptionContractProto) String() string {
 func (*StrictPreemptionContractProto) ProtoMessage() {}
 
 func (x *StrictPreemptionContractProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[44]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5017,7 +5017,7 @@ func (x *StrictPreemptionContractProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StrictPreemptionContractProto.ProtoReflect.Descriptor instead.
 func (*StrictPreemptionContractProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{44}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *StrictPreemptionContractProto) GetContainer() []*PreemptionContainerProto {
@@ -5037,7 +5037,7 @@ type PreemptionContractProto struct {
 
 func (x *PreemptionContractProto) Reset() {
 	*x = PreemptionContractProto{}
-	mi := &file_yarn_protos_proto_msgTypes[45]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5049,7 +5049,7 @@ func (x *PreemptionContractProto) String() string {
 func (*PreemptionContractProto) ProtoMessage() {}
 
 func (x *PreemptionContractProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[45]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5062,7 +5062,7 @@ func (x *PreemptionContractProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreemptionContractProto.ProtoReflect.Descriptor instead.
 func (*PreemptionContractProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{45}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *PreemptionContractProto) GetResource() []*PreemptionResourceRequestProto {
@@ -5088,7 +5088,7 @@ type PreemptionContainerProto struct {
 
 func (x *PreemptionContainerProto) Reset() {
 	*x = PreemptionContainerProto{}
-	mi := &file_yarn_protos_proto_msgTypes[46]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5100,7 +5100,7 @@ func (x *PreemptionContainerProto) String() string {
 func (*PreemptionContainerProto) ProtoMessage() {}
 
 func (x *PreemptionContainerProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[46]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5113,7 +5113,7 @@ func (x *PreemptionContainerProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreemptionContainerProto.ProtoReflect.Descriptor instead.
 func (*PreemptionContainerProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{46}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *PreemptionContainerProto) GetId() *ContainerIdProto {
@@ -5132,7 +5132,7 @@ type PreemptionResourceRequestProto struct {
 
 func (x *PreemptionResourceRequestProto) Reset() {
 	*x = PreemptionResourceRequestProto{}
-	mi := &file_yarn_protos_proto_msgTypes[47]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5144,7 +5144,7 @@ func (x *PreemptionResourceRequestProto) String() string {
 func (*PreemptionResourceRequestProto) ProtoMessage() {}
 
 func (x *PreemptionResourceRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[47]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5157,7 +5157,7 @@ func (x *PreemptionResourceRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreemptionResourceRequestProto.ProtoReflect.Descriptor instead.
 func (*PreemptionResourceRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{47}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *PreemptionResourceRequestProto) GetResource() *ResourceRequestProto {
@@ -5177,7 +5177,7 @@ type ResourceBlacklistRequestProto struct {
 
 func (x *ResourceBlacklistRequestProto) Reset() {
 	*x = ResourceBlacklistRequestProto{}
-	mi := &file_yarn_protos_proto_msgTypes[48]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5189,7 +5189,7 @@ func (x *ResourceBlacklistRequestProto) String() string {
 func (*ResourceBlacklistRequestProto) ProtoMessage() {}
 
 func (x *ResourceBlacklistRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[48]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5202,7 +5202,7 @@ func (x *ResourceBlacklistRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceBlacklistRequestProto.ProtoReflect.Descriptor instead.
 func (*ResourceBlacklistRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{48}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ResourceBlacklistRequestProto) GetBlacklistAdditions() []string {
@@ -5258,7 +5258,7 @@ const (
 
 func (x *ApplicationSubmissionContextProto) Reset() {
 	*x = ApplicationSubmissionContextProto{}
-	mi := &file_yarn_protos_proto_msgTypes[49]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5270,7 +5270,7 @@ func (x *ApplicationSubmissionContextProto) String() string {
 func (*ApplicationSubmissionContextProto) ProtoMessage() {}
 
 func (x *ApplicationSubmissionContextProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[49]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5283,7 +5283,7 @@ func (x *ApplicationSubmissionContextProto) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ApplicationSubmissionContextProto.ProtoReflect.Descriptor instead.
 func (*ApplicationSubmissionContextProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{49}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ApplicationSubmissionContextProto) GetApplicationId() *ApplicationIdProto {
@@ -5421,7 +5421,7 @@ func (x *ApplicationSubmissionContextProto) GetApplicationSchedulingProperties()
 
 type ApplicationTimeoutMapProto struct {
 	state                  protoimpl.MessageState       `protogen:"open.v1"`
-	ApplicationTimeoutType *ApplicationTimeoutTypeProto `protobuf:"varint,1,opt,name=application_timeout_type,json=applicationTimeoutType,enum=hadoop.yarn.ApplicationTimeoutTypeProto" json:"application_timeout_type,omitempty"`
+	ApplicationTimeoutType *ApplicationTimeoutTypeProto `protobuf:"varint,1,opt,name=application_timeout_type,json=applicationTimeoutType,enum=sluice.hadoop.yarn.ApplicationTimeoutTypeProto" json:"application_timeout_type,omitempty"`
 	Timeout                *int64                       `protobuf:"varint,2,opt,name=timeout" json:"timeout,omitempty"`
 	unknownFields          protoimpl.UnknownFields
 	sizeCache              protoimpl.SizeCache
@@ -5429,7 +5429,7 @@ type ApplicationTimeoutMapProto struct {
 
 func (x *ApplicationTimeoutMapProto) Reset() {
 	*x = ApplicationTimeoutMapProto{}
-	mi := &file_yarn_protos_proto_msgTypes[50]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5441,7 +5441,7 @@ func (x *ApplicationTimeoutMapProto) String() string {
 func (*ApplicationTimeoutMapProto) ProtoMessage() {}
 
 func (x *ApplicationTimeoutMapProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[50]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5454,7 +5454,7 @@ func (x *ApplicationTimeoutMapProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplicationTimeoutMapProto.ProtoReflect.Descriptor instead.
 func (*ApplicationTimeoutMapProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{50}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ApplicationTimeoutMapProto) GetApplicationTimeoutType() ApplicationTimeoutTypeProto {
@@ -5473,7 +5473,7 @@ func (x *ApplicationTimeoutMapProto) GetTimeout() int64 {
 
 type ApplicationUpdateTimeoutMapProto struct {
 	state                  protoimpl.MessageState       `protogen:"open.v1"`
-	ApplicationTimeoutType *ApplicationTimeoutTypeProto `protobuf:"varint,1,opt,name=application_timeout_type,json=applicationTimeoutType,enum=hadoop.yarn.ApplicationTimeoutTypeProto" json:"application_timeout_type,omitempty"`
+	ApplicationTimeoutType *ApplicationTimeoutTypeProto `protobuf:"varint,1,opt,name=application_timeout_type,json=applicationTimeoutType,enum=sluice.hadoop.yarn.ApplicationTimeoutTypeProto" json:"application_timeout_type,omitempty"`
 	ExpireTime             *string                      `protobuf:"bytes,2,opt,name=expire_time,json=expireTime" json:"expire_time,omitempty"`
 	unknownFields          protoimpl.UnknownFields
 	sizeCache              protoimpl.SizeCache
@@ -5481,7 +5481,7 @@ type ApplicationUpdateTimeoutMapProto struct {
 
 func (x *ApplicationUpdateTimeoutMapProto) Reset() {
 	*x = ApplicationUpdateTimeoutMapProto{}
-	mi := &file_yarn_protos_proto_msgTypes[51]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5493,7 +5493,7 @@ func (x *ApplicationUpdateTimeoutMapProto) String() string {
 func (*ApplicationUpdateTimeoutMapProto) ProtoMessage() {}
 
 func (x *ApplicationUpdateTimeoutMapProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[51]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5506,7 +5506,7 @@ func (x *ApplicationUpdateTimeoutMapProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplicationUpdateTimeoutMapProto.ProtoReflect.Descriptor instead.
 func (*ApplicationUpdateTimeoutMapProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{51}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ApplicationUpdateTimeoutMapProto) GetApplicationTimeoutType() ApplicationTimeoutTypeProto {
@@ -5545,7 +5545,7 @@ const (
 
 func (x *LogAggregationContextProto) Reset() {
 	*x = LogAggregationContextProto{}
-	mi := &file_yarn_protos_proto_msgTypes[52]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5557,7 +5557,7 @@ func (x *LogAggregationContextProto) String() string {
 func (*LogAggregationContextProto) ProtoMessage() {}
 
 func (x *LogAggregationContextProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[52]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5570,7 +5570,7 @@ func (x *LogAggregationContextProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogAggregationContextProto.ProtoReflect.Descriptor instead.
 func (*LogAggregationContextProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{52}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *LogAggregationContextProto) GetIncludePattern() string {
@@ -5617,7 +5617,7 @@ func (x *LogAggregationContextProto) GetLogAggregationPolicyParameters() string 
 
 type ApplicationACLMapProto struct {
 	state         protoimpl.MessageState      `protogen:"open.v1"`
-	AccessType    *ApplicationAccessTypeProto `protobuf:"varint,1,opt,name=accessType,enum=hadoop.yarn.ApplicationAccessTypeProto" json:"accessType,omitempty"`
+	AccessType    *ApplicationAccessTypeProto `protobuf:"varint,1,opt,name=accessType,enum=sluice.hadoop.yarn.ApplicationAccessTypeProto" json:"accessType,omitempty"`
 	Acl           *string                     `protobuf:"bytes,2,opt,name=acl,def= " json:"acl,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -5630,7 +5630,7 @@ const (
 
 func (x *ApplicationACLMapProto) Reset() {
 	*x = ApplicationACLMapProto{}
-	mi := &file_yarn_protos_proto_msgTypes[53]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5642,7 +5642,7 @@ func (x *ApplicationACLMapProto) String() string {
 func (*ApplicationACLMapProto) ProtoMessage() {}
 
 func (x *ApplicationACLMapProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[53]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5655,7 +5655,7 @@ func (x *ApplicationACLMapProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplicationACLMapProto.ProtoReflect.Descriptor instead.
 func (*ApplicationACLMapProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{53}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ApplicationACLMapProto) GetAccessType() ApplicationAccessTypeProto {
@@ -5688,7 +5688,7 @@ type YarnClusterMetricsProto struct {
 
 func (x *YarnClusterMetricsProto) Reset() {
 	*x = YarnClusterMetricsProto{}
-	mi := &file_yarn_protos_proto_msgTypes[54]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5700,7 +5700,7 @@ func (x *YarnClusterMetricsProto) String() string {
 func (*YarnClusterMetricsProto) ProtoMessage() {}
 
 func (x *YarnClusterMetricsProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[54]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5713,7 +5713,7 @@ func (x *YarnClusterMetricsProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use YarnClusterMetricsProto.ProtoReflect.Descriptor instead.
 func (*YarnClusterMetricsProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{54}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *YarnClusterMetricsProto) GetNumNodeManagers() int32 {
@@ -5798,7 +5798,7 @@ type QueueStatisticsProto struct {
 
 func (x *QueueStatisticsProto) Reset() {
 	*x = QueueStatisticsProto{}
-	mi := &file_yarn_protos_proto_msgTypes[55]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5810,7 +5810,7 @@ func (x *QueueStatisticsProto) String() string {
 func (*QueueStatisticsProto) ProtoMessage() {}
 
 func (x *QueueStatisticsProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[55]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5823,7 +5823,7 @@ func (x *QueueStatisticsProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueStatisticsProto.ProtoReflect.Descriptor instead.
 func (*QueueStatisticsProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{55}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *QueueStatisticsProto) GetNumAppsSubmitted() int64 {
@@ -5958,7 +5958,7 @@ type QueueInfoProto struct {
 	Capacity                     *float32                       `protobuf:"fixed32,2,opt,name=capacity" json:"capacity,omitempty"`
 	MaximumCapacity              *float32                       `protobuf:"fixed32,3,opt,name=maximumCapacity" json:"maximumCapacity,omitempty"`
 	CurrentCapacity              *float32                       `protobuf:"fixed32,4,opt,name=currentCapacity" json:"currentCapacity,omitempty"`
-	State                        *QueueStateProto               `protobuf:"varint,5,opt,name=state,enum=hadoop.yarn.QueueStateProto" json:"state,omitempty"`
+	State                        *QueueStateProto               `protobuf:"varint,5,opt,name=state,enum=sluice.hadoop.yarn.QueueStateProto" json:"state,omitempty"`
 	ChildQueues                  []*QueueInfoProto              `protobuf:"bytes,6,rep,name=childQueues" json:"childQueues,omitempty"`
 	Applications                 []*ApplicationReportProto      `protobuf:"bytes,7,rep,name=applications" json:"applications,omitempty"`
 	AccessibleNodeLabels         []string                       `protobuf:"bytes,8,rep,name=accessibleNodeLabels" json:"accessibleNodeLabels,omitempty"`
@@ -5987,7 +5987,7 @@ type QueueInfoProto struct {
 
 func (x *QueueInfoProto) Reset() {
 	*x = QueueInfoProto{}
-	mi := &file_yarn_protos_proto_msgTypes[56]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5999,7 +5999,7 @@ func (x *QueueInfoProto) String() string {
 func (*QueueInfoProto) ProtoMessage() {}
 
 func (x *QueueInfoProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[56]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6012,7 +6012,7 @@ func (x *QueueInfoProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueInfoProto.ProtoReflect.Descriptor instead.
 func (*QueueInfoProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{56}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *QueueInfoProto) GetQueueName() string {
@@ -6221,7 +6221,7 @@ type QueueConfigurationsProto struct {
 
 func (x *QueueConfigurationsProto) Reset() {
 	*x = QueueConfigurationsProto{}
-	mi := &file_yarn_protos_proto_msgTypes[57]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6233,7 +6233,7 @@ func (x *QueueConfigurationsProto) String() string {
 func (*QueueConfigurationsProto) ProtoMessage() {}
 
 func (x *QueueConfigurationsProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[57]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6246,7 +6246,7 @@ func (x *QueueConfigurationsProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueConfigurationsProto.ProtoReflect.Descriptor instead.
 func (*QueueConfigurationsProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{57}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *QueueConfigurationsProto) GetCapacity() float32 {
@@ -6322,7 +6322,7 @@ type QueueConfigurationsMapProto struct {
 
 func (x *QueueConfigurationsMapProto) Reset() {
 	*x = QueueConfigurationsMapProto{}
-	mi := &file_yarn_protos_proto_msgTypes[58]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6334,7 +6334,7 @@ func (x *QueueConfigurationsMapProto) String() string {
 func (*QueueConfigurationsMapProto) ProtoMessage() {}
 
 func (x *QueueConfigurationsMapProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[58]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6347,7 +6347,7 @@ func (x *QueueConfigurationsMapProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueConfigurationsMapProto.ProtoReflect.Descriptor instead.
 func (*QueueConfigurationsMapProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{58}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *QueueConfigurationsMapProto) GetPartitionName() string {
@@ -6367,14 +6367,14 @@ func (x *QueueConfigurationsMapProto) GetQueueConfigurations() *QueueConfigurati
 type QueueUserACLInfoProto struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	QueueName     *string                `protobuf:"bytes,1,opt,name=queueName" json:"queueName,omitempty"`
-	UserAcls      []QueueACLProto        `protobuf:"varint,2,rep,name=userAcls,enum=hadoop.yarn.QueueACLProto" json:"userAcls,omitempty"`
+	UserAcls      []QueueACLProto        `protobuf:"varint,2,rep,name=userAcls,enum=sluice.hadoop.yarn.QueueACLProto" json:"userAcls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *QueueUserACLInfoProto) Reset() {
 	*x = QueueUserACLInfoProto{}
-	mi := &file_yarn_protos_proto_msgTypes[59]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6386,7 +6386,7 @@ func (x *QueueUserACLInfoProto) String() string {
 func (*QueueUserACLInfoProto) ProtoMessage() {}
 
 func (x *QueueUserACLInfoProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[59]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6399,7 +6399,7 @@ func (x *QueueUserACLInfoProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueUserACLInfoProto.ProtoReflect.Descriptor instead.
 func (*QueueUserACLInfoProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{59}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *QueueUserACLInfoProto) GetQueueName() string {
@@ -6426,7 +6426,7 @@ type PlacementConstraintProto struct {
 
 func (x *PlacementConstraintProto) Reset() {
 	*x = PlacementConstraintProto{}
-	mi := &file_yarn_protos_proto_msgTypes[60]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6438,7 +6438,7 @@ func (x *PlacementConstraintProto) String() string {
 func (*PlacementConstraintProto) ProtoMessage() {}
 
 func (x *PlacementConstraintProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[60]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6451,7 +6451,7 @@ func (x *PlacementConstraintProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlacementConstraintProto.ProtoReflect.Descriptor instead.
 func (*PlacementConstraintProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{60}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *PlacementConstraintProto) GetSimpleConstraint() *SimplePlacementConstraintProto {
@@ -6474,14 +6474,14 @@ type SimplePlacementConstraintProto struct {
 	TargetExpressions []*PlacementConstraintTargetProto `protobuf:"bytes,2,rep,name=targetExpressions" json:"targetExpressions,omitempty"`
 	MinCardinality    *int32                            `protobuf:"varint,3,opt,name=minCardinality" json:"minCardinality,omitempty"`
 	MaxCardinality    *int32                            `protobuf:"varint,4,opt,name=maxCardinality" json:"maxCardinality,omitempty"`
-	AttributeOpCode   *NodeAttributeOpCodeProto         `protobuf:"varint,5,opt,name=attributeOpCode,enum=hadoop.yarn.NodeAttributeOpCodeProto" json:"attributeOpCode,omitempty"`
+	AttributeOpCode   *NodeAttributeOpCodeProto         `protobuf:"varint,5,opt,name=attributeOpCode,enum=sluice.hadoop.yarn.NodeAttributeOpCodeProto" json:"attributeOpCode,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
 }
 
 func (x *SimplePlacementConstraintProto) Reset() {
 	*x = SimplePlacementConstraintProto{}
-	mi := &file_yarn_protos_proto_msgTypes[61]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6493,7 +6493,7 @@ func (x *SimplePlacementConstraintProto) String() string {
 func (*SimplePlacementConstraintProto) ProtoMessage() {}
 
 func (x *SimplePlacementConstraintProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[61]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6506,7 +6506,7 @@ func (x *SimplePlacementConstraintProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SimplePlacementConstraintProto.ProtoReflect.Descriptor instead.
 func (*SimplePlacementConstraintProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{61}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *SimplePlacementConstraintProto) GetScope() string {
@@ -6546,7 +6546,7 @@ func (x *SimplePlacementConstraintProto) GetAttributeOpCode() NodeAttributeOpCod
 
 type PlacementConstraintTargetProto struct {
 	state         protoimpl.MessageState                     `protogen:"open.v1"`
-	TargetType    *PlacementConstraintTargetProto_TargetType `protobuf:"varint,1,req,name=targetType,enum=hadoop.yarn.PlacementConstraintTargetProto_TargetType" json:"targetType,omitempty"`
+	TargetType    *PlacementConstraintTargetProto_TargetType `protobuf:"varint,1,req,name=targetType,enum=sluice.hadoop.yarn.PlacementConstraintTargetProto_TargetType" json:"targetType,omitempty"`
 	TargetKey     *string                                    `protobuf:"bytes,2,opt,name=targetKey" json:"targetKey,omitempty"`
 	TargetValues  []string                                   `protobuf:"bytes,3,rep,name=targetValues" json:"targetValues,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -6555,7 +6555,7 @@ type PlacementConstraintTargetProto struct {
 
 func (x *PlacementConstraintTargetProto) Reset() {
 	*x = PlacementConstraintTargetProto{}
-	mi := &file_yarn_protos_proto_msgTypes[62]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6567,7 +6567,7 @@ func (x *PlacementConstraintTargetProto) String() string {
 func (*PlacementConstraintTargetProto) ProtoMessage() {}
 
 func (x *PlacementConstraintTargetProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[62]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6580,7 +6580,7 @@ func (x *PlacementConstraintTargetProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlacementConstraintTargetProto.ProtoReflect.Descriptor instead.
 func (*PlacementConstraintTargetProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{62}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *PlacementConstraintTargetProto) GetTargetType() PlacementConstraintTargetProto_TargetType {
@@ -6608,7 +6608,7 @@ type TimedPlacementConstraintProto struct {
 	state               protoimpl.MessageState                   `protogen:"open.v1"`
 	PlacementConstraint *PlacementConstraintProto                `protobuf:"bytes,1,req,name=placementConstraint" json:"placementConstraint,omitempty"`
 	SchedulingDelay     *int64                                   `protobuf:"varint,2,req,name=schedulingDelay" json:"schedulingDelay,omitempty"`
-	DelayUnit           *TimedPlacementConstraintProto_DelayUnit `protobuf:"varint,3,opt,name=delayUnit,enum=hadoop.yarn.TimedPlacementConstraintProto_DelayUnit,def=1" json:"delayUnit,omitempty"`
+	DelayUnit           *TimedPlacementConstraintProto_DelayUnit `protobuf:"varint,3,opt,name=delayUnit,enum=sluice.hadoop.yarn.TimedPlacementConstraintProto_DelayUnit,def=1" json:"delayUnit,omitempty"`
 	unknownFields       protoimpl.UnknownFields
 	sizeCache           protoimpl.SizeCache
 }
@@ -6620,7 +6620,7 @@ const (
 
 func (x *TimedPlacementConstraintProto) Reset() {
 	*x = TimedPlacementConstraintProto{}
-	mi := &file_yarn_protos_proto_msgTypes[63]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6632,7 +6632,7 @@ func (x *TimedPlacementConstraintProto) String() string {
 func (*TimedPlacementConstraintProto) ProtoMessage() {}
 
 func (x *TimedPlacementConstraintProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[63]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6645,7 +6645,7 @@ func (x *TimedPlacementConstraintProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimedPlacementConstraintProto.ProtoReflect.Descriptor instead.
 func (*TimedPlacementConstraintProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{63}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *TimedPlacementConstraintProto) GetPlacementConstraint() *PlacementConstraintProto {
@@ -6671,7 +6671,7 @@ func (x *TimedPlacementConstraintProto) GetDelayUnit() TimedPlacementConstraintP
 
 type CompositePlacementConstraintProto struct {
 	state                 protoimpl.MessageState                           `protogen:"open.v1"`
-	CompositeType         *CompositePlacementConstraintProto_CompositeType `protobuf:"varint,1,req,name=compositeType,enum=hadoop.yarn.CompositePlacementConstraintProto_CompositeType" json:"compositeType,omitempty"`
+	CompositeType         *CompositePlacementConstraintProto_CompositeType `protobuf:"varint,1,req,name=compositeType,enum=sluice.hadoop.yarn.CompositePlacementConstraintProto_CompositeType" json:"compositeType,omitempty"`
 	ChildConstraints      []*PlacementConstraintProto                      `protobuf:"bytes,2,rep,name=childConstraints" json:"childConstraints,omitempty"`
 	TimedChildConstraints []*TimedPlacementConstraintProto                 `protobuf:"bytes,3,rep,name=timedChildConstraints" json:"timedChildConstraints,omitempty"`
 	unknownFields         protoimpl.UnknownFields
@@ -6680,7 +6680,7 @@ type CompositePlacementConstraintProto struct {
 
 func (x *CompositePlacementConstraintProto) Reset() {
 	*x = CompositePlacementConstraintProto{}
-	mi := &file_yarn_protos_proto_msgTypes[64]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6692,7 +6692,7 @@ func (x *CompositePlacementConstraintProto) String() string {
 func (*CompositePlacementConstraintProto) ProtoMessage() {}
 
 func (x *CompositePlacementConstraintProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[64]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6705,7 +6705,7 @@ func (x *CompositePlacementConstraintProto) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use CompositePlacementConstraintProto.ProtoReflect.Descriptor instead.
 func (*CompositePlacementConstraintProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{64}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *CompositePlacementConstraintProto) GetCompositeType() CompositePlacementConstraintProto_CompositeType {
@@ -6739,7 +6739,7 @@ type PlacementConstraintMapEntryProto struct {
 
 func (x *PlacementConstraintMapEntryProto) Reset() {
 	*x = PlacementConstraintMapEntryProto{}
-	mi := &file_yarn_protos_proto_msgTypes[65]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6751,7 +6751,7 @@ func (x *PlacementConstraintMapEntryProto) String() string {
 func (*PlacementConstraintMapEntryProto) ProtoMessage() {}
 
 func (x *PlacementConstraintMapEntryProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[65]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6764,7 +6764,7 @@ func (x *PlacementConstraintMapEntryProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlacementConstraintMapEntryProto.ProtoReflect.Descriptor instead.
 func (*PlacementConstraintMapEntryProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{65}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *PlacementConstraintMapEntryProto) GetAllocationTags() []string {
@@ -6791,7 +6791,7 @@ type ReservationIdProto struct {
 
 func (x *ReservationIdProto) Reset() {
 	*x = ReservationIdProto{}
-	mi := &file_yarn_protos_proto_msgTypes[66]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6803,7 +6803,7 @@ func (x *ReservationIdProto) String() string {
 func (*ReservationIdProto) ProtoMessage() {}
 
 func (x *ReservationIdProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[66]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6816,7 +6816,7 @@ func (x *ReservationIdProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationIdProto.ProtoReflect.Descriptor instead.
 func (*ReservationIdProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{66}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *ReservationIdProto) GetId() int64 {
@@ -6852,7 +6852,7 @@ const (
 
 func (x *ReservationRequestProto) Reset() {
 	*x = ReservationRequestProto{}
-	mi := &file_yarn_protos_proto_msgTypes[67]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6864,7 +6864,7 @@ func (x *ReservationRequestProto) String() string {
 func (*ReservationRequestProto) ProtoMessage() {}
 
 func (x *ReservationRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[67]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6877,7 +6877,7 @@ func (x *ReservationRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationRequestProto.ProtoReflect.Descriptor instead.
 func (*ReservationRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{67}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *ReservationRequestProto) GetCapability() *ResourceProto {
@@ -6911,7 +6911,7 @@ func (x *ReservationRequestProto) GetDuration() int64 {
 type ReservationRequestsProto struct {
 	state                protoimpl.MessageState              `protogen:"open.v1"`
 	ReservationResources []*ReservationRequestProto          `protobuf:"bytes,1,rep,name=reservation_resources,json=reservationResources" json:"reservation_resources,omitempty"`
-	Interpreter          *ReservationRequestInterpreterProto `protobuf:"varint,2,opt,name=interpreter,enum=hadoop.yarn.ReservationRequestInterpreterProto,def=1" json:"interpreter,omitempty"`
+	Interpreter          *ReservationRequestInterpreterProto `protobuf:"varint,2,opt,name=interpreter,enum=sluice.hadoop.yarn.ReservationRequestInterpreterProto,def=1" json:"interpreter,omitempty"`
 	unknownFields        protoimpl.UnknownFields
 	sizeCache            protoimpl.SizeCache
 }
@@ -6923,7 +6923,7 @@ const (
 
 func (x *ReservationRequestsProto) Reset() {
 	*x = ReservationRequestsProto{}
-	mi := &file_yarn_protos_proto_msgTypes[68]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6935,7 +6935,7 @@ func (x *ReservationRequestsProto) String() string {
 func (*ReservationRequestsProto) ProtoMessage() {}
 
 func (x *ReservationRequestsProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[68]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6948,7 +6948,7 @@ func (x *ReservationRequestsProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationRequestsProto.ProtoReflect.Descriptor instead.
 func (*ReservationRequestsProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{68}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *ReservationRequestsProto) GetReservationResources() []*ReservationRequestProto {
@@ -6984,7 +6984,7 @@ const (
 
 func (x *ReservationDefinitionProto) Reset() {
 	*x = ReservationDefinitionProto{}
-	mi := &file_yarn_protos_proto_msgTypes[69]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6996,7 +6996,7 @@ func (x *ReservationDefinitionProto) String() string {
 func (*ReservationDefinitionProto) ProtoMessage() {}
 
 func (x *ReservationDefinitionProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[69]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7009,7 +7009,7 @@ func (x *ReservationDefinitionProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationDefinitionProto.ProtoReflect.Descriptor instead.
 func (*ReservationDefinitionProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{69}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *ReservationDefinitionProto) GetReservationRequests() *ReservationRequestsProto {
@@ -7065,7 +7065,7 @@ type ResourceAllocationRequestProto struct {
 
 func (x *ResourceAllocationRequestProto) Reset() {
 	*x = ResourceAllocationRequestProto{}
-	mi := &file_yarn_protos_proto_msgTypes[70]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7077,7 +7077,7 @@ func (x *ResourceAllocationRequestProto) String() string {
 func (*ResourceAllocationRequestProto) ProtoMessage() {}
 
 func (x *ResourceAllocationRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[70]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7090,7 +7090,7 @@ func (x *ResourceAllocationRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceAllocationRequestProto.ProtoReflect.Descriptor instead.
 func (*ResourceAllocationRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{70}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *ResourceAllocationRequestProto) GetStartTime() int64 {
@@ -7130,7 +7130,7 @@ type ReservationAllocationStateProto struct {
 
 func (x *ReservationAllocationStateProto) Reset() {
 	*x = ReservationAllocationStateProto{}
-	mi := &file_yarn_protos_proto_msgTypes[71]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7142,7 +7142,7 @@ func (x *ReservationAllocationStateProto) String() string {
 func (*ReservationAllocationStateProto) ProtoMessage() {}
 
 func (x *ReservationAllocationStateProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[71]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7155,7 +7155,7 @@ func (x *ReservationAllocationStateProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationAllocationStateProto.ProtoReflect.Descriptor instead.
 func (*ReservationAllocationStateProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{71}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *ReservationAllocationStateProto) GetReservationDefinition() *ReservationDefinitionProto {
@@ -7230,7 +7230,7 @@ type ContainerLaunchContextProto struct {
 
 func (x *ContainerLaunchContextProto) Reset() {
 	*x = ContainerLaunchContextProto{}
-	mi := &file_yarn_protos_proto_msgTypes[72]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7242,7 +7242,7 @@ func (x *ContainerLaunchContextProto) String() string {
 func (*ContainerLaunchContextProto) ProtoMessage() {}
 
 func (x *ContainerLaunchContextProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[72]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7255,7 +7255,7 @@ func (x *ContainerLaunchContextProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerLaunchContextProto.ProtoReflect.Descriptor instead.
 func (*ContainerLaunchContextProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{72}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *ContainerLaunchContextProto) GetLocalResources() []*StringLocalResourceMapProto {
@@ -7317,13 +7317,13 @@ func (x *ContainerLaunchContextProto) GetTokensConf() []byte {
 type ContainerStatusProto struct {
 	state               protoimpl.MessageState  `protogen:"open.v1"`
 	ContainerId         *ContainerIdProto       `protobuf:"bytes,1,opt,name=container_id,json=containerId" json:"container_id,omitempty"`
-	State               *ContainerStateProto    `protobuf:"varint,2,opt,name=state,enum=hadoop.yarn.ContainerStateProto" json:"state,omitempty"`
+	State               *ContainerStateProto    `protobuf:"varint,2,opt,name=state,enum=sluice.hadoop.yarn.ContainerStateProto" json:"state,omitempty"`
 	Diagnostics         *string                 `protobuf:"bytes,3,opt,name=diagnostics,def=N/A" json:"diagnostics,omitempty"`
 	ExitStatus          *int32                  `protobuf:"varint,4,opt,name=exit_status,json=exitStatus,def=-1000" json:"exit_status,omitempty"`
 	Capability          *ResourceProto          `protobuf:"bytes,5,opt,name=capability" json:"capability,omitempty"`
-	ExecutionType       *ExecutionTypeProto     `protobuf:"varint,6,opt,name=executionType,enum=hadoop.yarn.ExecutionTypeProto,def=1" json:"executionType,omitempty"`
+	ExecutionType       *ExecutionTypeProto     `protobuf:"varint,6,opt,name=executionType,enum=sluice.hadoop.yarn.ExecutionTypeProto,def=1" json:"executionType,omitempty"`
 	ContainerAttributes []*StringStringMapProto `protobuf:"bytes,7,rep,name=container_attributes,json=containerAttributes" json:"container_attributes,omitempty"`
-	ContainerSubState   *ContainerSubStateProto `protobuf:"varint,8,opt,name=container_sub_state,json=containerSubState,enum=hadoop.yarn.ContainerSubStateProto" json:"container_sub_state,omitempty"`
+	ContainerSubState   *ContainerSubStateProto `protobuf:"varint,8,opt,name=container_sub_state,json=containerSubState,enum=sluice.hadoop.yarn.ContainerSubStateProto" json:"container_sub_state,omitempty"`
 	unknownFields       protoimpl.UnknownFields
 	sizeCache           protoimpl.SizeCache
 }
@@ -7337,7 +7337,7 @@ const (
 
 func (x *ContainerStatusProto) Reset() {
 	*x = ContainerStatusProto{}
-	mi := &file_yarn_protos_proto_msgTypes[73]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7349,7 +7349,7 @@ func (x *ContainerStatusProto) String() string {
 func (*ContainerStatusProto) ProtoMessage() {}
 
 func (x *ContainerStatusProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[73]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7362,7 +7362,7 @@ func (x *ContainerStatusProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerStatusProto.ProtoReflect.Descriptor instead.
 func (*ContainerStatusProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{73}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *ContainerStatusProto) GetContainerId() *ContainerIdProto {
@@ -7423,7 +7423,7 @@ func (x *ContainerStatusProto) GetContainerSubState() ContainerSubStateProto {
 
 type ContainerRetryContextProto struct {
 	state                    protoimpl.MessageState     `protogen:"open.v1"`
-	RetryPolicy              *ContainerRetryPolicyProto `protobuf:"varint,1,opt,name=retry_policy,json=retryPolicy,enum=hadoop.yarn.ContainerRetryPolicyProto,def=0" json:"retry_policy,omitempty"`
+	RetryPolicy              *ContainerRetryPolicyProto `protobuf:"varint,1,opt,name=retry_policy,json=retryPolicy,enum=sluice.hadoop.yarn.ContainerRetryPolicyProto,def=0" json:"retry_policy,omitempty"`
 	ErrorCodes               []int32                    `protobuf:"varint,2,rep,name=error_codes,json=errorCodes" json:"error_codes,omitempty"`
 	MaxRetries               *int32                     `protobuf:"varint,3,opt,name=max_retries,json=maxRetries,def=0" json:"max_retries,omitempty"`
 	RetryInterval            *int32                     `protobuf:"varint,4,opt,name=retry_interval,json=retryInterval,def=0" json:"retry_interval,omitempty"`
@@ -7442,7 +7442,7 @@ const (
 
 func (x *ContainerRetryContextProto) Reset() {
 	*x = ContainerRetryContextProto{}
-	mi := &file_yarn_protos_proto_msgTypes[74]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7454,7 +7454,7 @@ func (x *ContainerRetryContextProto) String() string {
 func (*ContainerRetryContextProto) ProtoMessage() {}
 
 func (x *ContainerRetryContextProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[74]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7467,7 +7467,7 @@ func (x *ContainerRetryContextProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerRetryContextProto.ProtoReflect.Descriptor instead.
 func (*ContainerRetryContextProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{74}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *ContainerRetryContextProto) GetRetryPolicy() ContainerRetryPolicyProto {
@@ -7515,7 +7515,7 @@ type StringLocalResourceMapProto struct {
 
 func (x *StringLocalResourceMapProto) Reset() {
 	*x = StringLocalResourceMapProto{}
-	mi := &file_yarn_protos_proto_msgTypes[75]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7527,7 +7527,7 @@ func (x *StringLocalResourceMapProto) String() string {
 func (*StringLocalResourceMapProto) ProtoMessage() {}
 
 func (x *StringLocalResourceMapProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[75]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7540,7 +7540,7 @@ func (x *StringLocalResourceMapProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringLocalResourceMapProto.ProtoReflect.Descriptor instead.
 func (*StringLocalResourceMapProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{75}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *StringLocalResourceMapProto) GetKey() string {
@@ -7567,7 +7567,7 @@ type StringStringMapProto struct {
 
 func (x *StringStringMapProto) Reset() {
 	*x = StringStringMapProto{}
-	mi := &file_yarn_protos_proto_msgTypes[76]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7579,7 +7579,7 @@ func (x *StringStringMapProto) String() string {
 func (*StringStringMapProto) ProtoMessage() {}
 
 func (x *StringStringMapProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[76]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7592,7 +7592,7 @@ func (x *StringStringMapProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringStringMapProto.ProtoReflect.Descriptor instead.
 func (*StringStringMapProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{76}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *StringStringMapProto) GetKey() string {
@@ -7619,7 +7619,7 @@ type StringBytesMapProto struct {
 
 func (x *StringBytesMapProto) Reset() {
 	*x = StringBytesMapProto{}
-	mi := &file_yarn_protos_proto_msgTypes[77]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7631,7 +7631,7 @@ func (x *StringBytesMapProto) String() string {
 func (*StringBytesMapProto) ProtoMessage() {}
 
 func (x *StringBytesMapProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[77]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7644,7 +7644,7 @@ func (x *StringBytesMapProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StringBytesMapProto.ProtoReflect.Descriptor instead.
 func (*StringBytesMapProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{77}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *StringBytesMapProto) GetKey() string {
@@ -7671,7 +7671,7 @@ type CollectorInfoProto struct {
 
 func (x *CollectorInfoProto) Reset() {
 	*x = CollectorInfoProto{}
-	mi := &file_yarn_protos_proto_msgTypes[78]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7683,7 +7683,7 @@ func (x *CollectorInfoProto) String() string {
 func (*CollectorInfoProto) ProtoMessage() {}
 
 func (x *CollectorInfoProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_protos_proto_msgTypes[78]
+	mi := &file_yarn_hadoop_yarn_protos_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7696,7 +7696,7 @@ func (x *CollectorInfoProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectorInfoProto.ProtoReflect.Descriptor instead.
 func (*CollectorInfoProto) Descriptor() ([]byte, []int) {
-	return file_yarn_protos_proto_rawDescGZIP(), []int{78}
+	return file_yarn_hadoop_yarn_protos_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *CollectorInfoProto) GetCollectorAddr() string {
@@ -7713,91 +7713,91 @@ func (x *CollectorInfoProto) GetCollectorToken() *TokenProto {
 	return nil
 }
 
-var File_yarn_protos_proto protoreflect.FileDescriptor
+var File_yarn_hadoop_yarn_protos_proto protoreflect.FileDescriptor
 
-const file_yarn_protos_proto_rawDesc = "" +
+const file_yarn_hadoop_yarn_protos_proto_rawDesc = "" +
 	"\n" +
-	"\x11yarn_protos.proto\x12\vhadoop.yarn\x1a\x0eSecurity.proto\"\xa6\x01\n" +
+	"\x1dyarn/hadoop/yarn_protos.proto\x12\x12sluice.hadoop.yarn\x1a\x1ayarn/hadoop/Security.proto\"\xad\x01\n" +
 	"\x18SerializedExceptionProto\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x14\n" +
 	"\x05trace\x18\x02 \x01(\tR\x05trace\x12\x1d\n" +
 	"\n" +
-	"class_name\x18\x03 \x01(\tR\tclassName\x12;\n" +
-	"\x05cause\x18\x04 \x01(\v2%.hadoop.yarn.SerializedExceptionProtoR\x05cause\"Q\n" +
+	"class_name\x18\x03 \x01(\tR\tclassName\x12B\n" +
+	"\x05cause\x18\x04 \x01(\v2,.sluice.hadoop.yarn.SerializedExceptionProtoR\x05cause\"Q\n" +
 	"\x12ApplicationIdProto\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x12+\n" +
-	"\x11cluster_timestamp\x18\x02 \x01(\x03R\x10clusterTimestamp\"\x81\x01\n" +
-	"\x19ApplicationAttemptIdProto\x12F\n" +
-	"\x0eapplication_id\x18\x01 \x01(\v2\x1f.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12\x1c\n" +
-	"\tattemptId\x18\x02 \x01(\x05R\tattemptId\"\xa8\x01\n" +
-	"\x10ContainerIdProto\x126\n" +
-	"\x06app_id\x18\x01 \x01(\v2\x1f.hadoop.yarn.ApplicationIdProtoR\x05appId\x12L\n" +
-	"\x0eapp_attempt_id\x18\x02 \x01(\v2&.hadoop.yarn.ApplicationAttemptIdProtoR\fappAttemptId\x12\x0e\n" +
-	"\x02id\x18\x03 \x01(\x03R\x02id\"\xe4\x01\n" +
+	"\x11cluster_timestamp\x18\x02 \x01(\x03R\x10clusterTimestamp\"\x88\x01\n" +
+	"\x19ApplicationAttemptIdProto\x12M\n" +
+	"\x0eapplication_id\x18\x01 \x01(\v2&.sluice.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12\x1c\n" +
+	"\tattemptId\x18\x02 \x01(\x05R\tattemptId\"\xb6\x01\n" +
+	"\x10ContainerIdProto\x12=\n" +
+	"\x06app_id\x18\x01 \x01(\v2&.sluice.hadoop.yarn.ApplicationIdProtoR\x05appId\x12S\n" +
+	"\x0eapp_attempt_id\x18\x02 \x01(\v2-.sluice.hadoop.yarn.ApplicationAttemptIdProtoR\fappAttemptId\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\x03R\x02id\"\xf2\x01\n" +
 	"\x18ResourceInformationProto\x12\x10\n" +
 	"\x03key\x18\x01 \x02(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value\x12\x14\n" +
-	"\x05units\x18\x03 \x01(\tR\x05units\x123\n" +
-	"\x04type\x18\x04 \x01(\x0e2\x1f.hadoop.yarn.ResourceTypesProtoR\x04type\x12\x12\n" +
-	"\x04tags\x18\x05 \x03(\tR\x04tags\x12A\n" +
+	"\x05units\x18\x03 \x01(\tR\x05units\x12:\n" +
+	"\x04type\x18\x04 \x01(\x0e2&.sluice.hadoop.yarn.ResourceTypesProtoR\x04type\x12\x12\n" +
+	"\x04tags\x18\x05 \x03(\tR\x04tags\x12H\n" +
 	"\n" +
-	"attributes\x18\x06 \x03(\v2!.hadoop.yarn.StringStringMapProtoR\n" +
-	"attributes\"v\n" +
+	"attributes\x18\x06 \x03(\v2(.sluice.hadoop.yarn.StringStringMapProtoR\n" +
+	"attributes\"}\n" +
 	"\x15ResourceTypeInfoProto\x12\x12\n" +
 	"\x04name\x18\x01 \x02(\tR\x04name\x12\x14\n" +
-	"\x05units\x18\x02 \x01(\tR\x05units\x123\n" +
-	"\x04type\x18\x03 \x01(\x0e2\x1f.hadoop.yarn.ResourceTypesProtoR\x04type\"\xa1\x01\n" +
+	"\x05units\x18\x02 \x01(\tR\x05units\x12:\n" +
+	"\x04type\x18\x03 \x01(\x0e2&.sluice.hadoop.yarn.ResourceTypesProtoR\x04type\"\xa8\x01\n" +
 	"\rResourceProto\x12\x16\n" +
 	"\x06memory\x18\x01 \x01(\x03R\x06memory\x12#\n" +
-	"\rvirtual_cores\x18\x02 \x01(\x05R\fvirtualCores\x12S\n" +
-	"\x12resource_value_map\x18\x03 \x03(\v2%.hadoop.yarn.ResourceInformationProtoR\x10resourceValueMap\"\xa0\x01\n" +
+	"\rvirtual_cores\x18\x02 \x01(\x05R\fvirtualCores\x12Z\n" +
+	"\x12resource_value_map\x18\x03 \x03(\v2,.sluice.hadoop.yarn.ResourceInformationProtoR\x10resourceValueMap\"\xa7\x01\n" +
 	"\x18ResourceUtilizationProto\x12\x12\n" +
 	"\x04pmem\x18\x01 \x01(\x05R\x04pmem\x12\x12\n" +
 	"\x04vmem\x18\x02 \x01(\x05R\x04vmem\x12\x10\n" +
-	"\x03cpu\x18\x03 \x01(\x02R\x03cpu\x12J\n" +
-	"\x0fcustomResources\x18\x04 \x03(\v2 .hadoop.yarn.StringFloatMapProtoR\x0fcustomResources\"}\n" +
-	"\x13ResourceOptionProto\x126\n" +
-	"\bresource\x18\x01 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\bresource\x12.\n" +
-	"\x13over_commit_timeout\x18\x02 \x01(\x05R\x11overCommitTimeout\"d\n" +
+	"\x03cpu\x18\x03 \x01(\x02R\x03cpu\x12Q\n" +
+	"\x0fcustomResources\x18\x04 \x03(\v2'.sluice.hadoop.yarn.StringFloatMapProtoR\x0fcustomResources\"\x84\x01\n" +
+	"\x13ResourceOptionProto\x12=\n" +
+	"\bresource\x18\x01 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\bresource\x12.\n" +
+	"\x13over_commit_timeout\x18\x02 \x01(\x05R\x11overCommitTimeout\"k\n" +
 	"\x14ResourceProfileEntry\x12\x12\n" +
-	"\x04name\x18\x01 \x02(\tR\x04name\x128\n" +
-	"\tresources\x18\x02 \x02(\v2\x1a.hadoop.yarn.ResourceProtoR\tresources\"n\n" +
-	"\x15ResourceProfilesProto\x12U\n" +
-	"\x15resource_profiles_map\x18\x01 \x03(\v2!.hadoop.yarn.ResourceProfileEntryR\x13resourceProfilesMap\"\x94\x01\n" +
-	"\x14NodeResourceMapProto\x121\n" +
-	"\anode_id\x18\x01 \x01(\v2\x18.hadoop.yarn.NodeIdProtoR\x06nodeId\x12I\n" +
-	"\x0fresource_option\x18\x02 \x01(\v2 .hadoop.yarn.ResourceOptionProtoR\x0eresourceOption\"+\n" +
+	"\x04name\x18\x01 \x02(\tR\x04name\x12?\n" +
+	"\tresources\x18\x02 \x02(\v2!.sluice.hadoop.yarn.ResourceProtoR\tresources\"u\n" +
+	"\x15ResourceProfilesProto\x12\\\n" +
+	"\x15resource_profiles_map\x18\x01 \x03(\v2(.sluice.hadoop.yarn.ResourceProfileEntryR\x13resourceProfilesMap\"\xa2\x01\n" +
+	"\x14NodeResourceMapProto\x128\n" +
+	"\anode_id\x18\x01 \x01(\v2\x1f.sluice.hadoop.yarn.NodeIdProtoR\x06nodeId\x12P\n" +
+	"\x0fresource_option\x18\x02 \x01(\v2'.sluice.hadoop.yarn.ResourceOptionProtoR\x0eresourceOption\"+\n" +
 	"\rPriorityProto\x12\x1a\n" +
-	"\bpriority\x18\x01 \x01(\x05R\bpriority\"\xc8\x04\n" +
-	"\x0eContainerProto\x12-\n" +
-	"\x02id\x18\x01 \x01(\v2\x1d.hadoop.yarn.ContainerIdProtoR\x02id\x120\n" +
-	"\x06nodeId\x18\x02 \x01(\v2\x18.hadoop.yarn.NodeIdProtoR\x06nodeId\x12*\n" +
-	"\x11node_http_address\x18\x03 \x01(\tR\x0fnodeHttpAddress\x126\n" +
-	"\bresource\x18\x04 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\bresource\x126\n" +
-	"\bpriority\x18\x05 \x01(\v2\x1a.hadoop.yarn.PriorityProtoR\bpriority\x12B\n" +
-	"\x0fcontainer_token\x18\x06 \x01(\v2\x19.hadoop.common.TokenProtoR\x0econtainerToken\x12R\n" +
-	"\x0eexecution_type\x18\a \x01(\x0e2\x1f.hadoop.yarn.ExecutionTypeProto:\n" +
+	"\bpriority\x18\x01 \x01(\x05R\bpriority\"\xf2\x04\n" +
+	"\x0eContainerProto\x124\n" +
+	"\x02id\x18\x01 \x01(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\x02id\x127\n" +
+	"\x06nodeId\x18\x02 \x01(\v2\x1f.sluice.hadoop.yarn.NodeIdProtoR\x06nodeId\x12*\n" +
+	"\x11node_http_address\x18\x03 \x01(\tR\x0fnodeHttpAddress\x12=\n" +
+	"\bresource\x18\x04 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\bresource\x12=\n" +
+	"\bpriority\x18\x05 \x01(\v2!.sluice.hadoop.yarn.PriorityProtoR\bpriority\x12I\n" +
+	"\x0fcontainer_token\x18\x06 \x01(\v2 .sluice.hadoop.common.TokenProtoR\x0econtainerToken\x12Y\n" +
+	"\x0eexecution_type\x18\a \x01(\x0e2&.sluice.hadoop.yarn.ExecutionTypeProto:\n" +
 	"GUARANTEEDR\rexecutionType\x126\n" +
 	"\x15allocation_request_id\x18\b \x01(\x03:\x02-1R\x13allocationRequestId\x12\x1b\n" +
 	"\aversion\x18\t \x01(\x05:\x010R\aversion\x12'\n" +
 	"\x0fallocation_tags\x18\n" +
 	" \x03(\tR\x0eallocationTags\x12#\n" +
-	"\rexposed_ports\x18\v \x01(\tR\fexposedPorts\"\xad\x05\n" +
-	"\x14ContainerReportProto\x12@\n" +
-	"\fcontainer_id\x18\x01 \x01(\v2\x1d.hadoop.yarn.ContainerIdProtoR\vcontainerId\x126\n" +
-	"\bresource\x18\x02 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\bresource\x121\n" +
-	"\anode_id\x18\x03 \x01(\v2\x18.hadoop.yarn.NodeIdProtoR\x06nodeId\x126\n" +
-	"\bpriority\x18\x04 \x01(\v2\x1a.hadoop.yarn.PriorityProtoR\bpriority\x12#\n" +
+	"\rexposed_ports\x18\v \x01(\tR\fexposedPorts\"\xd7\x05\n" +
+	"\x14ContainerReportProto\x12G\n" +
+	"\fcontainer_id\x18\x01 \x01(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\vcontainerId\x12=\n" +
+	"\bresource\x18\x02 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\bresource\x128\n" +
+	"\anode_id\x18\x03 \x01(\v2\x1f.sluice.hadoop.yarn.NodeIdProtoR\x06nodeId\x12=\n" +
+	"\bpriority\x18\x04 \x01(\v2!.sluice.hadoop.yarn.PriorityProtoR\bpriority\x12#\n" +
 	"\rcreation_time\x18\x05 \x01(\x03R\fcreationTime\x12\x1f\n" +
 	"\vfinish_time\x18\x06 \x01(\x03R\n" +
 	"finishTime\x12.\n" +
 	"\x10diagnostics_info\x18\a \x01(\t:\x03N/AR\x0fdiagnosticsInfo\x12\x17\n" +
 	"\alog_url\x18\b \x01(\tR\x06logUrl\x122\n" +
-	"\x15container_exit_status\x18\t \x01(\x05R\x13containerExitStatus\x12I\n" +
+	"\x15container_exit_status\x18\t \x01(\x05R\x13containerExitStatus\x12P\n" +
 	"\x0fcontainer_state\x18\n" +
-	" \x01(\x0e2 .hadoop.yarn.ContainerStateProtoR\x0econtainerState\x12*\n" +
-	"\x11node_http_address\x18\v \x01(\tR\x0fnodeHttpAddress\x12Q\n" +
-	"\rexecutionType\x18\f \x01(\x0e2\x1f.hadoop.yarn.ExecutionTypeProto:\n" +
+	" \x01(\x0e2'.sluice.hadoop.yarn.ContainerStateProtoR\x0econtainerState\x12*\n" +
+	"\x11node_http_address\x18\v \x01(\tR\x0fnodeHttpAddress\x12X\n" +
+	"\rexecutionType\x18\f \x01(\x0e2&.sluice.hadoop.yarn.ExecutionTypeProto:\n" +
 	"GUARANTEEDR\rexecutionType\x12#\n" +
 	"\rexposed_ports\x18\r \x01(\tR\fexposedPorts\"z\n" +
 	"\bURLProto\x12\x16\n" +
@@ -7805,14 +7805,14 @@ const file_yarn_protos_proto_rawDesc = "" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x03 \x01(\x05R\x04port\x12\x12\n" +
 	"\x04file\x18\x04 \x01(\tR\x04file\x12\x1a\n" +
-	"\buserInfo\x18\x05 \x01(\tR\buserInfo\"\xe2\x02\n" +
-	"\x12LocalResourceProto\x121\n" +
-	"\bresource\x18\x01 \x01(\v2\x15.hadoop.yarn.URLProtoR\bresource\x12\x12\n" +
+	"\buserInfo\x18\x05 \x01(\tR\buserInfo\"\xf7\x02\n" +
+	"\x12LocalResourceProto\x128\n" +
+	"\bresource\x18\x01 \x01(\v2\x1c.sluice.hadoop.yarn.URLProtoR\bresource\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x1c\n" +
-	"\ttimestamp\x18\x03 \x01(\x03R\ttimestamp\x127\n" +
-	"\x04type\x18\x04 \x01(\x0e2#.hadoop.yarn.LocalResourceTypeProtoR\x04type\x12I\n" +
+	"\ttimestamp\x18\x03 \x01(\x03R\ttimestamp\x12>\n" +
+	"\x04type\x18\x04 \x01(\x0e2*.sluice.hadoop.yarn.LocalResourceTypeProtoR\x04type\x12P\n" +
 	"\n" +
-	"visibility\x18\x05 \x01(\x0e2).hadoop.yarn.LocalResourceVisibilityProtoR\n" +
+	"visibility\x18\x05 \x01(\x0e20.sluice.hadoop.yarn.LocalResourceVisibilityProtoR\n" +
 	"visibility\x12\x18\n" +
 	"\apattern\x18\x06 \x01(\tR\apattern\x12I\n" +
 	"\"should_be_uploaded_to_shared_cache\x18\a \x01(\bR\x1dshouldBeUploadedToSharedCache\"<\n" +
@@ -7821,75 +7821,75 @@ const file_yarn_protos_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x02(\x03R\x05value\"=\n" +
 	"\x13StringFloatMapProto\x12\x10\n" +
 	"\x03key\x18\x01 \x02(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x02(\x02R\x05value\"\xef\x06\n" +
+	"\x05value\x18\x02 \x02(\x02R\x05value\"\x92\a\n" +
 	"#ApplicationResourceUsageReportProto\x12.\n" +
 	"\x13num_used_containers\x18\x01 \x01(\x05R\x11numUsedContainers\x126\n" +
-	"\x17num_reserved_containers\x18\x02 \x01(\x05R\x15numReservedContainers\x12A\n" +
-	"\x0eused_resources\x18\x03 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\rusedResources\x12I\n" +
-	"\x12reserved_resources\x18\x04 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\x11reservedResources\x12E\n" +
-	"\x10needed_resources\x18\x05 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\x0fneededResources\x12%\n" +
+	"\x17num_reserved_containers\x18\x02 \x01(\x05R\x15numReservedContainers\x12H\n" +
+	"\x0eused_resources\x18\x03 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\rusedResources\x12P\n" +
+	"\x12reserved_resources\x18\x04 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\x11reservedResources\x12L\n" +
+	"\x10needed_resources\x18\x05 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\x0fneededResources\x12%\n" +
 	"\x0ememory_seconds\x18\x06 \x01(\x03R\rmemorySeconds\x12#\n" +
 	"\rvcore_seconds\x18\a \x01(\x03R\fvcoreSeconds\x124\n" +
 	"\x16queue_usage_percentage\x18\b \x01(\x02R\x14queueUsagePercentage\x128\n" +
 	"\x18cluster_usage_percentage\x18\t \x01(\x02R\x16clusterUsagePercentage\x128\n" +
 	"\x18preempted_memory_seconds\x18\n" +
 	" \x01(\x03R\x16preemptedMemorySeconds\x126\n" +
-	"\x17preempted_vcore_seconds\x18\v \x01(\x03R\x15preemptedVcoreSeconds\x12d\n" +
-	"\x1eapplication_resource_usage_map\x18\f \x03(\v2\x1f.hadoop.yarn.StringLongMapProtoR\x1bapplicationResourceUsageMap\x12w\n" +
-	"(application_preempted_resource_usage_map\x18\r \x03(\v2\x1f.hadoop.yarn.StringLongMapProtoR$applicationPreemptedResourceUsageMap\"\xea\v\n" +
-	"\x16ApplicationReportProto\x12E\n" +
-	"\rapplicationId\x18\x01 \x01(\v2\x1f.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12\x12\n" +
+	"\x17preempted_vcore_seconds\x18\v \x01(\x03R\x15preemptedVcoreSeconds\x12k\n" +
+	"\x1eapplication_resource_usage_map\x18\f \x03(\v2&.sluice.hadoop.yarn.StringLongMapProtoR\x1bapplicationResourceUsageMap\x12~\n" +
+	"(application_preempted_resource_usage_map\x18\r \x03(\v2&.sluice.hadoop.yarn.StringLongMapProtoR$applicationPreemptedResourceUsageMap\"\xb0\f\n" +
+	"\x16ApplicationReportProto\x12L\n" +
+	"\rapplicationId\x18\x01 \x01(\v2&.sluice.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
 	"\x05queue\x18\x03 \x01(\tR\x05queue\x12\x12\n" +
 	"\x04name\x18\x04 \x01(\tR\x04name\x12\x12\n" +
 	"\x04host\x18\x05 \x01(\tR\x04host\x12\x19\n" +
-	"\brpc_port\x18\x06 \x01(\x05R\arpcPort\x12F\n" +
-	"\x12client_to_am_token\x18\a \x01(\v2\x19.hadoop.common.TokenProtoR\x0fclientToAmToken\x12\\\n" +
-	"\x16yarn_application_state\x18\b \x01(\x0e2&.hadoop.yarn.YarnApplicationStateProtoR\x14yarnApplicationState\x12 \n" +
+	"\brpc_port\x18\x06 \x01(\x05R\arpcPort\x12M\n" +
+	"\x12client_to_am_token\x18\a \x01(\v2 .sluice.hadoop.common.TokenProtoR\x0fclientToAmToken\x12c\n" +
+	"\x16yarn_application_state\x18\b \x01(\x0e2-.sluice.hadoop.yarn.YarnApplicationStateProtoR\x14yarnApplicationState\x12 \n" +
 	"\vtrackingUrl\x18\t \x01(\tR\vtrackingUrl\x12%\n" +
 	"\vdiagnostics\x18\n" +
 	" \x01(\t:\x03N/AR\vdiagnostics\x12\x1c\n" +
 	"\tstartTime\x18\v \x01(\x03R\tstartTime\x12\x1e\n" +
 	"\n" +
 	"finishTime\x18\f \x01(\x03R\n" +
-	"finishTime\x12b\n" +
-	"\x18final_application_status\x18\r \x01(\x0e2(.hadoop.yarn.FinalApplicationStatusProtoR\x16finalApplicationStatus\x12^\n" +
-	"\x12app_resource_Usage\x18\x0e \x01(\v20.hadoop.yarn.ApplicationResourceUsageReportProtoR\x10appResourceUsage\x120\n" +
-	"\x13originalTrackingUrl\x18\x0f \x01(\tR\x13originalTrackingUrl\x12h\n" +
-	"\x1bcurrentApplicationAttemptId\x18\x10 \x01(\v2&.hadoop.yarn.ApplicationAttemptIdProtoR\x1bcurrentApplicationAttemptId\x12\x1a\n" +
+	"finishTime\x12i\n" +
+	"\x18final_application_status\x18\r \x01(\x0e2/.sluice.hadoop.yarn.FinalApplicationStatusProtoR\x16finalApplicationStatus\x12e\n" +
+	"\x12app_resource_Usage\x18\x0e \x01(\v27.sluice.hadoop.yarn.ApplicationResourceUsageReportProtoR\x10appResourceUsage\x120\n" +
+	"\x13originalTrackingUrl\x18\x0f \x01(\tR\x13originalTrackingUrl\x12o\n" +
+	"\x1bcurrentApplicationAttemptId\x18\x10 \x01(\v2-.sluice.hadoop.yarn.ApplicationAttemptIdProtoR\x1bcurrentApplicationAttemptId\x12\x1a\n" +
 	"\bprogress\x18\x11 \x01(\x02R\bprogress\x12(\n" +
-	"\x0fapplicationType\x18\x12 \x01(\tR\x0fapplicationType\x129\n" +
-	"\vam_rm_token\x18\x13 \x01(\v2\x19.hadoop.common.TokenProtoR\tamRmToken\x12(\n" +
-	"\x0fapplicationTags\x18\x14 \x03(\tR\x0fapplicationTags\x12\\\n" +
-	"\x16log_aggregation_status\x18\x15 \x01(\x0e2&.hadoop.yarn.LogAggregationStatusProtoR\x14logAggregationStatus\x12:\n" +
-	"\x15unmanaged_application\x18\x16 \x01(\b:\x05falseR\x14unmanagedApplication\x126\n" +
-	"\bpriority\x18\x17 \x01(\v2\x1a.hadoop.yarn.PriorityProtoR\bpriority\x126\n" +
+	"\x0fapplicationType\x18\x12 \x01(\tR\x0fapplicationType\x12@\n" +
+	"\vam_rm_token\x18\x13 \x01(\v2 .sluice.hadoop.common.TokenProtoR\tamRmToken\x12(\n" +
+	"\x0fapplicationTags\x18\x14 \x03(\tR\x0fapplicationTags\x12c\n" +
+	"\x16log_aggregation_status\x18\x15 \x01(\x0e2-.sluice.hadoop.yarn.LogAggregationStatusProtoR\x14logAggregationStatus\x12:\n" +
+	"\x15unmanaged_application\x18\x16 \x01(\b:\x05falseR\x14unmanagedApplication\x12=\n" +
+	"\bpriority\x18\x17 \x01(\v2!.sluice.hadoop.yarn.PriorityProtoR\bpriority\x126\n" +
 	"\x16appNodeLabelExpression\x18\x18 \x01(\tR\x16appNodeLabelExpression\x124\n" +
-	"\x15amNodeLabelExpression\x18\x19 \x01(\tR\x15amNodeLabelExpression\x12B\n" +
-	"\vappTimeouts\x18\x1a \x03(\v2 .hadoop.yarn.AppTimeoutsMapProtoR\vappTimeouts\x12\x1e\n" +
+	"\x15amNodeLabelExpression\x18\x19 \x01(\tR\x15amNodeLabelExpression\x12I\n" +
+	"\vappTimeouts\x18\x1a \x03(\v2'.sluice.hadoop.yarn.AppTimeoutsMapProtoR\vappTimeouts\x12\x1e\n" +
 	"\n" +
 	"launchTime\x18\x1b \x01(\x03R\n" +
 	"launchTime\x12\x1e\n" +
 	"\n" +
 	"submitTime\x18\x1c \x01(\x03R\n" +
 	"submitTime\x12 \n" +
-	"\vrmClusterId\x18\x1d \x01(\tR\vrmClusterId\"\xd0\x01\n" +
-	"\x13AppTimeoutsMapProto\x12b\n" +
-	"\x18application_timeout_type\x18\x01 \x01(\x0e2(.hadoop.yarn.ApplicationTimeoutTypeProtoR\x16applicationTimeoutType\x12U\n" +
-	"\x13application_timeout\x18\x02 \x01(\v2$.hadoop.yarn.ApplicationTimeoutProtoR\x12applicationTimeout\"\xc5\x01\n" +
-	"\x17ApplicationTimeoutProto\x12b\n" +
-	"\x18application_timeout_type\x18\x01 \x02(\x0e2(.hadoop.yarn.ApplicationTimeoutTypeProtoR\x16applicationTimeoutType\x12\x1f\n" +
+	"\vrmClusterId\x18\x1d \x01(\tR\vrmClusterId\"\xde\x01\n" +
+	"\x13AppTimeoutsMapProto\x12i\n" +
+	"\x18application_timeout_type\x18\x01 \x01(\x0e2/.sluice.hadoop.yarn.ApplicationTimeoutTypeProtoR\x16applicationTimeoutType\x12\\\n" +
+	"\x13application_timeout\x18\x02 \x01(\v2+.sluice.hadoop.yarn.ApplicationTimeoutProtoR\x12applicationTimeout\"\xcc\x01\n" +
+	"\x17ApplicationTimeoutProto\x12i\n" +
+	"\x18application_timeout_type\x18\x01 \x02(\x0e2/.sluice.hadoop.yarn.ApplicationTimeoutTypeProtoR\x16applicationTimeoutType\x12\x1f\n" +
 	"\vexpire_time\x18\x02 \x01(\tR\n" +
 	"expireTime\x12%\n" +
-	"\x0eremaining_time\x18\x03 \x01(\x03R\rremainingTime\"\xa3\x04\n" +
-	"\x1dApplicationAttemptReportProto\x12\\\n" +
-	"\x16application_attempt_id\x18\x01 \x01(\v2&.hadoop.yarn.ApplicationAttemptIdProtoR\x14applicationAttemptId\x12\x12\n" +
+	"\x0eremaining_time\x18\x03 \x01(\x03R\rremainingTime\"\xb8\x04\n" +
+	"\x1dApplicationAttemptReportProto\x12c\n" +
+	"\x16application_attempt_id\x18\x01 \x01(\v2-.sluice.hadoop.yarn.ApplicationAttemptIdProtoR\x14applicationAttemptId\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x19\n" +
 	"\brpc_port\x18\x03 \x01(\x05R\arpcPort\x12!\n" +
 	"\ftracking_url\x18\x04 \x01(\tR\vtrackingUrl\x12%\n" +
-	"\vdiagnostics\x18\x05 \x01(\t:\x03N/AR\vdiagnostics\x12r\n" +
-	"\x1eyarn_application_attempt_state\x18\x06 \x01(\x0e2-.hadoop.yarn.YarnApplicationAttemptStateProtoR\x1byarnApplicationAttemptState\x12E\n" +
-	"\x0fam_container_id\x18\a \x01(\v2\x1d.hadoop.yarn.ContainerIdProtoR\ramContainerId\x122\n" +
+	"\vdiagnostics\x18\x05 \x01(\t:\x03N/AR\vdiagnostics\x12y\n" +
+	"\x1eyarn_application_attempt_state\x18\x06 \x01(\x0e24.sluice.hadoop.yarn.YarnApplicationAttemptStateProtoR\x1byarnApplicationAttemptState\x12L\n" +
+	"\x0fam_container_id\x18\a \x01(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\ramContainerId\x122\n" +
 	"\x15original_tracking_url\x18\b \x01(\tR\x13originalTrackingUrl\x12\x1c\n" +
 	"\tstartTime\x18\t \x01(\x03R\tstartTime\x12\x1e\n" +
 	"\n" +
@@ -7898,61 +7898,61 @@ const file_yarn_protos_proto_rawDesc = "" +
 	"finishTime\"5\n" +
 	"\vNodeIdProto\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
-	"\x04port\x18\x02 \x01(\x05R\x04port\"\xcb\x06\n" +
-	"\x0fNodeReportProto\x120\n" +
-	"\x06nodeId\x18\x01 \x01(\v2\x18.hadoop.yarn.NodeIdProtoR\x06nodeId\x12 \n" +
+	"\x04port\x18\x02 \x01(\x05R\x04port\"\x83\a\n" +
+	"\x0fNodeReportProto\x127\n" +
+	"\x06nodeId\x18\x01 \x01(\v2\x1f.sluice.hadoop.yarn.NodeIdProtoR\x06nodeId\x12 \n" +
 	"\vhttpAddress\x18\x02 \x01(\tR\vhttpAddress\x12\x1a\n" +
-	"\brackName\x18\x03 \x01(\tR\brackName\x12.\n" +
-	"\x04used\x18\x04 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\x04used\x12:\n" +
+	"\brackName\x18\x03 \x01(\tR\brackName\x125\n" +
+	"\x04used\x18\x04 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\x04used\x12A\n" +
 	"\n" +
-	"capability\x18\x05 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\n" +
+	"capability\x18\x05 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\n" +
 	"capability\x12$\n" +
-	"\rnumContainers\x18\x06 \x01(\x05R\rnumContainers\x12:\n" +
+	"\rnumContainers\x18\x06 \x01(\x05R\rnumContainers\x12A\n" +
 	"\n" +
-	"node_state\x18\a \x01(\x0e2\x1b.hadoop.yarn.NodeStateProtoR\tnodeState\x12#\n" +
+	"node_state\x18\a \x01(\x0e2\".sluice.hadoop.yarn.NodeStateProtoR\tnodeState\x12#\n" +
 	"\rhealth_report\x18\b \x01(\tR\fhealthReport\x125\n" +
 	"\x17last_health_report_time\x18\t \x01(\x03R\x14lastHealthReportTime\x12\x1f\n" +
 	"\vnode_labels\x18\n" +
 	" \x03(\tR\n" +
-	"nodeLabels\x12\\\n" +
-	"\x16containers_utilization\x18\v \x01(\v2%.hadoop.yarn.ResourceUtilizationProtoR\x15containersUtilization\x12P\n" +
-	"\x10node_utilization\x18\f \x01(\v2%.hadoop.yarn.ResourceUtilizationProtoR\x0fnodeUtilization\x127\n" +
-	"\x17decommissioning_timeout\x18\r \x01(\rR\x16decommissioningTimeout\x12J\n" +
-	"\x10node_update_type\x18\x0e \x01(\x0e2 .hadoop.yarn.NodeUpdateTypeProtoR\x0enodeUpdateType\x12H\n" +
-	"\x0fnode_attributes\x18\x0f \x03(\v2\x1f.hadoop.yarn.NodeAttributeProtoR\x0enodeAttributes\"g\n" +
-	"\x13NodeIdToLabelsProto\x120\n" +
-	"\x06nodeId\x18\x01 \x01(\v2\x18.hadoop.yarn.NodeIdProtoR\x06nodeId\x12\x1e\n" +
+	"nodeLabels\x12c\n" +
+	"\x16containers_utilization\x18\v \x01(\v2,.sluice.hadoop.yarn.ResourceUtilizationProtoR\x15containersUtilization\x12W\n" +
+	"\x10node_utilization\x18\f \x01(\v2,.sluice.hadoop.yarn.ResourceUtilizationProtoR\x0fnodeUtilization\x127\n" +
+	"\x17decommissioning_timeout\x18\r \x01(\rR\x16decommissioningTimeout\x12Q\n" +
+	"\x10node_update_type\x18\x0e \x01(\x0e2'.sluice.hadoop.yarn.NodeUpdateTypeProtoR\x0enodeUpdateType\x12O\n" +
+	"\x0fnode_attributes\x18\x0f \x03(\v2&.sluice.hadoop.yarn.NodeAttributeProtoR\x0enodeAttributes\"n\n" +
+	"\x13NodeIdToLabelsProto\x127\n" +
+	"\x06nodeId\x18\x01 \x01(\v2\x1f.sluice.hadoop.yarn.NodeIdProtoR\x06nodeId\x12\x1e\n" +
 	"\n" +
 	"nodeLabels\x18\x02 \x03(\tR\n" +
-	"nodeLabels\"h\n" +
+	"nodeLabels\"o\n" +
 	"\x14LabelsToNodeIdsProto\x12\x1e\n" +
 	"\n" +
 	"nodeLabels\x18\x01 \x01(\tR\n" +
-	"nodeLabels\x120\n" +
-	"\x06nodeId\x18\x02 \x03(\v2\x18.hadoop.yarn.NodeIdProtoR\x06nodeId\"L\n" +
+	"nodeLabels\x127\n" +
+	"\x06nodeId\x18\x02 \x03(\v2\x1f.sluice.hadoop.yarn.NodeIdProtoR\x06nodeId\"L\n" +
 	"\x0eNodeLabelProto\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
 	"\visExclusive\x18\x02 \x01(\b:\x04trueR\visExclusive\"s\n" +
 	"\x15NodeAttributeKeyProto\x124\n" +
 	"\x0fattributePrefix\x18\x01 \x01(\t:\n" +
 	"rm.yarn.ioR\x0fattributePrefix\x12$\n" +
-	"\rattributeName\x18\x02 \x02(\tR\rattributeName\"\xd9\x01\n" +
-	"\x12NodeAttributeProto\x12F\n" +
-	"\fattributeKey\x18\x01 \x02(\v2\".hadoop.yarn.NodeAttributeKeyProtoR\fattributeKey\x12Q\n" +
-	"\rattributeType\x18\x02 \x01(\x0e2#.hadoop.yarn.NodeAttributeTypeProto:\x06STRINGR\rattributeType\x12(\n" +
-	"\x0eattributeValue\x18\x03 \x01(\t:\x00R\x0eattributeValue\"\xab\x01\n" +
-	"\x16NodeAttributeInfoProto\x12F\n" +
-	"\fattributeKey\x18\x01 \x02(\v2\".hadoop.yarn.NodeAttributeKeyProtoR\fattributeKey\x12I\n" +
-	"\rattributeType\x18\x02 \x02(\x0e2#.hadoop.yarn.NodeAttributeTypeProtoR\rattributeType\"_\n" +
+	"\rattributeName\x18\x02 \x02(\tR\rattributeName\"\xe7\x01\n" +
+	"\x12NodeAttributeProto\x12M\n" +
+	"\fattributeKey\x18\x01 \x02(\v2).sluice.hadoop.yarn.NodeAttributeKeyProtoR\fattributeKey\x12X\n" +
+	"\rattributeType\x18\x02 \x01(\x0e2*.sluice.hadoop.yarn.NodeAttributeTypeProto:\x06STRINGR\rattributeType\x12(\n" +
+	"\x0eattributeValue\x18\x03 \x01(\t:\x00R\x0eattributeValue\"\xb9\x01\n" +
+	"\x16NodeAttributeInfoProto\x12M\n" +
+	"\fattributeKey\x18\x01 \x02(\v2).sluice.hadoop.yarn.NodeAttributeKeyProtoR\fattributeKey\x12P\n" +
+	"\rattributeType\x18\x02 \x02(\x0e2*.sluice.hadoop.yarn.NodeAttributeTypeProtoR\rattributeType\"_\n" +
 	"\x19NodeToAttributeValueProto\x12\x1a\n" +
 	"\bhostname\x18\x01 \x02(\tR\bhostname\x12&\n" +
-	"\x0eattributeValue\x18\x02 \x02(\tR\x0eattributeValue\"\xad\x01\n" +
-	"\x15AttributeToNodesProto\x12H\n" +
-	"\rnodeAttribute\x18\x01 \x02(\v2\".hadoop.yarn.NodeAttributeKeyProtoR\rnodeAttribute\x12J\n" +
-	"\fnodeValueMap\x18\x02 \x03(\v2&.hadoop.yarn.NodeToAttributeValueProtoR\fnodeValueMap\"t\n" +
+	"\x0eattributeValue\x18\x02 \x02(\tR\x0eattributeValue\"\xbb\x01\n" +
+	"\x15AttributeToNodesProto\x12O\n" +
+	"\rnodeAttribute\x18\x01 \x02(\v2).sluice.hadoop.yarn.NodeAttributeKeyProtoR\rnodeAttribute\x12Q\n" +
+	"\fnodeValueMap\x18\x02 \x03(\v2-.sluice.hadoop.yarn.NodeToAttributeValueProtoR\fnodeValueMap\"{\n" +
 	"\x15NodeToAttributesProto\x12\x12\n" +
-	"\x04node\x18\x01 \x01(\tR\x04node\x12G\n" +
-	"\x0enodeAttributes\x18\x02 \x03(\v2\x1f.hadoop.yarn.NodeAttributeProtoR\x0enodeAttributes\"\xe4\x01\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12N\n" +
+	"\x0enodeAttributes\x18\x02 \x03(\v2&.sluice.hadoop.yarn.NodeAttributeProtoR\x0enodeAttributes\"\xe4\x01\n" +
 	"\x1aDeregisterSubClustersProto\x12\"\n" +
 	"\fsubClusterId\x18\x01 \x01(\tR\fsubClusterId\x12(\n" +
 	"\x0fderegisterState\x18\x02 \x01(\tR\x0fderegisterState\x12,\n" +
@@ -7970,77 +7970,77 @@ const file_yarn_protos_proto_rawDesc = "" +
 	"\x19FederationSubClusterProto\x12\"\n" +
 	"\fsubClusterId\x18\x01 \x01(\tR\fsubClusterId\x12,\n" +
 	"\x11lastHeartBeatTime\x18\x02 \x01(\tR\x11lastHeartBeatTime\x12(\n" +
-	"\x0fsubClusterState\x18\x03 \x01(\tR\x0fsubClusterState\"\xcd\x03\n" +
-	"\x14ResourceRequestProto\x126\n" +
-	"\bpriority\x18\x01 \x01(\v2\x1a.hadoop.yarn.PriorityProtoR\bpriority\x12#\n" +
-	"\rresource_name\x18\x02 \x01(\tR\fresourceName\x12:\n" +
+	"\x0fsubClusterState\x18\x03 \x01(\tR\x0fsubClusterState\"\xe2\x03\n" +
+	"\x14ResourceRequestProto\x12=\n" +
+	"\bpriority\x18\x01 \x01(\v2!.sluice.hadoop.yarn.PriorityProtoR\bpriority\x12#\n" +
+	"\rresource_name\x18\x02 \x01(\tR\fresourceName\x12A\n" +
 	"\n" +
-	"capability\x18\x03 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\n" +
+	"capability\x18\x03 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\n" +
 	"capability\x12%\n" +
 	"\x0enum_containers\x18\x04 \x01(\x05R\rnumContainers\x12+\n" +
 	"\x0erelax_locality\x18\x05 \x01(\b:\x04trueR\rrelaxLocality\x122\n" +
-	"\x15node_label_expression\x18\x06 \x01(\tR\x13nodeLabelExpression\x12\\\n" +
-	"\x16execution_type_request\x18\a \x01(\v2&.hadoop.yarn.ExecutionTypeRequestProtoR\x14executionTypeRequest\x126\n" +
-	"\x15allocation_request_id\x18\b \x01(\x03:\x02-1R\x13allocationRequestId\"\xac\x01\n" +
-	"\x19ExecutionTypeRequestProto\x12R\n" +
-	"\x0eexecution_type\x18\x01 \x01(\x0e2\x1f.hadoop.yarn.ExecutionTypeProto:\n" +
+	"\x15node_label_expression\x18\x06 \x01(\tR\x13nodeLabelExpression\x12c\n" +
+	"\x16execution_type_request\x18\a \x01(\v2-.sluice.hadoop.yarn.ExecutionTypeRequestProtoR\x14executionTypeRequest\x126\n" +
+	"\x15allocation_request_id\x18\b \x01(\x03:\x02-1R\x13allocationRequestId\"\xb3\x01\n" +
+	"\x19ExecutionTypeRequestProto\x12Y\n" +
+	"\x0eexecution_type\x18\x01 \x01(\x0e2&.sluice.hadoop.yarn.ExecutionTypeProto:\n" +
 	"GUARANTEEDR\rexecutionType\x12;\n" +
-	"\x16enforce_execution_type\x18\x02 \x01(\b:\x05falseR\x14enforceExecutionType\"\x9e\x03\n" +
+	"\x16enforce_execution_type\x18\x02 \x01(\b:\x05falseR\x14enforceExecutionType\"\xba\x03\n" +
 	"\x16SchedulingRequestProto\x123\n" +
-	"\x13allocationRequestId\x18\x01 \x01(\x03:\x010R\x13allocationRequestId\x126\n" +
-	"\bpriority\x18\x02 \x01(\v2\x1a.hadoop.yarn.PriorityProtoR\bpriority\x12L\n" +
-	"\rexecutionType\x18\x03 \x01(\v2&.hadoop.yarn.ExecutionTypeRequestProtoR\rexecutionType\x12&\n" +
-	"\x0eallocationTags\x18\x04 \x03(\tR\x0eallocationTags\x12H\n" +
-	"\x0eresourceSizing\x18\x05 \x01(\v2 .hadoop.yarn.ResourceSizingProtoR\x0eresourceSizing\x12W\n" +
-	"\x13placementConstraint\x18\x06 \x01(\v2%.hadoop.yarn.PlacementConstraintProtoR\x13placementConstraint\"w\n" +
+	"\x13allocationRequestId\x18\x01 \x01(\x03:\x010R\x13allocationRequestId\x12=\n" +
+	"\bpriority\x18\x02 \x01(\v2!.sluice.hadoop.yarn.PriorityProtoR\bpriority\x12S\n" +
+	"\rexecutionType\x18\x03 \x01(\v2-.sluice.hadoop.yarn.ExecutionTypeRequestProtoR\rexecutionType\x12&\n" +
+	"\x0eallocationTags\x18\x04 \x03(\tR\x0eallocationTags\x12O\n" +
+	"\x0eresourceSizing\x18\x05 \x01(\v2'.sluice.hadoop.yarn.ResourceSizingProtoR\x0eresourceSizing\x12^\n" +
+	"\x13placementConstraint\x18\x06 \x01(\v2,.sluice.hadoop.yarn.PlacementConstraintProtoR\x13placementConstraint\"~\n" +
 	"\x13ResourceSizingProto\x12&\n" +
-	"\x0enumAllocations\x18\x01 \x01(\x05R\x0enumAllocations\x128\n" +
-	"\tresources\x18\x02 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\tresources\"\x9a\x01\n" +
-	"\x1eRejectedSchedulingRequestProto\x129\n" +
-	"\x06reason\x18\x01 \x02(\x0e2!.hadoop.yarn.RejectionReasonProtoR\x06reason\x12=\n" +
-	"\arequest\x18\x02 \x02(\v2#.hadoop.yarn.SchedulingRequestProtoR\arequest\"\xae\x01\n" +
-	"\x16PreemptionMessageProto\x12R\n" +
-	"\x0estrictContract\x18\x01 \x01(\v2*.hadoop.yarn.StrictPreemptionContractProtoR\x0estrictContract\x12@\n" +
-	"\bcontract\x18\x02 \x01(\v2$.hadoop.yarn.PreemptionContractProtoR\bcontract\"d\n" +
-	"\x1dStrictPreemptionContractProto\x12C\n" +
-	"\tcontainer\x18\x01 \x03(\v2%.hadoop.yarn.PreemptionContainerProtoR\tcontainer\"\xa7\x01\n" +
-	"\x17PreemptionContractProto\x12G\n" +
-	"\bresource\x18\x01 \x03(\v2+.hadoop.yarn.PreemptionResourceRequestProtoR\bresource\x12C\n" +
-	"\tcontainer\x18\x02 \x03(\v2%.hadoop.yarn.PreemptionContainerProtoR\tcontainer\"I\n" +
-	"\x18PreemptionContainerProto\x12-\n" +
-	"\x02id\x18\x01 \x01(\v2\x1d.hadoop.yarn.ContainerIdProtoR\x02id\"_\n" +
-	"\x1ePreemptionResourceRequestProto\x12=\n" +
-	"\bresource\x18\x01 \x01(\v2!.hadoop.yarn.ResourceRequestProtoR\bresource\"\x7f\n" +
+	"\x0enumAllocations\x18\x01 \x01(\x05R\x0enumAllocations\x12?\n" +
+	"\tresources\x18\x02 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\tresources\"\xa8\x01\n" +
+	"\x1eRejectedSchedulingRequestProto\x12@\n" +
+	"\x06reason\x18\x01 \x02(\x0e2(.sluice.hadoop.yarn.RejectionReasonProtoR\x06reason\x12D\n" +
+	"\arequest\x18\x02 \x02(\v2*.sluice.hadoop.yarn.SchedulingRequestProtoR\arequest\"\xbc\x01\n" +
+	"\x16PreemptionMessageProto\x12Y\n" +
+	"\x0estrictContract\x18\x01 \x01(\v21.sluice.hadoop.yarn.StrictPreemptionContractProtoR\x0estrictContract\x12G\n" +
+	"\bcontract\x18\x02 \x01(\v2+.sluice.hadoop.yarn.PreemptionContractProtoR\bcontract\"k\n" +
+	"\x1dStrictPreemptionContractProto\x12J\n" +
+	"\tcontainer\x18\x01 \x03(\v2,.sluice.hadoop.yarn.PreemptionContainerProtoR\tcontainer\"\xb5\x01\n" +
+	"\x17PreemptionContractProto\x12N\n" +
+	"\bresource\x18\x01 \x03(\v22.sluice.hadoop.yarn.PreemptionResourceRequestProtoR\bresource\x12J\n" +
+	"\tcontainer\x18\x02 \x03(\v2,.sluice.hadoop.yarn.PreemptionContainerProtoR\tcontainer\"P\n" +
+	"\x18PreemptionContainerProto\x124\n" +
+	"\x02id\x18\x01 \x01(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\x02id\"f\n" +
+	"\x1ePreemptionResourceRequestProto\x12D\n" +
+	"\bresource\x18\x01 \x01(\v2(.sluice.hadoop.yarn.ResourceRequestProtoR\bresource\"\x7f\n" +
 	"\x1dResourceBlacklistRequestProto\x12/\n" +
 	"\x13blacklist_additions\x18\x01 \x03(\tR\x12blacklistAdditions\x12-\n" +
-	"\x12blacklist_removals\x18\x02 \x03(\tR\x11blacklistRemovals\"\xb8\n" +
+	"\x12blacklist_removals\x18\x02 \x03(\tR\x11blacklistRemovals\"\xf7\n" +
 	"\n" +
-	"!ApplicationSubmissionContextProto\x12F\n" +
-	"\x0eapplication_id\x18\x01 \x01(\v2\x1f.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12.\n" +
+	"!ApplicationSubmissionContextProto\x12M\n" +
+	"\x0eapplication_id\x18\x01 \x01(\v2&.sluice.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12.\n" +
 	"\x10application_name\x18\x02 \x01(\t:\x03N/AR\x0fapplicationName\x12\x1d\n" +
-	"\x05queue\x18\x03 \x01(\t:\adefaultR\x05queue\x126\n" +
-	"\bpriority\x18\x04 \x01(\v2\x1a.hadoop.yarn.PriorityProtoR\bpriority\x12T\n" +
-	"\x11am_container_spec\x18\x05 \x01(\v2(.hadoop.yarn.ContainerLaunchContextProtoR\x0famContainerSpec\x12C\n" +
+	"\x05queue\x18\x03 \x01(\t:\adefaultR\x05queue\x12=\n" +
+	"\bpriority\x18\x04 \x01(\v2!.sluice.hadoop.yarn.PriorityProtoR\bpriority\x12[\n" +
+	"\x11am_container_spec\x18\x05 \x01(\v2/.sluice.hadoop.yarn.ContainerLaunchContextProtoR\x0famContainerSpec\x12C\n" +
 	"\x1bcancel_tokens_when_complete\x18\x06 \x01(\b:\x04trueR\x18cancelTokensWhenComplete\x12(\n" +
 	"\funmanaged_am\x18\a \x01(\b:\x05falseR\vunmanagedAm\x12)\n" +
-	"\x0emaxAppAttempts\x18\b \x01(\x05:\x010R\x0emaxAppAttempts\x126\n" +
-	"\bresource\x18\t \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\bresource\x12.\n" +
+	"\x0emaxAppAttempts\x18\b \x01(\x05:\x010R\x0emaxAppAttempts\x12=\n" +
+	"\bresource\x18\t \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\bresource\x12.\n" +
 	"\x0fapplicationType\x18\n" +
 	" \x01(\t:\x04YARNR\x0fapplicationType\x12c\n" +
 	"+keep_containers_across_application_attempts\x18\v \x01(\b:\x05falseR'keepContainersAcrossApplicationAttempts\x12(\n" +
 	"\x0fapplicationTags\x18\f \x03(\tR\x0fapplicationTags\x12O\n" +
-	"\"attempt_failures_validity_interval\x18\r \x01(\x03:\x02-1R\x1fattemptFailuresValidityInterval\x12_\n" +
-	"\x17log_aggregation_context\x18\x0e \x01(\v2'.hadoop.yarn.LogAggregationContextProtoR\x15logAggregationContext\x12F\n" +
-	"\x0ereservation_id\x18\x0f \x01(\v2\x1f.hadoop.yarn.ReservationIdProtoR\rreservationId\x122\n" +
-	"\x15node_label_expression\x18\x10 \x01(\tR\x13nodeLabelExpression\x12d\n" +
-	"\x1dam_container_resource_request\x18\x11 \x03(\v2!.hadoop.yarn.ResourceRequestProtoR\x1aamContainerResourceRequest\x12Z\n" +
-	"\x14application_timeouts\x18\x12 \x03(\v2'.hadoop.yarn.ApplicationTimeoutMapProtoR\x13applicationTimeouts\x12m\n" +
-	"!application_scheduling_properties\x18\x13 \x03(\v2!.hadoop.yarn.StringStringMapProtoR\x1fapplicationSchedulingProperties\"\x9a\x01\n" +
-	"\x1aApplicationTimeoutMapProto\x12b\n" +
-	"\x18application_timeout_type\x18\x01 \x01(\x0e2(.hadoop.yarn.ApplicationTimeoutTypeProtoR\x16applicationTimeoutType\x12\x18\n" +
-	"\atimeout\x18\x02 \x01(\x03R\atimeout\"\xa7\x01\n" +
-	" ApplicationUpdateTimeoutMapProto\x12b\n" +
-	"\x18application_timeout_type\x18\x01 \x01(\x0e2(.hadoop.yarn.ApplicationTimeoutTypeProtoR\x16applicationTimeoutType\x12\x1f\n" +
+	"\"attempt_failures_validity_interval\x18\r \x01(\x03:\x02-1R\x1fattemptFailuresValidityInterval\x12f\n" +
+	"\x17log_aggregation_context\x18\x0e \x01(\v2..sluice.hadoop.yarn.LogAggregationContextProtoR\x15logAggregationContext\x12M\n" +
+	"\x0ereservation_id\x18\x0f \x01(\v2&.sluice.hadoop.yarn.ReservationIdProtoR\rreservationId\x122\n" +
+	"\x15node_label_expression\x18\x10 \x01(\tR\x13nodeLabelExpression\x12k\n" +
+	"\x1dam_container_resource_request\x18\x11 \x03(\v2(.sluice.hadoop.yarn.ResourceRequestProtoR\x1aamContainerResourceRequest\x12a\n" +
+	"\x14application_timeouts\x18\x12 \x03(\v2..sluice.hadoop.yarn.ApplicationTimeoutMapProtoR\x13applicationTimeouts\x12t\n" +
+	"!application_scheduling_properties\x18\x13 \x03(\v2(.sluice.hadoop.yarn.StringStringMapProtoR\x1fapplicationSchedulingProperties\"\xa1\x01\n" +
+	"\x1aApplicationTimeoutMapProto\x12i\n" +
+	"\x18application_timeout_type\x18\x01 \x01(\x0e2/.sluice.hadoop.yarn.ApplicationTimeoutTypeProtoR\x16applicationTimeoutType\x12\x18\n" +
+	"\atimeout\x18\x02 \x01(\x03R\atimeout\"\xae\x01\n" +
+	" ApplicationUpdateTimeoutMapProto\x12i\n" +
+	"\x18application_timeout_type\x18\x01 \x01(\x0e2/.sluice.hadoop.yarn.ApplicationTimeoutTypeProtoR\x16applicationTimeoutType\x12\x1f\n" +
 	"\vexpire_time\x18\x02 \x01(\tR\n" +
 	"expireTime\"\x8d\x03\n" +
 	"\x1aLogAggregationContextProto\x12+\n" +
@@ -8049,10 +8049,10 @@ const file_yarn_protos_proto_rawDesc = "" +
 	"\x1brolled_logs_include_pattern\x18\x03 \x01(\t:\x00R\x18rolledLogsIncludePattern\x12A\n" +
 	"\x1brolled_logs_exclude_pattern\x18\x04 \x01(\t:\x02.*R\x18rolledLogsExcludePattern\x12H\n" +
 	"!log_aggregation_policy_class_name\x18\x05 \x01(\tR\x1dlogAggregationPolicyClassName\x12I\n" +
-	"!log_aggregation_policy_parameters\x18\x06 \x01(\tR\x1elogAggregationPolicyParameters\"v\n" +
-	"\x16ApplicationACLMapProto\x12G\n" +
+	"!log_aggregation_policy_parameters\x18\x06 \x01(\tR\x1elogAggregationPolicyParameters\"}\n" +
+	"\x16ApplicationACLMapProto\x12N\n" +
 	"\n" +
-	"accessType\x18\x01 \x01(\x0e2'.hadoop.yarn.ApplicationAccessTypeProtoR\n" +
+	"accessType\x18\x01 \x01(\x0e2..sluice.hadoop.yarn.ApplicationAccessTypeProtoR\n" +
 	"accessType\x12\x13\n" +
 	"\x03acl\x18\x02 \x01(\t:\x01 R\x03acl\"\xfb\x02\n" +
 	"\x17YarnClusterMetricsProto\x12*\n" +
@@ -8084,22 +8084,22 @@ const file_yarn_protos_proto_rawDesc = "" +
 	"\x0ereservedVCores\x18\x0f \x01(\x03R\x0ereservedVCores\x120\n" +
 	"\x13allocatedContainers\x18\x10 \x01(\x03R\x13allocatedContainers\x12,\n" +
 	"\x11pendingContainers\x18\x11 \x01(\x03R\x11pendingContainers\x12.\n" +
-	"\x12reservedContainers\x18\x12 \x01(\x03R\x12reservedContainers\"\xcd\n" +
+	"\x12reservedContainers\x18\x12 \x01(\x03R\x12reservedContainers\"\xf0\n" +
 	"\n" +
 	"\x0eQueueInfoProto\x12\x1c\n" +
 	"\tqueueName\x18\x01 \x01(\tR\tqueueName\x12\x1a\n" +
 	"\bcapacity\x18\x02 \x01(\x02R\bcapacity\x12(\n" +
 	"\x0fmaximumCapacity\x18\x03 \x01(\x02R\x0fmaximumCapacity\x12(\n" +
-	"\x0fcurrentCapacity\x18\x04 \x01(\x02R\x0fcurrentCapacity\x122\n" +
-	"\x05state\x18\x05 \x01(\x0e2\x1c.hadoop.yarn.QueueStateProtoR\x05state\x12=\n" +
-	"\vchildQueues\x18\x06 \x03(\v2\x1b.hadoop.yarn.QueueInfoProtoR\vchildQueues\x12G\n" +
-	"\fapplications\x18\a \x03(\v2#.hadoop.yarn.ApplicationReportProtoR\fapplications\x122\n" +
+	"\x0fcurrentCapacity\x18\x04 \x01(\x02R\x0fcurrentCapacity\x129\n" +
+	"\x05state\x18\x05 \x01(\x0e2#.sluice.hadoop.yarn.QueueStateProtoR\x05state\x12D\n" +
+	"\vchildQueues\x18\x06 \x03(\v2\".sluice.hadoop.yarn.QueueInfoProtoR\vchildQueues\x12N\n" +
+	"\fapplications\x18\a \x03(\v2*.sluice.hadoop.yarn.ApplicationReportProtoR\fapplications\x122\n" +
 	"\x14accessibleNodeLabels\x18\b \x03(\tR\x14accessibleNodeLabels\x12>\n" +
-	"\x1adefaultNodeLabelExpression\x18\t \x01(\tR\x1adefaultNodeLabelExpression\x12K\n" +
+	"\x1adefaultNodeLabelExpression\x18\t \x01(\tR\x1adefaultNodeLabelExpression\x12R\n" +
 	"\x0fqueueStatistics\x18\n" +
-	" \x01(\v2!.hadoop.yarn.QueueStatisticsProtoR\x0fqueueStatistics\x12.\n" +
-	"\x12preemptionDisabled\x18\v \x01(\bR\x12preemptionDisabled\x12`\n" +
-	"\x16queueConfigurationsMap\x18\f \x03(\v2(.hadoop.yarn.QueueConfigurationsMapProtoR\x16queueConfigurationsMap\x12B\n" +
+	" \x01(\v2(.sluice.hadoop.yarn.QueueStatisticsProtoR\x0fqueueStatistics\x12.\n" +
+	"\x12preemptionDisabled\x18\v \x01(\bR\x12preemptionDisabled\x12g\n" +
+	"\x16queueConfigurationsMap\x18\f \x03(\v2/.sluice.hadoop.yarn.QueueConfigurationsMapProtoR\x16queueConfigurationsMap\x12B\n" +
 	"\x1cintraQueuePreemptionDisabled\x18\r \x01(\bR\x1cintraQueuePreemptionDisabled\x12\x16\n" +
 	"\x06weight\x18\x0e \x01(\x02R\x06weight\x12\x1c\n" +
 	"\tqueuePath\x18\x0f \x01(\tR\tqueuePath\x12(\n" +
@@ -8114,35 +8114,35 @@ const file_yarn_protos_proto_rawDesc = "" +
 	"\x14steadyFairShareVCore\x18\x18 \x01(\x05R\x14steadyFairShareVCore\x124\n" +
 	"\x15steadyFairShareMemory\x18\x19 \x01(\x03R\x15steadyFairShareMemory\x12\"\n" +
 	"\fsubClusterId\x18\x1a \x01(\tR\fsubClusterId\x12$\n" +
-	"\rmaxRunningApp\x18\x1b \x01(\x05R\rmaxRunningApp\"\xa4\x04\n" +
+	"\rmaxRunningApp\x18\x1b \x01(\x05R\rmaxRunningApp\"\xc0\x04\n" +
 	"\x18QueueConfigurationsProto\x12\x1a\n" +
 	"\bcapacity\x18\x01 \x01(\x02R\bcapacity\x12*\n" +
 	"\x10absoluteCapacity\x18\x02 \x01(\x02R\x10absoluteCapacity\x12 \n" +
 	"\vmaxCapacity\x18\x03 \x01(\x02R\vmaxCapacity\x120\n" +
 	"\x13absoluteMaxCapacity\x18\x04 \x01(\x02R\x13absoluteMaxCapacity\x12(\n" +
-	"\x0fmaxAMPercentage\x18\x05 \x01(\x02R\x0fmaxAMPercentage\x12N\n" +
-	"\x14effectiveMinCapacity\x18\x06 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\x14effectiveMinCapacity\x12N\n" +
-	"\x14effectiveMaxCapacity\x18\a \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\x14effectiveMaxCapacity\x12P\n" +
-	"\x15configuredMinCapacity\x18\b \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\x15configuredMinCapacity\x12P\n" +
-	"\x15configuredMaxCapacity\x18\t \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\x15configuredMaxCapacity\"\x9c\x01\n" +
+	"\x0fmaxAMPercentage\x18\x05 \x01(\x02R\x0fmaxAMPercentage\x12U\n" +
+	"\x14effectiveMinCapacity\x18\x06 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\x14effectiveMinCapacity\x12U\n" +
+	"\x14effectiveMaxCapacity\x18\a \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\x14effectiveMaxCapacity\x12W\n" +
+	"\x15configuredMinCapacity\x18\b \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\x15configuredMinCapacity\x12W\n" +
+	"\x15configuredMaxCapacity\x18\t \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\x15configuredMaxCapacity\"\xa3\x01\n" +
 	"\x1bQueueConfigurationsMapProto\x12$\n" +
-	"\rpartitionName\x18\x01 \x02(\tR\rpartitionName\x12W\n" +
-	"\x13queueConfigurations\x18\x02 \x01(\v2%.hadoop.yarn.QueueConfigurationsProtoR\x13queueConfigurations\"m\n" +
+	"\rpartitionName\x18\x01 \x02(\tR\rpartitionName\x12^\n" +
+	"\x13queueConfigurations\x18\x02 \x01(\v2,.sluice.hadoop.yarn.QueueConfigurationsProtoR\x13queueConfigurations\"t\n" +
 	"\x15QueueUserACLInfoProto\x12\x1c\n" +
-	"\tqueueName\x18\x01 \x01(\tR\tqueueName\x126\n" +
-	"\buserAcls\x18\x02 \x03(\x0e2\x1a.hadoop.yarn.QueueACLProtoR\buserAcls\"\xd5\x01\n" +
-	"\x18PlacementConstraintProto\x12W\n" +
-	"\x10simpleConstraint\x18\x01 \x01(\v2+.hadoop.yarn.SimplePlacementConstraintProtoR\x10simpleConstraint\x12`\n" +
-	"\x13compositeConstraint\x18\x02 \x01(\v2..hadoop.yarn.CompositePlacementConstraintProtoR\x13compositeConstraint\"\xb2\x02\n" +
+	"\tqueueName\x18\x01 \x01(\tR\tqueueName\x12=\n" +
+	"\buserAcls\x18\x02 \x03(\x0e2!.sluice.hadoop.yarn.QueueACLProtoR\buserAcls\"\xe3\x01\n" +
+	"\x18PlacementConstraintProto\x12^\n" +
+	"\x10simpleConstraint\x18\x01 \x01(\v22.sluice.hadoop.yarn.SimplePlacementConstraintProtoR\x10simpleConstraint\x12g\n" +
+	"\x13compositeConstraint\x18\x02 \x01(\v25.sluice.hadoop.yarn.CompositePlacementConstraintProtoR\x13compositeConstraint\"\xc0\x02\n" +
 	"\x1eSimplePlacementConstraintProto\x12\x14\n" +
-	"\x05scope\x18\x01 \x02(\tR\x05scope\x12Y\n" +
-	"\x11targetExpressions\x18\x02 \x03(\v2+.hadoop.yarn.PlacementConstraintTargetProtoR\x11targetExpressions\x12&\n" +
+	"\x05scope\x18\x01 \x02(\tR\x05scope\x12`\n" +
+	"\x11targetExpressions\x18\x02 \x03(\v22.sluice.hadoop.yarn.PlacementConstraintTargetProtoR\x11targetExpressions\x12&\n" +
 	"\x0eminCardinality\x18\x03 \x01(\x05R\x0eminCardinality\x12&\n" +
-	"\x0emaxCardinality\x18\x04 \x01(\x05R\x0emaxCardinality\x12O\n" +
-	"\x0fattributeOpCode\x18\x05 \x01(\x0e2%.hadoop.yarn.NodeAttributeOpCodeProtoR\x0fattributeOpCode\"\xfa\x01\n" +
-	"\x1ePlacementConstraintTargetProto\x12V\n" +
+	"\x0emaxCardinality\x18\x04 \x01(\x05R\x0emaxCardinality\x12V\n" +
+	"\x0fattributeOpCode\x18\x05 \x01(\x0e2,.sluice.hadoop.yarn.NodeAttributeOpCodeProtoR\x0fattributeOpCode\"\x81\x02\n" +
+	"\x1ePlacementConstraintTargetProto\x12]\n" +
 	"\n" +
-	"targetType\x18\x01 \x02(\x0e26.hadoop.yarn.PlacementConstraintTargetProto.TargetTypeR\n" +
+	"targetType\x18\x01 \x02(\x0e2=.sluice.hadoop.yarn.PlacementConstraintTargetProto.TargetTypeR\n" +
 	"targetType\x12\x1c\n" +
 	"\ttargetKey\x18\x02 \x01(\tR\ttargetKey\x12\"\n" +
 	"\ftargetValues\x18\x03 \x03(\tR\ftargetValues\">\n" +
@@ -8150,104 +8150,104 @@ const file_yarn_protos_proto_rawDesc = "" +
 	"TargetType\x12\x12\n" +
 	"\x0eNODE_ATTRIBUTE\x10\x01\x12\x12\n" +
 	"\x0eALLOCATION_TAG\x10\x02\x12\b\n" +
-	"\x04SELF\x10\x03\"\xb6\x02\n" +
-	"\x1dTimedPlacementConstraintProto\x12W\n" +
-	"\x13placementConstraint\x18\x01 \x02(\v2%.hadoop.yarn.PlacementConstraintProtoR\x13placementConstraint\x12(\n" +
-	"\x0fschedulingDelay\x18\x02 \x02(\x03R\x0fschedulingDelay\x12`\n" +
-	"\tdelayUnit\x18\x03 \x01(\x0e24.hadoop.yarn.TimedPlacementConstraintProto.DelayUnit:\fMILLISECONDSR\tdelayUnit\"0\n" +
+	"\x04SELF\x10\x03\"\xc4\x02\n" +
+	"\x1dTimedPlacementConstraintProto\x12^\n" +
+	"\x13placementConstraint\x18\x01 \x02(\v2,.sluice.hadoop.yarn.PlacementConstraintProtoR\x13placementConstraint\x12(\n" +
+	"\x0fschedulingDelay\x18\x02 \x02(\x03R\x0fschedulingDelay\x12g\n" +
+	"\tdelayUnit\x18\x03 \x01(\x0e2;.sluice.hadoop.yarn.TimedPlacementConstraintProto.DelayUnit:\fMILLISECONDSR\tdelayUnit\"0\n" +
 	"\tDelayUnit\x12\x10\n" +
 	"\fMILLISECONDS\x10\x01\x12\x11\n" +
-	"\rOPPORTUNITIES\x10\x02\"\xee\x02\n" +
-	"!CompositePlacementConstraintProto\x12b\n" +
-	"\rcompositeType\x18\x01 \x02(\x0e2<.hadoop.yarn.CompositePlacementConstraintProto.CompositeTypeR\rcompositeType\x12Q\n" +
-	"\x10childConstraints\x18\x02 \x03(\v2%.hadoop.yarn.PlacementConstraintProtoR\x10childConstraints\x12`\n" +
-	"\x15timedChildConstraints\x18\x03 \x03(\v2*.hadoop.yarn.TimedPlacementConstraintProtoR\x15timedChildConstraints\"0\n" +
+	"\rOPPORTUNITIES\x10\x02\"\x83\x03\n" +
+	"!CompositePlacementConstraintProto\x12i\n" +
+	"\rcompositeType\x18\x01 \x02(\x0e2C.sluice.hadoop.yarn.CompositePlacementConstraintProto.CompositeTypeR\rcompositeType\x12X\n" +
+	"\x10childConstraints\x18\x02 \x03(\v2,.sluice.hadoop.yarn.PlacementConstraintProtoR\x10childConstraints\x12g\n" +
+	"\x15timedChildConstraints\x18\x03 \x03(\v21.sluice.hadoop.yarn.TimedPlacementConstraintProtoR\x15timedChildConstraints\"0\n" +
 	"\rCompositeType\x12\a\n" +
 	"\x03AND\x10\x01\x12\x06\n" +
 	"\x02OR\x10\x02\x12\x0e\n" +
 	"\n" +
-	"DELAYED_OR\x10\x03\"\xa5\x01\n" +
+	"DELAYED_OR\x10\x03\"\xac\x01\n" +
 	" PlacementConstraintMapEntryProto\x12'\n" +
-	"\x0fallocation_tags\x18\x01 \x03(\tR\x0eallocationTags\x12X\n" +
-	"\x14placement_constraint\x18\x02 \x01(\v2%.hadoop.yarn.PlacementConstraintProtoR\x13placementConstraint\"Q\n" +
+	"\x0fallocation_tags\x18\x01 \x03(\tR\x0eallocationTags\x12_\n" +
+	"\x14placement_constraint\x18\x02 \x01(\v2,.sluice.hadoop.yarn.PlacementConstraintProtoR\x13placementConstraint\"Q\n" +
 	"\x12ReservationIdProto\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12+\n" +
-	"\x11cluster_timestamp\x18\x02 \x01(\x03R\x10clusterTimestamp\"\xc4\x01\n" +
-	"\x17ReservationRequestProto\x12:\n" +
+	"\x11cluster_timestamp\x18\x02 \x01(\x03R\x10clusterTimestamp\"\xcb\x01\n" +
+	"\x17ReservationRequestProto\x12A\n" +
 	"\n" +
-	"capability\x18\x01 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\n" +
+	"capability\x18\x01 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\n" +
 	"capability\x12(\n" +
 	"\x0enum_containers\x18\x02 \x01(\x05:\x011R\rnumContainers\x12#\n" +
 	"\vconcurrency\x18\x03 \x01(\x05:\x011R\vconcurrency\x12\x1e\n" +
-	"\bduration\x18\x04 \x01(\x03:\x02-1R\bduration\"\xcf\x01\n" +
-	"\x18ReservationRequestsProto\x12Y\n" +
-	"\x15reservation_resources\x18\x01 \x03(\v2$.hadoop.yarn.ReservationRequestProtoR\x14reservationResources\x12X\n" +
-	"\vinterpreter\x18\x02 \x01(\x0e2/.hadoop.yarn.ReservationRequestInterpreterProto:\x05R_ALLR\vinterpreter\"\xc7\x02\n" +
-	"\x1aReservationDefinitionProto\x12X\n" +
-	"\x14reservation_requests\x18\x01 \x01(\v2%.hadoop.yarn.ReservationRequestsProtoR\x13reservationRequests\x12\x18\n" +
+	"\bduration\x18\x04 \x01(\x03:\x02-1R\bduration\"\xdd\x01\n" +
+	"\x18ReservationRequestsProto\x12`\n" +
+	"\x15reservation_resources\x18\x01 \x03(\v2+.sluice.hadoop.yarn.ReservationRequestProtoR\x14reservationResources\x12_\n" +
+	"\vinterpreter\x18\x02 \x01(\x0e26.sluice.hadoop.yarn.ReservationRequestInterpreterProto:\x05R_ALLR\vinterpreter\"\xd5\x02\n" +
+	"\x1aReservationDefinitionProto\x12_\n" +
+	"\x14reservation_requests\x18\x01 \x01(\v2,.sluice.hadoop.yarn.ReservationRequestsProtoR\x13reservationRequests\x12\x18\n" +
 	"\aarrival\x18\x02 \x01(\x03R\aarrival\x12\x1a\n" +
 	"\bdeadline\x18\x03 \x01(\x03R\bdeadline\x12)\n" +
 	"\x10reservation_name\x18\x04 \x01(\tR\x0freservationName\x126\n" +
-	"\x15recurrence_expression\x18\x05 \x01(\t:\x010R\x14recurrenceExpression\x126\n" +
-	"\bpriority\x18\x06 \x01(\v2\x1a.hadoop.yarn.PriorityProtoR\bpriority\"\x92\x01\n" +
+	"\x15recurrence_expression\x18\x05 \x01(\t:\x010R\x14recurrenceExpression\x12=\n" +
+	"\bpriority\x18\x06 \x01(\v2!.sluice.hadoop.yarn.PriorityProtoR\bpriority\"\x99\x01\n" +
 	"\x1eResourceAllocationRequestProto\x12\x1d\n" +
 	"\n" +
 	"start_time\x18\x01 \x01(\x03R\tstartTime\x12\x19\n" +
-	"\bend_time\x18\x02 \x01(\x03R\aendTime\x126\n" +
-	"\bresource\x18\x03 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\bresource\"\xc5\x03\n" +
-	"\x1fReservationAllocationStateProto\x12^\n" +
-	"\x16reservation_definition\x18\x01 \x01(\v2'.hadoop.yarn.ReservationDefinitionProtoR\x15reservationDefinition\x12\\\n" +
-	"\x13allocation_requests\x18\x02 \x03(\v2+.hadoop.yarn.ResourceAllocationRequestProtoR\x12allocationRequests\x12\x1d\n" +
+	"\bend_time\x18\x02 \x01(\x03R\aendTime\x12=\n" +
+	"\bresource\x18\x03 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\bresource\"\xda\x03\n" +
+	"\x1fReservationAllocationStateProto\x12e\n" +
+	"\x16reservation_definition\x18\x01 \x01(\v2..sluice.hadoop.yarn.ReservationDefinitionProtoR\x15reservationDefinition\x12c\n" +
+	"\x13allocation_requests\x18\x02 \x03(\v22.sluice.hadoop.yarn.ResourceAllocationRequestProtoR\x12allocationRequests\x12\x1d\n" +
 	"\n" +
 	"start_time\x18\x03 \x01(\x03R\tstartTime\x12\x19\n" +
 	"\bend_time\x18\x04 \x01(\x03R\aendTime\x12\x12\n" +
 	"\x04user\x18\x05 \x01(\tR\x04user\x12%\n" +
 	"\x0econtains_gangs\x18\x06 \x01(\bR\rcontainsGangs\x12'\n" +
-	"\x0facceptance_time\x18\a \x01(\x03R\x0eacceptanceTime\x12F\n" +
-	"\x0ereservation_id\x18\b \x01(\v2\x1f.hadoop.yarn.ReservationIdProtoR\rreservationId\"\xfd\x03\n" +
-	"\x1bContainerLaunchContextProto\x12P\n" +
-	"\x0elocalResources\x18\x01 \x03(\v2(.hadoop.yarn.StringLocalResourceMapProtoR\x0elocalResources\x12\x16\n" +
-	"\x06tokens\x18\x02 \x01(\fR\x06tokens\x12C\n" +
-	"\fservice_data\x18\x03 \x03(\v2 .hadoop.yarn.StringBytesMapProtoR\vserviceData\x12C\n" +
-	"\venvironment\x18\x04 \x03(\v2!.hadoop.yarn.StringStringMapProtoR\venvironment\x12\x18\n" +
-	"\acommand\x18\x05 \x03(\tR\acommand\x12N\n" +
-	"\x10application_ACLs\x18\x06 \x03(\v2#.hadoop.yarn.ApplicationACLMapProtoR\x0fapplicationACLs\x12_\n" +
-	"\x17container_retry_context\x18\a \x01(\v2'.hadoop.yarn.ContainerRetryContextProtoR\x15containerRetryContext\x12\x1f\n" +
+	"\x0facceptance_time\x18\a \x01(\x03R\x0eacceptanceTime\x12M\n" +
+	"\x0ereservation_id\x18\b \x01(\v2&.sluice.hadoop.yarn.ReservationIdProtoR\rreservationId\"\xa0\x04\n" +
+	"\x1bContainerLaunchContextProto\x12W\n" +
+	"\x0elocalResources\x18\x01 \x03(\v2/.sluice.hadoop.yarn.StringLocalResourceMapProtoR\x0elocalResources\x12\x16\n" +
+	"\x06tokens\x18\x02 \x01(\fR\x06tokens\x12J\n" +
+	"\fservice_data\x18\x03 \x03(\v2'.sluice.hadoop.yarn.StringBytesMapProtoR\vserviceData\x12J\n" +
+	"\venvironment\x18\x04 \x03(\v2(.sluice.hadoop.yarn.StringStringMapProtoR\venvironment\x12\x18\n" +
+	"\acommand\x18\x05 \x03(\tR\acommand\x12U\n" +
+	"\x10application_ACLs\x18\x06 \x03(\v2*.sluice.hadoop.yarn.ApplicationACLMapProtoR\x0fapplicationACLs\x12f\n" +
+	"\x17container_retry_context\x18\a \x01(\v2..sluice.hadoop.yarn.ContainerRetryContextProtoR\x15containerRetryContext\x12\x1f\n" +
 	"\vtokens_conf\x18\b \x01(\fR\n" +
-	"tokensConf\"\x99\x04\n" +
-	"\x14ContainerStatusProto\x12@\n" +
-	"\fcontainer_id\x18\x01 \x01(\v2\x1d.hadoop.yarn.ContainerIdProtoR\vcontainerId\x126\n" +
-	"\x05state\x18\x02 \x01(\x0e2 .hadoop.yarn.ContainerStateProtoR\x05state\x12%\n" +
+	"tokensConf\"\xc3\x04\n" +
+	"\x14ContainerStatusProto\x12G\n" +
+	"\fcontainer_id\x18\x01 \x01(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\vcontainerId\x12=\n" +
+	"\x05state\x18\x02 \x01(\x0e2'.sluice.hadoop.yarn.ContainerStateProtoR\x05state\x12%\n" +
 	"\vdiagnostics\x18\x03 \x01(\t:\x03N/AR\vdiagnostics\x12&\n" +
 	"\vexit_status\x18\x04 \x01(\x05:\x05-1000R\n" +
-	"exitStatus\x12:\n" +
+	"exitStatus\x12A\n" +
 	"\n" +
-	"capability\x18\x05 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\n" +
-	"capability\x12Q\n" +
-	"\rexecutionType\x18\x06 \x01(\x0e2\x1f.hadoop.yarn.ExecutionTypeProto:\n" +
-	"GUARANTEEDR\rexecutionType\x12T\n" +
-	"\x14container_attributes\x18\a \x03(\v2!.hadoop.yarn.StringStringMapProtoR\x13containerAttributes\x12S\n" +
-	"\x13container_sub_state\x18\b \x01(\x0e2#.hadoop.yarn.ContainerSubStateProtoR\x11containerSubState\"\xa5\x02\n" +
-	"\x1aContainerRetryContextProto\x12V\n" +
-	"\fretry_policy\x18\x01 \x01(\x0e2&.hadoop.yarn.ContainerRetryPolicyProto:\vNEVER_RETRYR\vretryPolicy\x12\x1f\n" +
+	"capability\x18\x05 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\n" +
+	"capability\x12X\n" +
+	"\rexecutionType\x18\x06 \x01(\x0e2&.sluice.hadoop.yarn.ExecutionTypeProto:\n" +
+	"GUARANTEEDR\rexecutionType\x12[\n" +
+	"\x14container_attributes\x18\a \x03(\v2(.sluice.hadoop.yarn.StringStringMapProtoR\x13containerAttributes\x12Z\n" +
+	"\x13container_sub_state\x18\b \x01(\x0e2*.sluice.hadoop.yarn.ContainerSubStateProtoR\x11containerSubState\"\xac\x02\n" +
+	"\x1aContainerRetryContextProto\x12]\n" +
+	"\fretry_policy\x18\x01 \x01(\x0e2-.sluice.hadoop.yarn.ContainerRetryPolicyProto:\vNEVER_RETRYR\vretryPolicy\x12\x1f\n" +
 	"\verror_codes\x18\x02 \x03(\x05R\n" +
 	"errorCodes\x12\"\n" +
 	"\vmax_retries\x18\x03 \x01(\x05:\x010R\n" +
 	"maxRetries\x12(\n" +
 	"\x0eretry_interval\x18\x04 \x01(\x05:\x010R\rretryInterval\x12@\n" +
-	"\x1afailures_validity_interval\x18\x05 \x01(\x03:\x02-1R\x18failuresValidityInterval\"f\n" +
+	"\x1afailures_validity_interval\x18\x05 \x01(\x03:\x02-1R\x18failuresValidityInterval\"m\n" +
 	"\x1bStringLocalResourceMapProto\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x125\n" +
-	"\x05value\x18\x02 \x01(\v2\x1f.hadoop.yarn.LocalResourceProtoR\x05value\">\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12<\n" +
+	"\x05value\x18\x02 \x01(\v2&.sluice.hadoop.yarn.LocalResourceProtoR\x05value\">\n" +
 	"\x14StringStringMapProto\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"=\n" +
 	"\x13StringBytesMapProto\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\x7f\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\x86\x01\n" +
 	"\x12CollectorInfoProto\x12%\n" +
-	"\x0ecollector_addr\x18\x01 \x01(\tR\rcollectorAddr\x12B\n" +
-	"\x0fcollector_token\x18\x02 \x01(\v2\x19.hadoop.common.TokenProtoR\x0ecollectorToken*#\n" +
+	"\x0ecollector_addr\x18\x01 \x01(\tR\rcollectorAddr\x12I\n" +
+	"\x0fcollector_token\x18\x02 \x01(\v2 .sluice.hadoop.common.TokenProtoR\x0ecollectorToken*#\n" +
 	"\x12ResourceTypesProto\x12\r\n" +
 	"\tCOUNTABLE\x10\x00*?\n" +
 	"\x13ContainerStateProto\x12\t\n" +
@@ -8378,277 +8378,277 @@ const file_yarn_protos_proto_rawDesc = "" +
 	"\x19ContainerRetryPolicyProto\x12\x0f\n" +
 	"\vNEVER_RETRY\x10\x00\x12\x17\n" +
 	"\x13RETRY_ON_ALL_ERRORS\x10\x01\x12!\n" +
-	"\x1dRETRY_ON_SPECIFIC_ERROR_CODES\x10\x02B0\n" +
+	"\x1dRETRY_ON_SPECIFIC_ERROR_CODES\x10\x02B-\n" +
 	"\x1corg.apache.hadoop.yarn.protoB\n" +
-	"YarnProtos\x88\x01\x01\xa0\x01\x01"
+	"YarnProtos\x88\x01\x01"
 
 var (
-	file_yarn_protos_proto_rawDescOnce sync.Once
-	file_yarn_protos_proto_rawDescData []byte
+	file_yarn_hadoop_yarn_protos_proto_rawDescOnce sync.Once
+	file_yarn_hadoop_yarn_protos_proto_rawDescData []byte
 )
 
-func file_yarn_protos_proto_rawDescGZIP() []byte {
-	file_yarn_protos_proto_rawDescOnce.Do(func() {
-		file_yarn_protos_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_yarn_protos_proto_rawDesc), len(file_yarn_protos_proto_rawDesc)))
+func file_yarn_hadoop_yarn_protos_proto_rawDescGZIP() []byte {
+	file_yarn_hadoop_yarn_protos_proto_rawDescOnce.Do(func() {
+		file_yarn_hadoop_yarn_protos_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_yarn_hadoop_yarn_protos_proto_rawDesc), len(file_yarn_hadoop_yarn_protos_proto_rawDesc)))
 	})
-	return file_yarn_protos_proto_rawDescData
+	return file_yarn_hadoop_yarn_protos_proto_rawDescData
 }
 
-var file_yarn_protos_proto_enumTypes = make([]protoimpl.EnumInfo, 28)
-var file_yarn_protos_proto_msgTypes = make([]protoimpl.MessageInfo, 79)
-var file_yarn_protos_proto_goTypes = []any{
-	(ResourceTypesProto)(0),                              // 0: hadoop.yarn.ResourceTypesProto
-	(ContainerStateProto)(0),                             // 1: hadoop.yarn.ContainerStateProto
-	(ContainerSubStateProto)(0),                          // 2: hadoop.yarn.ContainerSubStateProto
-	(YarnApplicationStateProto)(0),                       // 3: hadoop.yarn.YarnApplicationStateProto
-	(YarnApplicationAttemptStateProto)(0),                // 4: hadoop.yarn.YarnApplicationAttemptStateProto
-	(FinalApplicationStatusProto)(0),                     // 5: hadoop.yarn.FinalApplicationStatusProto
-	(LocalResourceVisibilityProto)(0),                    // 6: hadoop.yarn.LocalResourceVisibilityProto
-	(LocalResourceTypeProto)(0),                          // 7: hadoop.yarn.LocalResourceTypeProto
-	(LogAggregationStatusProto)(0),                       // 8: hadoop.yarn.LogAggregationStatusProto
-	(NodeStateProto)(0),                                  // 9: hadoop.yarn.NodeStateProto
-	(NodeUpdateTypeProto)(0),                             // 10: hadoop.yarn.NodeUpdateTypeProto
-	(NodeAttributeTypeProto)(0),                          // 11: hadoop.yarn.NodeAttributeTypeProto
-	(ContainerTypeProto)(0),                              // 12: hadoop.yarn.ContainerTypeProto
-	(ExecutionTypeProto)(0),                              // 13: hadoop.yarn.ExecutionTypeProto
-	(AMCommandProto)(0),                                  // 14: hadoop.yarn.AMCommandProto
-	(RejectionReasonProto)(0),                            // 15: hadoop.yarn.RejectionReasonProto
-	(ApplicationTimeoutTypeProto)(0),                     // 16: hadoop.yarn.ApplicationTimeoutTypeProto
-	(ApplicationAccessTypeProto)(0),                      // 17: hadoop.yarn.ApplicationAccessTypeProto
-	(QueueStateProto)(0),                                 // 18: hadoop.yarn.QueueStateProto
-	(QueueACLProto)(0),                                   // 19: hadoop.yarn.QueueACLProto
-	(SignalContainerCommandProto)(0),                     // 20: hadoop.yarn.SignalContainerCommandProto
-	(NodeAttributeOpCodeProto)(0),                        // 21: hadoop.yarn.NodeAttributeOpCodeProto
-	(ReservationRequestInterpreterProto)(0),              // 22: hadoop.yarn.ReservationRequestInterpreterProto
-	(ContainerExitStatusProto)(0),                        // 23: hadoop.yarn.ContainerExitStatusProto
-	(ContainerRetryPolicyProto)(0),                       // 24: hadoop.yarn.ContainerRetryPolicyProto
-	(PlacementConstraintTargetProto_TargetType)(0),       // 25: hadoop.yarn.PlacementConstraintTargetProto.TargetType
-	(TimedPlacementConstraintProto_DelayUnit)(0),         // 26: hadoop.yarn.TimedPlacementConstraintProto.DelayUnit
-	(CompositePlacementConstraintProto_CompositeType)(0), // 27: hadoop.yarn.CompositePlacementConstraintProto.CompositeType
-	(*SerializedExceptionProto)(nil),                     // 28: hadoop.yarn.SerializedExceptionProto
-	(*ApplicationIdProto)(nil),                           // 29: hadoop.yarn.ApplicationIdProto
-	(*ApplicationAttemptIdProto)(nil),                    // 30: hadoop.yarn.ApplicationAttemptIdProto
-	(*ContainerIdProto)(nil),                             // 31: hadoop.yarn.ContainerIdProto
-	(*ResourceInformationProto)(nil),                     // 32: hadoop.yarn.ResourceInformationProto
-	(*ResourceTypeInfoProto)(nil),                        // 33: hadoop.yarn.ResourceTypeInfoProto
-	(*ResourceProto)(nil),                                // 34: hadoop.yarn.ResourceProto
-	(*ResourceUtilizationProto)(nil),                     // 35: hadoop.yarn.ResourceUtilizationProto
-	(*ResourceOptionProto)(nil),                          // 36: hadoop.yarn.ResourceOptionProto
-	(*ResourceProfileEntry)(nil),                         // 37: hadoop.yarn.ResourceProfileEntry
-	(*ResourceProfilesProto)(nil),                        // 38: hadoop.yarn.ResourceProfilesProto
-	(*NodeResourceMapProto)(nil),                         // 39: hadoop.yarn.NodeResourceMapProto
-	(*PriorityProto)(nil),                                // 40: hadoop.yarn.PriorityProto
-	(*ContainerProto)(nil),                               // 41: hadoop.yarn.ContainerProto
-	(*ContainerReportProto)(nil),                         // 42: hadoop.yarn.ContainerReportProto
-	(*URLProto)(nil),                                     // 43: hadoop.yarn.URLProto
-	(*LocalResourceProto)(nil),                           // 44: hadoop.yarn.LocalResourceProto
-	(*StringLongMapProto)(nil),                           // 45: hadoop.yarn.StringLongMapProto
-	(*StringFloatMapProto)(nil),                          // 46: hadoop.yarn.StringFloatMapProto
-	(*ApplicationResourceUsageReportProto)(nil),          // 47: hadoop.yarn.ApplicationResourceUsageReportProto
-	(*ApplicationReportProto)(nil),                       // 48: hadoop.yarn.ApplicationReportProto
-	(*AppTimeoutsMapProto)(nil),                          // 49: hadoop.yarn.AppTimeoutsMapProto
-	(*ApplicationTimeoutProto)(nil),                      // 50: hadoop.yarn.ApplicationTimeoutProto
-	(*ApplicationAttemptReportProto)(nil),                // 51: hadoop.yarn.ApplicationAttemptReportProto
-	(*NodeIdProto)(nil),                                  // 52: hadoop.yarn.NodeIdProto
-	(*NodeReportProto)(nil),                              // 53: hadoop.yarn.NodeReportProto
-	(*NodeIdToLabelsProto)(nil),                          // 54: hadoop.yarn.NodeIdToLabelsProto
-	(*LabelsToNodeIdsProto)(nil),                         // 55: hadoop.yarn.LabelsToNodeIdsProto
-	(*NodeLabelProto)(nil),                               // 56: hadoop.yarn.NodeLabelProto
-	(*NodeAttributeKeyProto)(nil),                        // 57: hadoop.yarn.NodeAttributeKeyProto
-	(*NodeAttributeProto)(nil),                           // 58: hadoop.yarn.NodeAttributeProto
-	(*NodeAttributeInfoProto)(nil),                       // 59: hadoop.yarn.NodeAttributeInfoProto
-	(*NodeToAttributeValueProto)(nil),                    // 60: hadoop.yarn.NodeToAttributeValueProto
-	(*AttributeToNodesProto)(nil),                        // 61: hadoop.yarn.AttributeToNodesProto
-	(*NodeToAttributesProto)(nil),                        // 62: hadoop.yarn.NodeToAttributesProto
-	(*DeregisterSubClustersProto)(nil),                   // 63: hadoop.yarn.DeregisterSubClustersProto
-	(*FederationQueueWeightProto)(nil),                   // 64: hadoop.yarn.FederationQueueWeightProto
-	(*FederationSubClusterProto)(nil),                    // 65: hadoop.yarn.FederationSubClusterProto
-	(*ResourceRequestProto)(nil),                         // 66: hadoop.yarn.ResourceRequestProto
-	(*ExecutionTypeRequestProto)(nil),                    // 67: hadoop.yarn.ExecutionTypeRequestProto
-	(*SchedulingRequestProto)(nil),                       // 68: hadoop.yarn.SchedulingRequestProto
-	(*ResourceSizingProto)(nil),                          // 69: hadoop.yarn.ResourceSizingProto
-	(*RejectedSchedulingRequestProto)(nil),               // 70: hadoop.yarn.RejectedSchedulingRequestProto
-	(*PreemptionMessageProto)(nil),                       // 71: hadoop.yarn.PreemptionMessageProto
-	(*StrictPreemptionContractProto)(nil),                // 72: hadoop.yarn.StrictPreemptionContractProto
-	(*PreemptionContractProto)(nil),                      // 73: hadoop.yarn.PreemptionContractProto
-	(*PreemptionContainerProto)(nil),                     // 74: hadoop.yarn.PreemptionContainerProto
-	(*PreemptionResourceRequestProto)(nil),               // 75: hadoop.yarn.PreemptionResourceRequestProto
-	(*ResourceBlacklistRequestProto)(nil),                // 76: hadoop.yarn.ResourceBlacklistRequestProto
-	(*ApplicationSubmissionContextProto)(nil),            // 77: hadoop.yarn.ApplicationSubmissionContextProto
-	(*ApplicationTimeoutMapProto)(nil),                   // 78: hadoop.yarn.ApplicationTimeoutMapProto
-	(*ApplicationUpdateTimeoutMapProto)(nil),             // 79: hadoop.yarn.ApplicationUpdateTimeoutMapProto
-	(*LogAggregationContextProto)(nil),                   // 80: hadoop.yarn.LogAggregationContextProto
-	(*ApplicationACLMapProto)(nil),                       // 81: hadoop.yarn.ApplicationACLMapProto
-	(*YarnClusterMetricsProto)(nil),                      // 82: hadoop.yarn.YarnClusterMetricsProto
-	(*QueueStatisticsProto)(nil),                         // 83: hadoop.yarn.QueueStatisticsProto
-	(*QueueInfoProto)(nil),                               // 84: hadoop.yarn.QueueInfoProto
-	(*QueueConfigurationsProto)(nil),                     // 85: hadoop.yarn.QueueConfigurationsProto
-	(*QueueConfigurationsMapProto)(nil),                  // 86: hadoop.yarn.QueueConfigurationsMapProto
-	(*QueueUserACLInfoProto)(nil),                        // 87: hadoop.yarn.QueueUserACLInfoProto
-	(*PlacementConstraintProto)(nil),                     // 88: hadoop.yarn.PlacementConstraintProto
-	(*SimplePlacementConstraintProto)(nil),               // 89: hadoop.yarn.SimplePlacementConstraintProto
-	(*PlacementConstraintTargetProto)(nil),               // 90: hadoop.yarn.PlacementConstraintTargetProto
-	(*TimedPlacementConstraintProto)(nil),                // 91: hadoop.yarn.TimedPlacementConstraintProto
-	(*CompositePlacementConstraintProto)(nil),            // 92: hadoop.yarn.CompositePlacementConstraintProto
-	(*PlacementConstraintMapEntryProto)(nil),             // 93: hadoop.yarn.PlacementConstraintMapEntryProto
-	(*ReservationIdProto)(nil),                           // 94: hadoop.yarn.ReservationIdProto
-	(*ReservationRequestProto)(nil),                      // 95: hadoop.yarn.ReservationRequestProto
-	(*ReservationRequestsProto)(nil),                     // 96: hadoop.yarn.ReservationRequestsProto
-	(*ReservationDefinitionProto)(nil),                   // 97: hadoop.yarn.ReservationDefinitionProto
-	(*ResourceAllocationRequestProto)(nil),               // 98: hadoop.yarn.ResourceAllocationRequestProto
-	(*ReservationAllocationStateProto)(nil),              // 99: hadoop.yarn.ReservationAllocationStateProto
-	(*ContainerLaunchContextProto)(nil),                  // 100: hadoop.yarn.ContainerLaunchContextProto
-	(*ContainerStatusProto)(nil),                         // 101: hadoop.yarn.ContainerStatusProto
-	(*ContainerRetryContextProto)(nil),                   // 102: hadoop.yarn.ContainerRetryContextProto
-	(*StringLocalResourceMapProto)(nil),                  // 103: hadoop.yarn.StringLocalResourceMapProto
-	(*StringStringMapProto)(nil),                         // 104: hadoop.yarn.StringStringMapProto
-	(*StringBytesMapProto)(nil),                          // 105: hadoop.yarn.StringBytesMapProto
-	(*CollectorInfoProto)(nil),                           // 106: hadoop.yarn.CollectorInfoProto
-	(*TokenProto)(nil),                                   // 107: hadoop.common.TokenProto
+var file_yarn_hadoop_yarn_protos_proto_enumTypes = make([]protoimpl.EnumInfo, 28)
+var file_yarn_hadoop_yarn_protos_proto_msgTypes = make([]protoimpl.MessageInfo, 79)
+var file_yarn_hadoop_yarn_protos_proto_goTypes = []any{
+	(ResourceTypesProto)(0),                              // 0: sluice.hadoop.yarn.ResourceTypesProto
+	(ContainerStateProto)(0),                             // 1: sluice.hadoop.yarn.ContainerStateProto
+	(ContainerSubStateProto)(0),                          // 2: sluice.hadoop.yarn.ContainerSubStateProto
+	(YarnApplicationStateProto)(0),                       // 3: sluice.hadoop.yarn.YarnApplicationStateProto
+	(YarnApplicationAttemptStateProto)(0),                // 4: sluice.hadoop.yarn.YarnApplicationAttemptStateProto
+	(FinalApplicationStatusProto)(0),                     // 5: sluice.hadoop.yarn.FinalApplicationStatusProto
+	(LocalResourceVisibilityProto)(0),                    // 6: sluice.hadoop.yarn.LocalResourceVisibilityProto
+	(LocalResourceTypeProto)(0),                          // 7: sluice.hadoop.yarn.LocalResourceTypeProto
+	(LogAggregationStatusProto)(0),                       // 8: sluice.hadoop.yarn.LogAggregationStatusProto
+	(NodeStateProto)(0),                                  // 9: sluice.hadoop.yarn.NodeStateProto
+	(NodeUpdateTypeProto)(0),                             // 10: sluice.hadoop.yarn.NodeUpdateTypeProto
+	(NodeAttributeTypeProto)(0),                          // 11: sluice.hadoop.yarn.NodeAttributeTypeProto
+	(ContainerTypeProto)(0),                              // 12: sluice.hadoop.yarn.ContainerTypeProto
+	(ExecutionTypeProto)(0),                              // 13: sluice.hadoop.yarn.ExecutionTypeProto
+	(AMCommandProto)(0),                                  // 14: sluice.hadoop.yarn.AMCommandProto
+	(RejectionReasonProto)(0),                            // 15: sluice.hadoop.yarn.RejectionReasonProto
+	(ApplicationTimeoutTypeProto)(0),                     // 16: sluice.hadoop.yarn.ApplicationTimeoutTypeProto
+	(ApplicationAccessTypeProto)(0),                      // 17: sluice.hadoop.yarn.ApplicationAccessTypeProto
+	(QueueStateProto)(0),                                 // 18: sluice.hadoop.yarn.QueueStateProto
+	(QueueACLProto)(0),                                   // 19: sluice.hadoop.yarn.QueueACLProto
+	(SignalContainerCommandProto)(0),                     // 20: sluice.hadoop.yarn.SignalContainerCommandProto
+	(NodeAttributeOpCodeProto)(0),                        // 21: sluice.hadoop.yarn.NodeAttributeOpCodeProto
+	(ReservationRequestInterpreterProto)(0),              // 22: sluice.hadoop.yarn.ReservationRequestInterpreterProto
+	(ContainerExitStatusProto)(0),                        // 23: sluice.hadoop.yarn.ContainerExitStatusProto
+	(ContainerRetryPolicyProto)(0),                       // 24: sluice.hadoop.yarn.ContainerRetryPolicyProto
+	(PlacementConstraintTargetProto_TargetType)(0),       // 25: sluice.hadoop.yarn.PlacementConstraintTargetProto.TargetType
+	(TimedPlacementConstraintProto_DelayUnit)(0),         // 26: sluice.hadoop.yarn.TimedPlacementConstraintProto.DelayUnit
+	(CompositePlacementConstraintProto_CompositeType)(0), // 27: sluice.hadoop.yarn.CompositePlacementConstraintProto.CompositeType
+	(*SerializedExceptionProto)(nil),                     // 28: sluice.hadoop.yarn.SerializedExceptionProto
+	(*ApplicationIdProto)(nil),                           // 29: sluice.hadoop.yarn.ApplicationIdProto
+	(*ApplicationAttemptIdProto)(nil),                    // 30: sluice.hadoop.yarn.ApplicationAttemptIdProto
+	(*ContainerIdProto)(nil),                             // 31: sluice.hadoop.yarn.ContainerIdProto
+	(*ResourceInformationProto)(nil),                     // 32: sluice.hadoop.yarn.ResourceInformationProto
+	(*ResourceTypeInfoProto)(nil),                        // 33: sluice.hadoop.yarn.ResourceTypeInfoProto
+	(*ResourceProto)(nil),                                // 34: sluice.hadoop.yarn.ResourceProto
+	(*ResourceUtilizationProto)(nil),                     // 35: sluice.hadoop.yarn.ResourceUtilizationProto
+	(*ResourceOptionProto)(nil),                          // 36: sluice.hadoop.yarn.ResourceOptionProto
+	(*ResourceProfileEntry)(nil),                         // 37: sluice.hadoop.yarn.ResourceProfileEntry
+	(*ResourceProfilesProto)(nil),                        // 38: sluice.hadoop.yarn.ResourceProfilesProto
+	(*NodeResourceMapProto)(nil),                         // 39: sluice.hadoop.yarn.NodeResourceMapProto
+	(*PriorityProto)(nil),                                // 40: sluice.hadoop.yarn.PriorityProto
+	(*ContainerProto)(nil),                               // 41: sluice.hadoop.yarn.ContainerProto
+	(*ContainerReportProto)(nil),                         // 42: sluice.hadoop.yarn.ContainerReportProto
+	(*URLProto)(nil),                                     // 43: sluice.hadoop.yarn.URLProto
+	(*LocalResourceProto)(nil),                           // 44: sluice.hadoop.yarn.LocalResourceProto
+	(*StringLongMapProto)(nil),                           // 45: sluice.hadoop.yarn.StringLongMapProto
+	(*StringFloatMapProto)(nil),                          // 46: sluice.hadoop.yarn.StringFloatMapProto
+	(*ApplicationResourceUsageReportProto)(nil),          // 47: sluice.hadoop.yarn.ApplicationResourceUsageReportProto
+	(*ApplicationReportProto)(nil),                       // 48: sluice.hadoop.yarn.ApplicationReportProto
+	(*AppTimeoutsMapProto)(nil),                          // 49: sluice.hadoop.yarn.AppTimeoutsMapProto
+	(*ApplicationTimeoutProto)(nil),                      // 50: sluice.hadoop.yarn.ApplicationTimeoutProto
+	(*ApplicationAttemptReportProto)(nil),                // 51: sluice.hadoop.yarn.ApplicationAttemptReportProto
+	(*NodeIdProto)(nil),                                  // 52: sluice.hadoop.yarn.NodeIdProto
+	(*NodeReportProto)(nil),                              // 53: sluice.hadoop.yarn.NodeReportProto
+	(*NodeIdToLabelsProto)(nil),                          // 54: sluice.hadoop.yarn.NodeIdToLabelsProto
+	(*LabelsToNodeIdsProto)(nil),                         // 55: sluice.hadoop.yarn.LabelsToNodeIdsProto
+	(*NodeLabelProto)(nil),                               // 56: sluice.hadoop.yarn.NodeLabelProto
+	(*NodeAttributeKeyProto)(nil),                        // 57: sluice.hadoop.yarn.NodeAttributeKeyProto
+	(*NodeAttributeProto)(nil),                           // 58: sluice.hadoop.yarn.NodeAttributeProto
+	(*NodeAttributeInfoProto)(nil),                       // 59: sluice.hadoop.yarn.NodeAttributeInfoProto
+	(*NodeToAttributeValueProto)(nil),                    // 60: sluice.hadoop.yarn.NodeToAttributeValueProto
+	(*AttributeToNodesProto)(nil),                        // 61: sluice.hadoop.yarn.AttributeToNodesProto
+	(*NodeToAttributesProto)(nil),                        // 62: sluice.hadoop.yarn.NodeToAttributesProto
+	(*DeregisterSubClustersProto)(nil),                   // 63: sluice.hadoop.yarn.DeregisterSubClustersProto
+	(*FederationQueueWeightProto)(nil),                   // 64: sluice.hadoop.yarn.FederationQueueWeightProto
+	(*FederationSubClusterProto)(nil),                    // 65: sluice.hadoop.yarn.FederationSubClusterProto
+	(*ResourceRequestProto)(nil),                         // 66: sluice.hadoop.yarn.ResourceRequestProto
+	(*ExecutionTypeRequestProto)(nil),                    // 67: sluice.hadoop.yarn.ExecutionTypeRequestProto
+	(*SchedulingRequestProto)(nil),                       // 68: sluice.hadoop.yarn.SchedulingRequestProto
+	(*ResourceSizingProto)(nil),                          // 69: sluice.hadoop.yarn.ResourceSizingProto
+	(*RejectedSchedulingRequestProto)(nil),               // 70: sluice.hadoop.yarn.RejectedSchedulingRequestProto
+	(*PreemptionMessageProto)(nil),                       // 71: sluice.hadoop.yarn.PreemptionMessageProto
+	(*StrictPreemptionContractProto)(nil),                // 72: sluice.hadoop.yarn.StrictPreemptionContractProto
+	(*PreemptionContractProto)(nil),                      // 73: sluice.hadoop.yarn.PreemptionContractProto
+	(*PreemptionContainerProto)(nil),                     // 74: sluice.hadoop.yarn.PreemptionContainerProto
+	(*PreemptionResourceRequestProto)(nil),               // 75: sluice.hadoop.yarn.PreemptionResourceRequestProto
+	(*ResourceBlacklistRequestProto)(nil),                // 76: sluice.hadoop.yarn.ResourceBlacklistRequestProto
+	(*ApplicationSubmissionContextProto)(nil),            // 77: sluice.hadoop.yarn.ApplicationSubmissionContextProto
+	(*ApplicationTimeoutMapProto)(nil),                   // 78: sluice.hadoop.yarn.ApplicationTimeoutMapProto
+	(*ApplicationUpdateTimeoutMapProto)(nil),             // 79: sluice.hadoop.yarn.ApplicationUpdateTimeoutMapProto
+	(*LogAggregationContextProto)(nil),                   // 80: sluice.hadoop.yarn.LogAggregationContextProto
+	(*ApplicationACLMapProto)(nil),                       // 81: sluice.hadoop.yarn.ApplicationACLMapProto
+	(*YarnClusterMetricsProto)(nil),                      // 82: sluice.hadoop.yarn.YarnClusterMetricsProto
+	(*QueueStatisticsProto)(nil),                         // 83: sluice.hadoop.yarn.QueueStatisticsProto
+	(*QueueInfoProto)(nil),                               // 84: sluice.hadoop.yarn.QueueInfoProto
+	(*QueueConfigurationsProto)(nil),                     // 85: sluice.hadoop.yarn.QueueConfigurationsProto
+	(*QueueConfigurationsMapProto)(nil),                  // 86: sluice.hadoop.yarn.QueueConfigurationsMapProto
+	(*QueueUserACLInfoProto)(nil),                        // 87: sluice.hadoop.yarn.QueueUserACLInfoProto
+	(*PlacementConstraintProto)(nil),                     // 88: sluice.hadoop.yarn.PlacementConstraintProto
+	(*SimplePlacementConstraintProto)(nil),               // 89: sluice.hadoop.yarn.SimplePlacementConstraintProto
+	(*PlacementConstraintTargetProto)(nil),               // 90: sluice.hadoop.yarn.PlacementConstraintTargetProto
+	(*TimedPlacementConstraintProto)(nil),                // 91: sluice.hadoop.yarn.TimedPlacementConstraintProto
+	(*CompositePlacementConstraintProto)(nil),            // 92: sluice.hadoop.yarn.CompositePlacementConstraintProto
+	(*PlacementConstraintMapEntryProto)(nil),             // 93: sluice.hadoop.yarn.PlacementConstraintMapEntryProto
+	(*ReservationIdProto)(nil),                           // 94: sluice.hadoop.yarn.ReservationIdProto
+	(*ReservationRequestProto)(nil),                      // 95: sluice.hadoop.yarn.ReservationRequestProto
+	(*ReservationRequestsProto)(nil),                     // 96: sluice.hadoop.yarn.ReservationRequestsProto
+	(*ReservationDefinitionProto)(nil),                   // 97: sluice.hadoop.yarn.ReservationDefinitionProto
+	(*ResourceAllocationRequestProto)(nil),               // 98: sluice.hadoop.yarn.ResourceAllocationRequestProto
+	(*ReservationAllocationStateProto)(nil),              // 99: sluice.hadoop.yarn.ReservationAllocationStateProto
+	(*ContainerLaunchContextProto)(nil),                  // 100: sluice.hadoop.yarn.ContainerLaunchContextProto
+	(*ContainerStatusProto)(nil),                         // 101: sluice.hadoop.yarn.ContainerStatusProto
+	(*ContainerRetryContextProto)(nil),                   // 102: sluice.hadoop.yarn.ContainerRetryContextProto
+	(*StringLocalResourceMapProto)(nil),                  // 103: sluice.hadoop.yarn.StringLocalResourceMapProto
+	(*StringStringMapProto)(nil),                         // 104: sluice.hadoop.yarn.StringStringMapProto
+	(*StringBytesMapProto)(nil),                          // 105: sluice.hadoop.yarn.StringBytesMapProto
+	(*CollectorInfoProto)(nil),                           // 106: sluice.hadoop.yarn.CollectorInfoProto
+	(*TokenProto)(nil),                                   // 107: sluice.hadoop.common.TokenProto
 }
-var file_yarn_protos_proto_depIdxs = []int32{
-	28,  // 0: hadoop.yarn.SerializedExceptionProto.cause:type_name -> hadoop.yarn.SerializedExceptionProto
-	29,  // 1: hadoop.yarn.ApplicationAttemptIdProto.application_id:type_name -> hadoop.yarn.ApplicationIdProto
-	29,  // 2: hadoop.yarn.ContainerIdProto.app_id:type_name -> hadoop.yarn.ApplicationIdProto
-	30,  // 3: hadoop.yarn.ContainerIdProto.app_attempt_id:type_name -> hadoop.yarn.ApplicationAttemptIdProto
-	0,   // 4: hadoop.yarn.ResourceInformationProto.type:type_name -> hadoop.yarn.ResourceTypesProto
-	104, // 5: hadoop.yarn.ResourceInformationProto.attributes:type_name -> hadoop.yarn.StringStringMapProto
-	0,   // 6: hadoop.yarn.ResourceTypeInfoProto.type:type_name -> hadoop.yarn.ResourceTypesProto
-	32,  // 7: hadoop.yarn.ResourceProto.resource_value_map:type_name -> hadoop.yarn.ResourceInformationProto
-	46,  // 8: hadoop.yarn.ResourceUtilizationProto.customResources:type_name -> hadoop.yarn.StringFloatMapProto
-	34,  // 9: hadoop.yarn.ResourceOptionProto.resource:type_name -> hadoop.yarn.ResourceProto
-	34,  // 10: hadoop.yarn.ResourceProfileEntry.resources:type_name -> hadoop.yarn.ResourceProto
-	37,  // 11: hadoop.yarn.ResourceProfilesProto.resource_profiles_map:type_name -> hadoop.yarn.ResourceProfileEntry
-	52,  // 12: hadoop.yarn.NodeResourceMapProto.node_id:type_name -> hadoop.yarn.NodeIdProto
-	36,  // 13: hadoop.yarn.NodeResourceMapProto.resource_option:type_name -> hadoop.yarn.ResourceOptionProto
-	31,  // 14: hadoop.yarn.ContainerProto.id:type_name -> hadoop.yarn.ContainerIdProto
-	52,  // 15: hadoop.yarn.ContainerProto.nodeId:type_name -> hadoop.yarn.NodeIdProto
-	34,  // 16: hadoop.yarn.ContainerProto.resource:type_name -> hadoop.yarn.ResourceProto
-	40,  // 17: hadoop.yarn.ContainerProto.priority:type_name -> hadoop.yarn.PriorityProto
-	107, // 18: hadoop.yarn.ContainerProto.container_token:type_name -> hadoop.common.TokenProto
-	13,  // 19: hadoop.yarn.ContainerProto.execution_type:type_name -> hadoop.yarn.ExecutionTypeProto
-	31,  // 20: hadoop.yarn.ContainerReportProto.container_id:type_name -> hadoop.yarn.ContainerIdProto
-	34,  // 21: hadoop.yarn.ContainerReportProto.resource:type_name -> hadoop.yarn.ResourceProto
-	52,  // 22: hadoop.yarn.ContainerReportProto.node_id:type_name -> hadoop.yarn.NodeIdProto
-	40,  // 23: hadoop.yarn.ContainerReportProto.priority:type_name -> hadoop.yarn.PriorityProto
-	1,   // 24: hadoop.yarn.ContainerReportProto.container_state:type_name -> hadoop.yarn.ContainerStateProto
-	13,  // 25: hadoop.yarn.ContainerReportProto.executionType:type_name -> hadoop.yarn.ExecutionTypeProto
-	43,  // 26: hadoop.yarn.LocalResourceProto.resource:type_name -> hadoop.yarn.URLProto
-	7,   // 27: hadoop.yarn.LocalResourceProto.type:type_name -> hadoop.yarn.LocalResourceTypeProto
-	6,   // 28: hadoop.yarn.LocalResourceProto.visibility:type_name -> hadoop.yarn.LocalResourceVisibilityProto
-	34,  // 29: hadoop.yarn.ApplicationResourceUsageReportProto.used_resources:type_name -> hadoop.yarn.ResourceProto
-	34,  // 30: hadoop.yarn.ApplicationResourceUsageReportProto.reserved_resources:type_name -> hadoop.yarn.ResourceProto
-	34,  // 31: hadoop.yarn.ApplicationResourceUsageReportProto.needed_resources:type_name -> hadoop.yarn.ResourceProto
-	45,  // 32: hadoop.yarn.ApplicationResourceUsageReportProto.application_resource_usage_map:type_name -> hadoop.yarn.StringLongMapProto
-	45,  // 33: hadoop.yarn.ApplicationResourceUsageReportProto.application_preempted_resource_usage_map:type_name -> hadoop.yarn.StringLongMapProto
-	29,  // 34: hadoop.yarn.ApplicationReportProto.applicationId:type_name -> hadoop.yarn.ApplicationIdProto
-	107, // 35: hadoop.yarn.ApplicationReportProto.client_to_am_token:type_name -> hadoop.common.TokenProto
-	3,   // 36: hadoop.yarn.ApplicationReportProto.yarn_application_state:type_name -> hadoop.yarn.YarnApplicationStateProto
-	5,   // 37: hadoop.yarn.ApplicationReportProto.final_application_status:type_name -> hadoop.yarn.FinalApplicationStatusProto
-	47,  // 38: hadoop.yarn.ApplicationReportProto.app_resource_Usage:type_name -> hadoop.yarn.ApplicationResourceUsageReportProto
-	30,  // 39: hadoop.yarn.ApplicationReportProto.currentApplicationAttemptId:type_name -> hadoop.yarn.ApplicationAttemptIdProto
-	107, // 40: hadoop.yarn.ApplicationReportProto.am_rm_token:type_name -> hadoop.common.TokenProto
-	8,   // 41: hadoop.yarn.ApplicationReportProto.log_aggregation_status:type_name -> hadoop.yarn.LogAggregationStatusProto
-	40,  // 42: hadoop.yarn.ApplicationReportProto.priority:type_name -> hadoop.yarn.PriorityProto
-	49,  // 43: hadoop.yarn.ApplicationReportProto.appTimeouts:type_name -> hadoop.yarn.AppTimeoutsMapProto
-	16,  // 44: hadoop.yarn.AppTimeoutsMapProto.application_timeout_type:type_name -> hadoop.yarn.ApplicationTimeoutTypeProto
-	50,  // 45: hadoop.yarn.AppTimeoutsMapProto.application_timeout:type_name -> hadoop.yarn.ApplicationTimeoutProto
-	16,  // 46: hadoop.yarn.ApplicationTimeoutProto.application_timeout_type:type_name -> hadoop.yarn.ApplicationTimeoutTypeProto
-	30,  // 47: hadoop.yarn.ApplicationAttemptReportProto.application_attempt_id:type_name -> hadoop.yarn.ApplicationAttemptIdProto
-	4,   // 48: hadoop.yarn.ApplicationAttemptReportProto.yarn_application_attempt_state:type_name -> hadoop.yarn.YarnApplicationAttemptStateProto
-	31,  // 49: hadoop.yarn.ApplicationAttemptReportProto.am_container_id:type_name -> hadoop.yarn.ContainerIdProto
-	52,  // 50: hadoop.yarn.NodeReportProto.nodeId:type_name -> hadoop.yarn.NodeIdProto
-	34,  // 51: hadoop.yarn.NodeReportProto.used:type_name -> hadoop.yarn.ResourceProto
-	34,  // 52: hadoop.yarn.NodeReportProto.capability:type_name -> hadoop.yarn.ResourceProto
-	9,   // 53: hadoop.yarn.NodeReportProto.node_state:type_name -> hadoop.yarn.NodeStateProto
-	35,  // 54: hadoop.yarn.NodeReportProto.containers_utilization:type_name -> hadoop.yarn.ResourceUtilizationProto
-	35,  // 55: hadoop.yarn.NodeReportProto.node_utilization:type_name -> hadoop.yarn.ResourceUtilizationProto
-	10,  // 56: hadoop.yarn.NodeReportProto.node_update_type:type_name -> hadoop.yarn.NodeUpdateTypeProto
-	58,  // 57: hadoop.yarn.NodeReportProto.node_attributes:type_name -> hadoop.yarn.NodeAttributeProto
-	52,  // 58: hadoop.yarn.NodeIdToLabelsProto.nodeId:type_name -> hadoop.yarn.NodeIdProto
-	52,  // 59: hadoop.yarn.LabelsToNodeIdsProto.nodeId:type_name -> hadoop.yarn.NodeIdProto
-	57,  // 60: hadoop.yarn.NodeAttributeProto.attributeKey:type_name -> hadoop.yarn.NodeAttributeKeyProto
-	11,  // 61: hadoop.yarn.NodeAttributeProto.attributeType:type_name -> hadoop.yarn.NodeAttributeTypeProto
-	57,  // 62: hadoop.yarn.NodeAttributeInfoProto.attributeKey:type_name -> hadoop.yarn.NodeAttributeKeyProto
-	11,  // 63: hadoop.yarn.NodeAttributeInfoProto.attributeType:type_name -> hadoop.yarn.NodeAttributeTypeProto
-	57,  // 64: hadoop.yarn.AttributeToNodesProto.nodeAttribute:type_name -> hadoop.yarn.NodeAttributeKeyProto
-	60,  // 65: hadoop.yarn.AttributeToNodesProto.nodeValueMap:type_name -> hadoop.yarn.NodeToAttributeValueProto
-	58,  // 66: hadoop.yarn.NodeToAttributesProto.nodeAttributes:type_name -> hadoop.yarn.NodeAttributeProto
-	40,  // 67: hadoop.yarn.ResourceRequestProto.priority:type_name -> hadoop.yarn.PriorityProto
-	34,  // 68: hadoop.yarn.ResourceRequestProto.capability:type_name -> hadoop.yarn.ResourceProto
-	67,  // 69: hadoop.yarn.ResourceRequestProto.execution_type_request:type_name -> hadoop.yarn.ExecutionTypeRequestProto
-	13,  // 70: hadoop.yarn.ExecutionTypeRequestProto.execution_type:type_name -> hadoop.yarn.ExecutionTypeProto
-	40,  // 71: hadoop.yarn.SchedulingRequestProto.priority:type_name -> hadoop.yarn.PriorityProto
-	67,  // 72: hadoop.yarn.SchedulingRequestProto.executionType:type_name -> hadoop.yarn.ExecutionTypeRequestProto
-	69,  // 73: hadoop.yarn.SchedulingRequestProto.resourceSizing:type_name -> hadoop.yarn.ResourceSizingProto
-	88,  // 74: hadoop.yarn.SchedulingRequestProto.placementConstraint:type_name -> hadoop.yarn.PlacementConstraintProto
-	34,  // 75: hadoop.yarn.ResourceSizingProto.resources:type_name -> hadoop.yarn.ResourceProto
-	15,  // 76: hadoop.yarn.RejectedSchedulingRequestProto.reason:type_name -> hadoop.yarn.RejectionReasonProto
-	68,  // 77: hadoop.yarn.RejectedSchedulingRequestProto.request:type_name -> hadoop.yarn.SchedulingRequestProto
-	72,  // 78: hadoop.yarn.PreemptionMessageProto.strictContract:type_name -> hadoop.yarn.StrictPreemptionContractProto
-	73,  // 79: hadoop.yarn.PreemptionMessageProto.contract:type_name -> hadoop.yarn.PreemptionContractProto
-	74,  // 80: hadoop.yarn.StrictPreemptionContractProto.container:type_name -> hadoop.yarn.PreemptionContainerProto
-	75,  // 81: hadoop.yarn.PreemptionContractProto.resource:type_name -> hadoop.yarn.PreemptionResourceRequestProto
-	74,  // 82: hadoop.yarn.PreemptionContractProto.container:type_name -> hadoop.yarn.PreemptionContainerProto
-	31,  // 83: hadoop.yarn.PreemptionContainerProto.id:type_name -> hadoop.yarn.ContainerIdProto
-	66,  // 84: hadoop.yarn.PreemptionResourceRequestProto.resource:type_name -> hadoop.yarn.ResourceRequestProto
-	29,  // 85: hadoop.yarn.ApplicationSubmissionContextProto.application_id:type_name -> hadoop.yarn.ApplicationIdProto
-	40,  // 86: hadoop.yarn.ApplicationSubmissionContextProto.priority:type_name -> hadoop.yarn.PriorityProto
-	100, // 87: hadoop.yarn.ApplicationSubmissionContextProto.am_container_spec:type_name -> hadoop.yarn.ContainerLaunchContextProto
-	34,  // 88: hadoop.yarn.ApplicationSubmissionContextProto.resource:type_name -> hadoop.yarn.ResourceProto
-	80,  // 89: hadoop.yarn.ApplicationSubmissionContextProto.log_aggregation_context:type_name -> hadoop.yarn.LogAggregationContextProto
-	94,  // 90: hadoop.yarn.ApplicationSubmissionContextProto.reservation_id:type_name -> hadoop.yarn.ReservationIdProto
-	66,  // 91: hadoop.yarn.ApplicationSubmissionContextProto.am_container_resource_request:type_name -> hadoop.yarn.ResourceRequestProto
-	78,  // 92: hadoop.yarn.ApplicationSubmissionContextProto.application_timeouts:type_name -> hadoop.yarn.ApplicationTimeoutMapProto
-	104, // 93: hadoop.yarn.ApplicationSubmissionContextProto.application_scheduling_properties:type_name -> hadoop.yarn.StringStringMapProto
-	16,  // 94: hadoop.yarn.ApplicationTimeoutMapProto.application_timeout_type:type_name -> hadoop.yarn.ApplicationTimeoutTypeProto
-	16,  // 95: hadoop.yarn.ApplicationUpdateTimeoutMapProto.application_timeout_type:type_name -> hadoop.yarn.ApplicationTimeoutTypeProto
-	17,  // 96: hadoop.yarn.ApplicationACLMapProto.accessType:type_name -> hadoop.yarn.ApplicationAccessTypeProto
-	18,  // 97: hadoop.yarn.QueueInfoProto.state:type_name -> hadoop.yarn.QueueStateProto
-	84,  // 98: hadoop.yarn.QueueInfoProto.childQueues:type_name -> hadoop.yarn.QueueInfoProto
-	48,  // 99: hadoop.yarn.QueueInfoProto.applications:type_name -> hadoop.yarn.ApplicationReportProto
-	83,  // 100: hadoop.yarn.QueueInfoProto.queueStatistics:type_name -> hadoop.yarn.QueueStatisticsProto
-	86,  // 101: hadoop.yarn.QueueInfoProto.queueConfigurationsMap:type_name -> hadoop.yarn.QueueConfigurationsMapProto
-	34,  // 102: hadoop.yarn.QueueConfigurationsProto.effectiveMinCapacity:type_name -> hadoop.yarn.ResourceProto
-	34,  // 103: hadoop.yarn.QueueConfigurationsProto.effectiveMaxCapacity:type_name -> hadoop.yarn.ResourceProto
-	34,  // 104: hadoop.yarn.QueueConfigurationsProto.configuredMinCapacity:type_name -> hadoop.yarn.ResourceProto
-	34,  // 105: hadoop.yarn.QueueConfigurationsProto.configuredMaxCapacity:type_name -> hadoop.yarn.ResourceProto
-	85,  // 106: hadoop.yarn.QueueConfigurationsMapProto.queueConfigurations:type_name -> hadoop.yarn.QueueConfigurationsProto
-	19,  // 107: hadoop.yarn.QueueUserACLInfoProto.userAcls:type_name -> hadoop.yarn.QueueACLProto
-	89,  // 108: hadoop.yarn.PlacementConstraintProto.simpleConstraint:type_name -> hadoop.yarn.SimplePlacementConstraintProto
-	92,  // 109: hadoop.yarn.PlacementConstraintProto.compositeConstraint:type_name -> hadoop.yarn.CompositePlacementConstraintProto
-	90,  // 110: hadoop.yarn.SimplePlacementConstraintProto.targetExpressions:type_name -> hadoop.yarn.PlacementConstraintTargetProto
-	21,  // 111: hadoop.yarn.SimplePlacementConstraintProto.attributeOpCode:type_name -> hadoop.yarn.NodeAttributeOpCodeProto
-	25,  // 112: hadoop.yarn.PlacementConstraintTargetProto.targetType:type_name -> hadoop.yarn.PlacementConstraintTargetProto.TargetType
-	88,  // 113: hadoop.yarn.TimedPlacementConstraintProto.placementConstraint:type_name -> hadoop.yarn.PlacementConstraintProto
-	26,  // 114: hadoop.yarn.TimedPlacementConstraintProto.delayUnit:type_name -> hadoop.yarn.TimedPlacementConstraintProto.DelayUnit
-	27,  // 115: hadoop.yarn.CompositePlacementConstraintProto.compositeType:type_name -> hadoop.yarn.CompositePlacementConstraintProto.CompositeType
-	88,  // 116: hadoop.yarn.CompositePlacementConstraintProto.childConstraints:type_name -> hadoop.yarn.PlacementConstraintProto
-	91,  // 117: hadoop.yarn.CompositePlacementConstraintProto.timedChildConstraints:type_name -> hadoop.yarn.TimedPlacementConstraintProto
-	88,  // 118: hadoop.yarn.PlacementConstraintMapEntryProto.placement_constraint:type_name -> hadoop.yarn.PlacementConstraintProto
-	34,  // 119: hadoop.yarn.ReservationRequestProto.capability:type_name -> hadoop.yarn.ResourceProto
-	95,  // 120: hadoop.yarn.ReservationRequestsProto.reservation_resources:type_name -> hadoop.yarn.ReservationRequestProto
-	22,  // 121: hadoop.yarn.ReservationRequestsProto.interpreter:type_name -> hadoop.yarn.ReservationRequestInterpreterProto
-	96,  // 122: hadoop.yarn.ReservationDefinitionProto.reservation_requests:type_name -> hadoop.yarn.ReservationRequestsProto
-	40,  // 123: hadoop.yarn.ReservationDefinitionProto.priority:type_name -> hadoop.yarn.PriorityProto
-	34,  // 124: hadoop.yarn.ResourceAllocationRequestProto.resource:type_name -> hadoop.yarn.ResourceProto
-	97,  // 125: hadoop.yarn.ReservationAllocationStateProto.reservation_definition:type_name -> hadoop.yarn.ReservationDefinitionProto
-	98,  // 126: hadoop.yarn.ReservationAllocationStateProto.allocation_requests:type_name -> hadoop.yarn.ResourceAllocationRequestProto
-	94,  // 127: hadoop.yarn.ReservationAllocationStateProto.reservation_id:type_name -> hadoop.yarn.ReservationIdProto
-	103, // 128: hadoop.yarn.ContainerLaunchContextProto.localResources:type_name -> hadoop.yarn.StringLocalResourceMapProto
-	105, // 129: hadoop.yarn.ContainerLaunchContextProto.service_data:type_name -> hadoop.yarn.StringBytesMapProto
-	104, // 130: hadoop.yarn.ContainerLaunchContextProto.environment:type_name -> hadoop.yarn.StringStringMapProto
-	81,  // 131: hadoop.yarn.ContainerLaunchContextProto.application_ACLs:type_name -> hadoop.yarn.ApplicationACLMapProto
-	102, // 132: hadoop.yarn.ContainerLaunchContextProto.container_retry_context:type_name -> hadoop.yarn.ContainerRetryContextProto
-	31,  // 133: hadoop.yarn.ContainerStatusProto.container_id:type_name -> hadoop.yarn.ContainerIdProto
-	1,   // 134: hadoop.yarn.ContainerStatusProto.state:type_name -> hadoop.yarn.ContainerStateProto
-	34,  // 135: hadoop.yarn.ContainerStatusProto.capability:type_name -> hadoop.yarn.ResourceProto
-	13,  // 136: hadoop.yarn.ContainerStatusProto.executionType:type_name -> hadoop.yarn.ExecutionTypeProto
-	104, // 137: hadoop.yarn.ContainerStatusProto.container_attributes:type_name -> hadoop.yarn.StringStringMapProto
-	2,   // 138: hadoop.yarn.ContainerStatusProto.container_sub_state:type_name -> hadoop.yarn.ContainerSubStateProto
-	24,  // 139: hadoop.yarn.ContainerRetryContextProto.retry_policy:type_name -> hadoop.yarn.ContainerRetryPolicyProto
-	44,  // 140: hadoop.yarn.StringLocalResourceMapProto.value:type_name -> hadoop.yarn.LocalResourceProto
-	107, // 141: hadoop.yarn.CollectorInfoProto.collector_token:type_name -> hadoop.common.TokenProto
+var file_yarn_hadoop_yarn_protos_proto_depIdxs = []int32{
+	28,  // 0: sluice.hadoop.yarn.SerializedExceptionProto.cause:type_name -> sluice.hadoop.yarn.SerializedExceptionProto
+	29,  // 1: sluice.hadoop.yarn.ApplicationAttemptIdProto.application_id:type_name -> sluice.hadoop.yarn.ApplicationIdProto
+	29,  // 2: sluice.hadoop.yarn.ContainerIdProto.app_id:type_name -> sluice.hadoop.yarn.ApplicationIdProto
+	30,  // 3: sluice.hadoop.yarn.ContainerIdProto.app_attempt_id:type_name -> sluice.hadoop.yarn.ApplicationAttemptIdProto
+	0,   // 4: sluice.hadoop.yarn.ResourceInformationProto.type:type_name -> sluice.hadoop.yarn.ResourceTypesProto
+	104, // 5: sluice.hadoop.yarn.ResourceInformationProto.attributes:type_name -> sluice.hadoop.yarn.StringStringMapProto
+	0,   // 6: sluice.hadoop.yarn.ResourceTypeInfoProto.type:type_name -> sluice.hadoop.yarn.ResourceTypesProto
+	32,  // 7: sluice.hadoop.yarn.ResourceProto.resource_value_map:type_name -> sluice.hadoop.yarn.ResourceInformationProto
+	46,  // 8: sluice.hadoop.yarn.ResourceUtilizationProto.customResources:type_name -> sluice.hadoop.yarn.StringFloatMapProto
+	34,  // 9: sluice.hadoop.yarn.ResourceOptionProto.resource:type_name -> sluice.hadoop.yarn.ResourceProto
+	34,  // 10: sluice.hadoop.yarn.ResourceProfileEntry.resources:type_name -> sluice.hadoop.yarn.ResourceProto
+	37,  // 11: sluice.hadoop.yarn.ResourceProfilesProto.resource_profiles_map:type_name -> sluice.hadoop.yarn.ResourceProfileEntry
+	52,  // 12: sluice.hadoop.yarn.NodeResourceMapProto.node_id:type_name -> sluice.hadoop.yarn.NodeIdProto
+	36,  // 13: sluice.hadoop.yarn.NodeResourceMapProto.resource_option:type_name -> sluice.hadoop.yarn.ResourceOptionProto
+	31,  // 14: sluice.hadoop.yarn.ContainerProto.id:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	52,  // 15: sluice.hadoop.yarn.ContainerProto.nodeId:type_name -> sluice.hadoop.yarn.NodeIdProto
+	34,  // 16: sluice.hadoop.yarn.ContainerProto.resource:type_name -> sluice.hadoop.yarn.ResourceProto
+	40,  // 17: sluice.hadoop.yarn.ContainerProto.priority:type_name -> sluice.hadoop.yarn.PriorityProto
+	107, // 18: sluice.hadoop.yarn.ContainerProto.container_token:type_name -> sluice.hadoop.common.TokenProto
+	13,  // 19: sluice.hadoop.yarn.ContainerProto.execution_type:type_name -> sluice.hadoop.yarn.ExecutionTypeProto
+	31,  // 20: sluice.hadoop.yarn.ContainerReportProto.container_id:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	34,  // 21: sluice.hadoop.yarn.ContainerReportProto.resource:type_name -> sluice.hadoop.yarn.ResourceProto
+	52,  // 22: sluice.hadoop.yarn.ContainerReportProto.node_id:type_name -> sluice.hadoop.yarn.NodeIdProto
+	40,  // 23: sluice.hadoop.yarn.ContainerReportProto.priority:type_name -> sluice.hadoop.yarn.PriorityProto
+	1,   // 24: sluice.hadoop.yarn.ContainerReportProto.container_state:type_name -> sluice.hadoop.yarn.ContainerStateProto
+	13,  // 25: sluice.hadoop.yarn.ContainerReportProto.executionType:type_name -> sluice.hadoop.yarn.ExecutionTypeProto
+	43,  // 26: sluice.hadoop.yarn.LocalResourceProto.resource:type_name -> sluice.hadoop.yarn.URLProto
+	7,   // 27: sluice.hadoop.yarn.LocalResourceProto.type:type_name -> sluice.hadoop.yarn.LocalResourceTypeProto
+	6,   // 28: sluice.hadoop.yarn.LocalResourceProto.visibility:type_name -> sluice.hadoop.yarn.LocalResourceVisibilityProto
+	34,  // 29: sluice.hadoop.yarn.ApplicationResourceUsageReportProto.used_resources:type_name -> sluice.hadoop.yarn.ResourceProto
+	34,  // 30: sluice.hadoop.yarn.ApplicationResourceUsageReportProto.reserved_resources:type_name -> sluice.hadoop.yarn.ResourceProto
+	34,  // 31: sluice.hadoop.yarn.ApplicationResourceUsageReportProto.needed_resources:type_name -> sluice.hadoop.yarn.ResourceProto
+	45,  // 32: sluice.hadoop.yarn.ApplicationResourceUsageReportProto.application_resource_usage_map:type_name -> sluice.hadoop.yarn.StringLongMapProto
+	45,  // 33: sluice.hadoop.yarn.ApplicationResourceUsageReportProto.application_preempted_resource_usage_map:type_name -> sluice.hadoop.yarn.StringLongMapProto
+	29,  // 34: sluice.hadoop.yarn.ApplicationReportProto.applicationId:type_name -> sluice.hadoop.yarn.ApplicationIdProto
+	107, // 35: sluice.hadoop.yarn.ApplicationReportProto.client_to_am_token:type_name -> sluice.hadoop.common.TokenProto
+	3,   // 36: sluice.hadoop.yarn.ApplicationReportProto.yarn_application_state:type_name -> sluice.hadoop.yarn.YarnApplicationStateProto
+	5,   // 37: sluice.hadoop.yarn.ApplicationReportProto.final_application_status:type_name -> sluice.hadoop.yarn.FinalApplicationStatusProto
+	47,  // 38: sluice.hadoop.yarn.ApplicationReportProto.app_resource_Usage:type_name -> sluice.hadoop.yarn.ApplicationResourceUsageReportProto
+	30,  // 39: sluice.hadoop.yarn.ApplicationReportProto.currentApplicationAttemptId:type_name -> sluice.hadoop.yarn.ApplicationAttemptIdProto
+	107, // 40: sluice.hadoop.yarn.ApplicationReportProto.am_rm_token:type_name -> sluice.hadoop.common.TokenProto
+	8,   // 41: sluice.hadoop.yarn.ApplicationReportProto.log_aggregation_status:type_name -> sluice.hadoop.yarn.LogAggregationStatusProto
+	40,  // 42: sluice.hadoop.yarn.ApplicationReportProto.priority:type_name -> sluice.hadoop.yarn.PriorityProto
+	49,  // 43: sluice.hadoop.yarn.ApplicationReportProto.appTimeouts:type_name -> sluice.hadoop.yarn.AppTimeoutsMapProto
+	16,  // 44: sluice.hadoop.yarn.AppTimeoutsMapProto.application_timeout_type:type_name -> sluice.hadoop.yarn.ApplicationTimeoutTypeProto
+	50,  // 45: sluice.hadoop.yarn.AppTimeoutsMapProto.application_timeout:type_name -> sluice.hadoop.yarn.ApplicationTimeoutProto
+	16,  // 46: sluice.hadoop.yarn.ApplicationTimeoutProto.application_timeout_type:type_name -> sluice.hadoop.yarn.ApplicationTimeoutTypeProto
+	30,  // 47: sluice.hadoop.yarn.ApplicationAttemptReportProto.application_attempt_id:type_name -> sluice.hadoop.yarn.ApplicationAttemptIdProto
+	4,   // 48: sluice.hadoop.yarn.ApplicationAttemptReportProto.yarn_application_attempt_state:type_name -> sluice.hadoop.yarn.YarnApplicationAttemptStateProto
+	31,  // 49: sluice.hadoop.yarn.ApplicationAttemptReportProto.am_container_id:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	52,  // 50: sluice.hadoop.yarn.NodeReportProto.nodeId:type_name -> sluice.hadoop.yarn.NodeIdProto
+	34,  // 51: sluice.hadoop.yarn.NodeReportProto.used:type_name -> sluice.hadoop.yarn.ResourceProto
+	34,  // 52: sluice.hadoop.yarn.NodeReportProto.capability:type_name -> sluice.hadoop.yarn.ResourceProto
+	9,   // 53: sluice.hadoop.yarn.NodeReportProto.node_state:type_name -> sluice.hadoop.yarn.NodeStateProto
+	35,  // 54: sluice.hadoop.yarn.NodeReportProto.containers_utilization:type_name -> sluice.hadoop.yarn.ResourceUtilizationProto
+	35,  // 55: sluice.hadoop.yarn.NodeReportProto.node_utilization:type_name -> sluice.hadoop.yarn.ResourceUtilizationProto
+	10,  // 56: sluice.hadoop.yarn.NodeReportProto.node_update_type:type_name -> sluice.hadoop.yarn.NodeUpdateTypeProto
+	58,  // 57: sluice.hadoop.yarn.NodeReportProto.node_attributes:type_name -> sluice.hadoop.yarn.NodeAttributeProto
+	52,  // 58: sluice.hadoop.yarn.NodeIdToLabelsProto.nodeId:type_name -> sluice.hadoop.yarn.NodeIdProto
+	52,  // 59: sluice.hadoop.yarn.LabelsToNodeIdsProto.nodeId:type_name -> sluice.hadoop.yarn.NodeIdProto
+	57,  // 60: sluice.hadoop.yarn.NodeAttributeProto.attributeKey:type_name -> sluice.hadoop.yarn.NodeAttributeKeyProto
+	11,  // 61: sluice.hadoop.yarn.NodeAttributeProto.attributeType:type_name -> sluice.hadoop.yarn.NodeAttributeTypeProto
+	57,  // 62: sluice.hadoop.yarn.NodeAttributeInfoProto.attributeKey:type_name -> sluice.hadoop.yarn.NodeAttributeKeyProto
+	11,  // 63: sluice.hadoop.yarn.NodeAttributeInfoProto.attributeType:type_name -> sluice.hadoop.yarn.NodeAttributeTypeProto
+	57,  // 64: sluice.hadoop.yarn.AttributeToNodesProto.nodeAttribute:type_name -> sluice.hadoop.yarn.NodeAttributeKeyProto
+	60,  // 65: sluice.hadoop.yarn.AttributeToNodesProto.nodeValueMap:type_name -> sluice.hadoop.yarn.NodeToAttributeValueProto
+	58,  // 66: sluice.hadoop.yarn.NodeToAttributesProto.nodeAttributes:type_name -> sluice.hadoop.yarn.NodeAttributeProto
+	40,  // 67: sluice.hadoop.yarn.ResourceRequestProto.priority:type_name -> sluice.hadoop.yarn.PriorityProto
+	34,  // 68: sluice.hadoop.yarn.ResourceRequestProto.capability:type_name -> sluice.hadoop.yarn.ResourceProto
+	67,  // 69: sluice.hadoop.yarn.ResourceRequestProto.execution_type_request:type_name -> sluice.hadoop.yarn.ExecutionTypeRequestProto
+	13,  // 70: sluice.hadoop.yarn.ExecutionTypeRequestProto.execution_type:type_name -> sluice.hadoop.yarn.ExecutionTypeProto
+	40,  // 71: sluice.hadoop.yarn.SchedulingRequestProto.priority:type_name -> sluice.hadoop.yarn.PriorityProto
+	67,  // 72: sluice.hadoop.yarn.SchedulingRequestProto.executionType:type_name -> sluice.hadoop.yarn.ExecutionTypeRequestProto
+	69,  // 73: sluice.hadoop.yarn.SchedulingRequestProto.resourceSizing:type_name -> sluice.hadoop.yarn.ResourceSizingProto
+	88,  // 74: sluice.hadoop.yarn.SchedulingRequestProto.placementConstraint:type_name -> sluice.hadoop.yarn.PlacementConstraintProto
+	34,  // 75: sluice.hadoop.yarn.ResourceSizingProto.resources:type_name -> sluice.hadoop.yarn.ResourceProto
+	15,  // 76: sluice.hadoop.yarn.RejectedSchedulingRequestProto.reason:type_name -> sluice.hadoop.yarn.RejectionReasonProto
+	68,  // 77: sluice.hadoop.yarn.RejectedSchedulingRequestProto.request:type_name -> sluice.hadoop.yarn.SchedulingRequestProto
+	72,  // 78: sluice.hadoop.yarn.PreemptionMessageProto.strictContract:type_name -> sluice.hadoop.yarn.StrictPreemptionContractProto
+	73,  // 79: sluice.hadoop.yarn.PreemptionMessageProto.contract:type_name -> sluice.hadoop.yarn.PreemptionContractProto
+	74,  // 80: sluice.hadoop.yarn.StrictPreemptionContractProto.container:type_name -> sluice.hadoop.yarn.PreemptionContainerProto
+	75,  // 81: sluice.hadoop.yarn.PreemptionContractProto.resource:type_name -> sluice.hadoop.yarn.PreemptionResourceRequestProto
+	74,  // 82: sluice.hadoop.yarn.PreemptionContractProto.container:type_name -> sluice.hadoop.yarn.PreemptionContainerProto
+	31,  // 83: sluice.hadoop.yarn.PreemptionContainerProto.id:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	66,  // 84: sluice.hadoop.yarn.PreemptionResourceRequestProto.resource:type_name -> sluice.hadoop.yarn.ResourceRequestProto
+	29,  // 85: sluice.hadoop.yarn.ApplicationSubmissionContextProto.application_id:type_name -> sluice.hadoop.yarn.ApplicationIdProto
+	40,  // 86: sluice.hadoop.yarn.ApplicationSubmissionContextProto.priority:type_name -> sluice.hadoop.yarn.PriorityProto
+	100, // 87: sluice.hadoop.yarn.ApplicationSubmissionContextProto.am_container_spec:type_name -> sluice.hadoop.yarn.ContainerLaunchContextProto
+	34,  // 88: sluice.hadoop.yarn.ApplicationSubmissionContextProto.resource:type_name -> sluice.hadoop.yarn.ResourceProto
+	80,  // 89: sluice.hadoop.yarn.ApplicationSubmissionContextProto.log_aggregation_context:type_name -> sluice.hadoop.yarn.LogAggregationContextProto
+	94,  // 90: sluice.hadoop.yarn.ApplicationSubmissionContextProto.reservation_id:type_name -> sluice.hadoop.yarn.ReservationIdProto
+	66,  // 91: sluice.hadoop.yarn.ApplicationSubmissionContextProto.am_container_resource_request:type_name -> sluice.hadoop.yarn.ResourceRequestProto
+	78,  // 92: sluice.hadoop.yarn.ApplicationSubmissionContextProto.application_timeouts:type_name -> sluice.hadoop.yarn.ApplicationTimeoutMapProto
+	104, // 93: sluice.hadoop.yarn.ApplicationSubmissionContextProto.application_scheduling_properties:type_name -> sluice.hadoop.yarn.StringStringMapProto
+	16,  // 94: sluice.hadoop.yarn.ApplicationTimeoutMapProto.application_timeout_type:type_name -> sluice.hadoop.yarn.ApplicationTimeoutTypeProto
+	16,  // 95: sluice.hadoop.yarn.ApplicationUpdateTimeoutMapProto.application_timeout_type:type_name -> sluice.hadoop.yarn.ApplicationTimeoutTypeProto
+	17,  // 96: sluice.hadoop.yarn.ApplicationACLMapProto.accessType:type_name -> sluice.hadoop.yarn.ApplicationAccessTypeProto
+	18,  // 97: sluice.hadoop.yarn.QueueInfoProto.state:type_name -> sluice.hadoop.yarn.QueueStateProto
+	84,  // 98: sluice.hadoop.yarn.QueueInfoProto.childQueues:type_name -> sluice.hadoop.yarn.QueueInfoProto
+	48,  // 99: sluice.hadoop.yarn.QueueInfoProto.applications:type_name -> sluice.hadoop.yarn.ApplicationReportProto
+	83,  // 100: sluice.hadoop.yarn.QueueInfoProto.queueStatistics:type_name -> sluice.hadoop.yarn.QueueStatisticsProto
+	86,  // 101: sluice.hadoop.yarn.QueueInfoProto.queueConfigurationsMap:type_name -> sluice.hadoop.yarn.QueueConfigurationsMapProto
+	34,  // 102: sluice.hadoop.yarn.QueueConfigurationsProto.effectiveMinCapacity:type_name -> sluice.hadoop.yarn.ResourceProto
+	34,  // 103: sluice.hadoop.yarn.QueueConfigurationsProto.effectiveMaxCapacity:type_name -> sluice.hadoop.yarn.ResourceProto
+	34,  // 104: sluice.hadoop.yarn.QueueConfigurationsProto.configuredMinCapacity:type_name -> sluice.hadoop.yarn.ResourceProto
+	34,  // 105: sluice.hadoop.yarn.QueueConfigurationsProto.configuredMaxCapacity:type_name -> sluice.hadoop.yarn.ResourceProto
+	85,  // 106: sluice.hadoop.yarn.QueueConfigurationsMapProto.queueConfigurations:type_name -> sluice.hadoop.yarn.QueueConfigurationsProto
+	19,  // 107: sluice.hadoop.yarn.QueueUserACLInfoProto.userAcls:type_name -> sluice.hadoop.yarn.QueueACLProto
+	89,  // 108: sluice.hadoop.yarn.PlacementConstraintProto.simpleConstraint:type_name -> sluice.hadoop.yarn.SimplePlacementConstraintProto
+	92,  // 109: sluice.hadoop.yarn.PlacementConstraintProto.compositeConstraint:type_name -> sluice.hadoop.yarn.CompositePlacementConstraintProto
+	90,  // 110: sluice.hadoop.yarn.SimplePlacementConstraintProto.targetExpressions:type_name -> sluice.hadoop.yarn.PlacementConstraintTargetProto
+	21,  // 111: sluice.hadoop.yarn.SimplePlacementConstraintProto.attributeOpCode:type_name -> sluice.hadoop.yarn.NodeAttributeOpCodeProto
+	25,  // 112: sluice.hadoop.yarn.PlacementConstraintTargetProto.targetType:type_name -> sluice.hadoop.yarn.PlacementConstraintTargetProto.TargetType
+	88,  // 113: sluice.hadoop.yarn.TimedPlacementConstraintProto.placementConstraint:type_name -> sluice.hadoop.yarn.PlacementConstraintProto
+	26,  // 114: sluice.hadoop.yarn.TimedPlacementConstraintProto.delayUnit:type_name -> sluice.hadoop.yarn.TimedPlacementConstraintProto.DelayUnit
+	27,  // 115: sluice.hadoop.yarn.CompositePlacementConstraintProto.compositeType:type_name -> sluice.hadoop.yarn.CompositePlacementConstraintProto.CompositeType
+	88,  // 116: sluice.hadoop.yarn.CompositePlacementConstraintProto.childConstraints:type_name -> sluice.hadoop.yarn.PlacementConstraintProto
+	91,  // 117: sluice.hadoop.yarn.CompositePlacementConstraintProto.timedChildConstraints:type_name -> sluice.hadoop.yarn.TimedPlacementConstraintProto
+	88,  // 118: sluice.hadoop.yarn.PlacementConstraintMapEntryProto.placement_constraint:type_name -> sluice.hadoop.yarn.PlacementConstraintProto
+	34,  // 119: sluice.hadoop.yarn.ReservationRequestProto.capability:type_name -> sluice.hadoop.yarn.ResourceProto
+	95,  // 120: sluice.hadoop.yarn.ReservationRequestsProto.reservation_resources:type_name -> sluice.hadoop.yarn.ReservationRequestProto
+	22,  // 121: sluice.hadoop.yarn.ReservationRequestsProto.interpreter:type_name -> sluice.hadoop.yarn.ReservationRequestInterpreterProto
+	96,  // 122: sluice.hadoop.yarn.ReservationDefinitionProto.reservation_requests:type_name -> sluice.hadoop.yarn.ReservationRequestsProto
+	40,  // 123: sluice.hadoop.yarn.ReservationDefinitionProto.priority:type_name -> sluice.hadoop.yarn.PriorityProto
+	34,  // 124: sluice.hadoop.yarn.ResourceAllocationRequestProto.resource:type_name -> sluice.hadoop.yarn.ResourceProto
+	97,  // 125: sluice.hadoop.yarn.ReservationAllocationStateProto.reservation_definition:type_name -> sluice.hadoop.yarn.ReservationDefinitionProto
+	98,  // 126: sluice.hadoop.yarn.ReservationAllocationStateProto.allocation_requests:type_name -> sluice.hadoop.yarn.ResourceAllocationRequestProto
+	94,  // 127: sluice.hadoop.yarn.ReservationAllocationStateProto.reservation_id:type_name -> sluice.hadoop.yarn.ReservationIdProto
+	103, // 128: sluice.hadoop.yarn.ContainerLaunchContextProto.localResources:type_name -> sluice.hadoop.yarn.StringLocalResourceMapProto
+	105, // 129: sluice.hadoop.yarn.ContainerLaunchContextProto.service_data:type_name -> sluice.hadoop.yarn.StringBytesMapProto
+	104, // 130: sluice.hadoop.yarn.ContainerLaunchContextProto.environment:type_name -> sluice.hadoop.yarn.StringStringMapProto
+	81,  // 131: sluice.hadoop.yarn.ContainerLaunchContextProto.application_ACLs:type_name -> sluice.hadoop.yarn.ApplicationACLMapProto
+	102, // 132: sluice.hadoop.yarn.ContainerLaunchContextProto.container_retry_context:type_name -> sluice.hadoop.yarn.ContainerRetryContextProto
+	31,  // 133: sluice.hadoop.yarn.ContainerStatusProto.container_id:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	1,   // 134: sluice.hadoop.yarn.ContainerStatusProto.state:type_name -> sluice.hadoop.yarn.ContainerStateProto
+	34,  // 135: sluice.hadoop.yarn.ContainerStatusProto.capability:type_name -> sluice.hadoop.yarn.ResourceProto
+	13,  // 136: sluice.hadoop.yarn.ContainerStatusProto.executionType:type_name -> sluice.hadoop.yarn.ExecutionTypeProto
+	104, // 137: sluice.hadoop.yarn.ContainerStatusProto.container_attributes:type_name -> sluice.hadoop.yarn.StringStringMapProto
+	2,   // 138: sluice.hadoop.yarn.ContainerStatusProto.container_sub_state:type_name -> sluice.hadoop.yarn.ContainerSubStateProto
+	24,  // 139: sluice.hadoop.yarn.ContainerRetryContextProto.retry_policy:type_name -> sluice.hadoop.yarn.ContainerRetryPolicyProto
+	44,  // 140: sluice.hadoop.yarn.StringLocalResourceMapProto.value:type_name -> sluice.hadoop.yarn.LocalResourceProto
+	107, // 141: sluice.hadoop.yarn.CollectorInfoProto.collector_token:type_name -> sluice.hadoop.common.TokenProto
 	142, // [142:142] is the sub-list for method output_type
 	142, // [142:142] is the sub-list for method input_type
 	142, // [142:142] is the sub-list for extension type_name
@@ -8656,28 +8656,28 @@ var file_yarn_protos_proto_depIdxs = []int32{
 	0,   // [0:142] is the sub-list for field type_name
 }
 
-func init() { file_yarn_protos_proto_init() }
-func file_yarn_protos_proto_init() {
-	if File_yarn_protos_proto != nil {
+func init() { file_yarn_hadoop_yarn_protos_proto_init() }
+func file_yarn_hadoop_yarn_protos_proto_init() {
+	if File_yarn_hadoop_yarn_protos_proto != nil {
 		return
 	}
-	file_Security_proto_init()
+	file_yarn_hadoop_Security_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_yarn_protos_proto_rawDesc), len(file_yarn_protos_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_yarn_hadoop_yarn_protos_proto_rawDesc), len(file_yarn_hadoop_yarn_protos_proto_rawDesc)),
 			NumEnums:      28,
 			NumMessages:   79,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_yarn_protos_proto_goTypes,
-		DependencyIndexes: file_yarn_protos_proto_depIdxs,
-		EnumInfos:         file_yarn_protos_proto_enumTypes,
-		MessageInfos:      file_yarn_protos_proto_msgTypes,
+		GoTypes:           file_yarn_hadoop_yarn_protos_proto_goTypes,
+		DependencyIndexes: file_yarn_hadoop_yarn_protos_proto_depIdxs,
+		EnumInfos:         file_yarn_hadoop_yarn_protos_proto_enumTypes,
+		MessageInfos:      file_yarn_hadoop_yarn_protos_proto_msgTypes,
 	}.Build()
-	File_yarn_protos_proto = out.File
-	file_yarn_protos_proto_goTypes = nil
-	file_yarn_protos_proto_depIdxs = nil
+	File_yarn_hadoop_yarn_protos_proto = out.File
+	file_yarn_hadoop_yarn_protos_proto_goTypes = nil
+	file_yarn_hadoop_yarn_protos_proto_depIdxs = nil
 }

@@ -2,7 +2,7 @@
 // versions:
 // 	protoc-gen-go v1.36.12
 // 	protoc        v3.21.12
-// source: yarn_security_token.proto
+// source: yarn/hadoop/yarn_security_token.proto
 
 package hadoop
 
@@ -38,7 +38,7 @@ const (
 
 func (x *NMTokenIdentifierProto) Reset() {
 	*x = NMTokenIdentifierProto{}
-	mi := &file_yarn_security_token_proto_msgTypes[0]
+	mi := &file_yarn_hadoop_yarn_security_token_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -50,7 +50,7 @@ func (x *NMTokenIdentifierProto) String() string {
 func (*NMTokenIdentifierProto) ProtoMessage() {}
 
 func (x *NMTokenIdentifierProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_security_token_proto_msgTypes[0]
+	mi := &file_yarn_hadoop_yarn_security_token_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -63,7 +63,7 @@ func (x *NMTokenIdentifierProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NMTokenIdentifierProto.ProtoReflect.Descriptor instead.
 func (*NMTokenIdentifierProto) Descriptor() ([]byte, []int) {
-	return file_yarn_security_token_proto_rawDescGZIP(), []int{0}
+	return file_yarn_hadoop_yarn_security_token_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *NMTokenIdentifierProto) GetAppAttemptId() *ApplicationAttemptIdProto {
@@ -109,7 +109,7 @@ const (
 
 func (x *AMRMTokenIdentifierProto) Reset() {
 	*x = AMRMTokenIdentifierProto{}
-	mi := &file_yarn_security_token_proto_msgTypes[1]
+	mi := &file_yarn_hadoop_yarn_security_token_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -121,7 +121,7 @@ func (x *AMRMTokenIdentifierProto) String() string {
 func (*AMRMTokenIdentifierProto) ProtoMessage() {}
 
 func (x *AMRMTokenIdentifierProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_security_token_proto_msgTypes[1]
+	mi := &file_yarn_hadoop_yarn_security_token_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -134,7 +134,7 @@ func (x *AMRMTokenIdentifierProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AMRMTokenIdentifierProto.ProtoReflect.Descriptor instead.
 func (*AMRMTokenIdentifierProto) Descriptor() ([]byte, []int) {
-	return file_yarn_security_token_proto_rawDescGZIP(), []int{1}
+	return file_yarn_hadoop_yarn_security_token_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *AMRMTokenIdentifierProto) GetAppAttemptId() *ApplicationAttemptIdProto {
@@ -164,8 +164,8 @@ type ContainerTokenIdentifierProto struct {
 	CreationTime          *int64                      `protobuf:"varint,9,opt,name=creationTime" json:"creationTime,omitempty"`
 	LogAggregationContext *LogAggregationContextProto `protobuf:"bytes,10,opt,name=logAggregationContext" json:"logAggregationContext,omitempty"`
 	NodeLabelExpression   *string                     `protobuf:"bytes,11,opt,name=nodeLabelExpression" json:"nodeLabelExpression,omitempty"`
-	ContainerType         *ContainerTypeProto         `protobuf:"varint,12,opt,name=containerType,enum=hadoop.yarn.ContainerTypeProto" json:"containerType,omitempty"`
-	ExecutionType         *ExecutionTypeProto         `protobuf:"varint,13,opt,name=executionType,enum=hadoop.yarn.ExecutionTypeProto,def=1" json:"executionType,omitempty"`
+	ContainerType         *ContainerTypeProto         `protobuf:"varint,12,opt,name=containerType,enum=sluice.hadoop.yarn.ContainerTypeProto" json:"containerType,omitempty"`
+	ExecutionType         *ExecutionTypeProto         `protobuf:"varint,13,opt,name=executionType,enum=sluice.hadoop.yarn.ExecutionTypeProto,def=1" json:"executionType,omitempty"`
 	Version               *int32                      `protobuf:"varint,14,opt,name=version,def=0" json:"version,omitempty"`
 	AllocationRequestId   *int64                      `protobuf:"varint,15,opt,name=allocation_request_id,json=allocationRequestId,def=-1" json:"allocation_request_id,omitempty"`
 	AllocationTags        []string                    `protobuf:"bytes,16,rep,name=allocation_tags,json=allocationTags" json:"allocation_tags,omitempty"`
@@ -183,7 +183,7 @@ const (
 
 func (x *ContainerTokenIdentifierProto) Reset() {
 	*x = ContainerTokenIdentifierProto{}
-	mi := &file_yarn_security_token_proto_msgTypes[2]
+	mi := &file_yarn_hadoop_yarn_security_token_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -195,7 +195,7 @@ func (x *ContainerTokenIdentifierProto) String() string {
 func (*ContainerTokenIdentifierProto) ProtoMessage() {}
 
 func (x *ContainerTokenIdentifierProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_security_token_proto_msgTypes[2]
+	mi := &file_yarn_hadoop_yarn_security_token_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -208,7 +208,7 @@ func (x *ContainerTokenIdentifierProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerTokenIdentifierProto.ProtoReflect.Descriptor instead.
 func (*ContainerTokenIdentifierProto) Descriptor() ([]byte, []int) {
-	return file_yarn_security_token_proto_rawDescGZIP(), []int{2}
+	return file_yarn_hadoop_yarn_security_token_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ContainerTokenIdentifierProto) GetContainerId() *ContainerIdProto {
@@ -333,7 +333,7 @@ type ClientToAMTokenIdentifierProto struct {
 
 func (x *ClientToAMTokenIdentifierProto) Reset() {
 	*x = ClientToAMTokenIdentifierProto{}
-	mi := &file_yarn_security_token_proto_msgTypes[3]
+	mi := &file_yarn_hadoop_yarn_security_token_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -345,7 +345,7 @@ func (x *ClientToAMTokenIdentifierProto) String() string {
 func (*ClientToAMTokenIdentifierProto) ProtoMessage() {}
 
 func (x *ClientToAMTokenIdentifierProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_security_token_proto_msgTypes[3]
+	mi := &file_yarn_hadoop_yarn_security_token_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -358,7 +358,7 @@ func (x *ClientToAMTokenIdentifierProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClientToAMTokenIdentifierProto.ProtoReflect.Descriptor instead.
 func (*ClientToAMTokenIdentifierProto) Descriptor() ([]byte, []int) {
-	return file_yarn_security_token_proto_rawDescGZIP(), []int{3}
+	return file_yarn_hadoop_yarn_security_token_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ClientToAMTokenIdentifierProto) GetAppAttemptId() *ApplicationAttemptIdProto {
@@ -390,7 +390,7 @@ type YARNDelegationTokenIdentifierProto struct {
 
 func (x *YARNDelegationTokenIdentifierProto) Reset() {
 	*x = YARNDelegationTokenIdentifierProto{}
-	mi := &file_yarn_security_token_proto_msgTypes[4]
+	mi := &file_yarn_hadoop_yarn_security_token_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -402,7 +402,7 @@ func (x *YARNDelegationTokenIdentifierProto) String() string {
 func (*YARNDelegationTokenIdentifierProto) ProtoMessage() {}
 
 func (x *YARNDelegationTokenIdentifierProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_security_token_proto_msgTypes[4]
+	mi := &file_yarn_hadoop_yarn_security_token_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -415,7 +415,7 @@ func (x *YARNDelegationTokenIdentifierProto) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use YARNDelegationTokenIdentifierProto.ProtoReflect.Descriptor instead.
 func (*YARNDelegationTokenIdentifierProto) Descriptor() ([]byte, []int) {
-	return file_yarn_security_token_proto_rawDescGZIP(), []int{4}
+	return file_yarn_hadoop_yarn_security_token_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *YARNDelegationTokenIdentifierProto) GetOwner() string {
@@ -477,7 +477,7 @@ type DockerCredentialTokenIdentifierProto struct {
 
 func (x *DockerCredentialTokenIdentifierProto) Reset() {
 	*x = DockerCredentialTokenIdentifierProto{}
-	mi := &file_yarn_security_token_proto_msgTypes[5]
+	mi := &file_yarn_hadoop_yarn_security_token_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -489,7 +489,7 @@ func (x *DockerCredentialTokenIdentifierProto) String() string {
 func (*DockerCredentialTokenIdentifierProto) ProtoMessage() {}
 
 func (x *DockerCredentialTokenIdentifierProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_security_token_proto_msgTypes[5]
+	mi := &file_yarn_hadoop_yarn_security_token_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -502,7 +502,7 @@ func (x *DockerCredentialTokenIdentifierProto) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use DockerCredentialTokenIdentifierProto.ProtoReflect.Descriptor instead.
 func (*DockerCredentialTokenIdentifierProto) Descriptor() ([]byte, []int) {
-	return file_yarn_security_token_proto_rawDescGZIP(), []int{5}
+	return file_yarn_hadoop_yarn_security_token_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *DockerCredentialTokenIdentifierProto) GetRegistryUrl() string {
@@ -519,42 +519,42 @@ func (x *DockerCredentialTokenIdentifierProto) GetApplicationId() string {
 	return ""
 }
 
-var File_yarn_security_token_proto protoreflect.FileDescriptor
+var File_yarn_hadoop_yarn_security_token_proto protoreflect.FileDescriptor
 
-const file_yarn_security_token_proto_rawDesc = "" +
+const file_yarn_hadoop_yarn_security_token_proto_rawDesc = "" +
 	"\n" +
-	"\x19yarn_security_token.proto\x12\vhadoop.yarn\x1a\x11yarn_protos.proto\"\xd4\x01\n" +
-	"\x16NMTokenIdentifierProto\x12J\n" +
-	"\fappAttemptId\x18\x01 \x01(\v2&.hadoop.yarn.ApplicationAttemptIdProtoR\fappAttemptId\x120\n" +
-	"\x06nodeId\x18\x02 \x01(\v2\x18.hadoop.yarn.NodeIdProtoR\x06nodeId\x12\"\n" +
+	"%yarn/hadoop/yarn_security_token.proto\x12\x12sluice.hadoop.yarn\x1a\x1dyarn/hadoop/yarn_protos.proto\"\xe2\x01\n" +
+	"\x16NMTokenIdentifierProto\x12Q\n" +
+	"\fappAttemptId\x18\x01 \x01(\v2-.sluice.hadoop.yarn.ApplicationAttemptIdProtoR\fappAttemptId\x127\n" +
+	"\x06nodeId\x18\x02 \x01(\v2\x1f.sluice.hadoop.yarn.NodeIdProtoR\x06nodeId\x12\"\n" +
 	"\fappSubmitter\x18\x03 \x01(\tR\fappSubmitter\x12\x18\n" +
-	"\x05keyId\x18\x04 \x01(\x05:\x02-1R\x05keyId\"\x80\x01\n" +
-	"\x18AMRMTokenIdentifierProto\x12J\n" +
-	"\fappAttemptId\x18\x01 \x01(\v2&.hadoop.yarn.ApplicationAttemptIdProtoR\fappAttemptId\x12\x18\n" +
-	"\x05keyId\x18\x02 \x01(\x05:\x02-1R\x05keyId\"\xd5\x06\n" +
-	"\x1dContainerTokenIdentifierProto\x12?\n" +
-	"\vcontainerId\x18\x01 \x01(\v2\x1d.hadoop.yarn.ContainerIdProtoR\vcontainerId\x12\x1e\n" +
+	"\x05keyId\x18\x04 \x01(\x05:\x02-1R\x05keyId\"\x87\x01\n" +
+	"\x18AMRMTokenIdentifierProto\x12Q\n" +
+	"\fappAttemptId\x18\x01 \x01(\v2-.sluice.hadoop.yarn.ApplicationAttemptIdProtoR\fappAttemptId\x12\x18\n" +
+	"\x05keyId\x18\x02 \x01(\x05:\x02-1R\x05keyId\"\xff\x06\n" +
+	"\x1dContainerTokenIdentifierProto\x12F\n" +
+	"\vcontainerId\x18\x01 \x01(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\vcontainerId\x12\x1e\n" +
 	"\n" +
 	"nmHostAddr\x18\x02 \x01(\tR\n" +
 	"nmHostAddr\x12\"\n" +
-	"\fappSubmitter\x18\x03 \x01(\tR\fappSubmitter\x126\n" +
-	"\bresource\x18\x04 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\bresource\x12(\n" +
+	"\fappSubmitter\x18\x03 \x01(\tR\fappSubmitter\x12=\n" +
+	"\bresource\x18\x04 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\bresource\x12(\n" +
 	"\x0fexpiryTimeStamp\x18\x05 \x01(\x03R\x0fexpiryTimeStamp\x12$\n" +
 	"\vmasterKeyId\x18\x06 \x01(\x05:\x02-1R\vmasterKeyId\x12\"\n" +
-	"\frmIdentifier\x18\a \x01(\x03R\frmIdentifier\x126\n" +
-	"\bpriority\x18\b \x01(\v2\x1a.hadoop.yarn.PriorityProtoR\bpriority\x12\"\n" +
-	"\fcreationTime\x18\t \x01(\x03R\fcreationTime\x12]\n" +
+	"\frmIdentifier\x18\a \x01(\x03R\frmIdentifier\x12=\n" +
+	"\bpriority\x18\b \x01(\v2!.sluice.hadoop.yarn.PriorityProtoR\bpriority\x12\"\n" +
+	"\fcreationTime\x18\t \x01(\x03R\fcreationTime\x12d\n" +
 	"\x15logAggregationContext\x18\n" +
-	" \x01(\v2'.hadoop.yarn.LogAggregationContextProtoR\x15logAggregationContext\x120\n" +
-	"\x13nodeLabelExpression\x18\v \x01(\tR\x13nodeLabelExpression\x12E\n" +
-	"\rcontainerType\x18\f \x01(\x0e2\x1f.hadoop.yarn.ContainerTypeProtoR\rcontainerType\x12Q\n" +
-	"\rexecutionType\x18\r \x01(\x0e2\x1f.hadoop.yarn.ExecutionTypeProto:\n" +
+	" \x01(\v2..sluice.hadoop.yarn.LogAggregationContextProtoR\x15logAggregationContext\x120\n" +
+	"\x13nodeLabelExpression\x18\v \x01(\tR\x13nodeLabelExpression\x12L\n" +
+	"\rcontainerType\x18\f \x01(\x0e2&.sluice.hadoop.yarn.ContainerTypeProtoR\rcontainerType\x12X\n" +
+	"\rexecutionType\x18\r \x01(\x0e2&.sluice.hadoop.yarn.ExecutionTypeProto:\n" +
 	"GUARANTEEDR\rexecutionType\x12\x1b\n" +
 	"\aversion\x18\x0e \x01(\x05:\x010R\aversion\x126\n" +
 	"\x15allocation_request_id\x18\x0f \x01(\x03:\x02-1R\x13allocationRequestId\x12'\n" +
-	"\x0fallocation_tags\x18\x10 \x03(\tR\x0eallocationTags\"\x8c\x01\n" +
-	"\x1eClientToAMTokenIdentifierProto\x12J\n" +
-	"\fappAttemptId\x18\x01 \x01(\v2&.hadoop.yarn.ApplicationAttemptIdProtoR\fappAttemptId\x12\x1e\n" +
+	"\x0fallocation_tags\x18\x10 \x03(\tR\x0eallocationTags\"\x93\x01\n" +
+	"\x1eClientToAMTokenIdentifierProto\x12Q\n" +
+	"\fappAttemptId\x18\x01 \x01(\v2-.sluice.hadoop.yarn.ApplicationAttemptIdProtoR\fappAttemptId\x12\x1e\n" +
 	"\n" +
 	"clientName\x18\x02 \x01(\tR\n" +
 	"clientName\"\xf2\x01\n" +
@@ -568,49 +568,49 @@ const file_yarn_security_token_proto_rawDesc = "" +
 	"\vmasterKeyId\x18\a \x01(\x05R\vmasterKeyId\"n\n" +
 	"$DockerCredentialTokenIdentifierProto\x12 \n" +
 	"\vregistryUrl\x18\x01 \x01(\tR\vregistryUrl\x12$\n" +
-	"\rapplicationId\x18\x02 \x01(\tR\rapplicationIdB=\n" +
-	"\x1corg.apache.hadoop.yarn.protoB\x17YarnSecurityTokenProtos\x88\x01\x01\xa0\x01\x01"
+	"\rapplicationId\x18\x02 \x01(\tR\rapplicationIdB:\n" +
+	"\x1corg.apache.hadoop.yarn.protoB\x17YarnSecurityTokenProtos\x88\x01\x01"
 
 var (
-	file_yarn_security_token_proto_rawDescOnce sync.Once
-	file_yarn_security_token_proto_rawDescData []byte
+	file_yarn_hadoop_yarn_security_token_proto_rawDescOnce sync.Once
+	file_yarn_hadoop_yarn_security_token_proto_rawDescData []byte
 )
 
-func file_yarn_security_token_proto_rawDescGZIP() []byte {
-	file_yarn_security_token_proto_rawDescOnce.Do(func() {
-		file_yarn_security_token_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_yarn_security_token_proto_rawDesc), len(file_yarn_security_token_proto_rawDesc)))
+func file_yarn_hadoop_yarn_security_token_proto_rawDescGZIP() []byte {
+	file_yarn_hadoop_yarn_security_token_proto_rawDescOnce.Do(func() {
+		file_yarn_hadoop_yarn_security_token_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_yarn_hadoop_yarn_security_token_proto_rawDesc), len(file_yarn_hadoop_yarn_security_token_proto_rawDesc)))
 	})
-	return file_yarn_security_token_proto_rawDescData
+	return file_yarn_hadoop_yarn_security_token_proto_rawDescData
 }
 
-var file_yarn_security_token_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
-var file_yarn_security_token_proto_goTypes = []any{
-	(*NMTokenIdentifierProto)(nil),               // 0: hadoop.yarn.NMTokenIdentifierProto
-	(*AMRMTokenIdentifierProto)(nil),             // 1: hadoop.yarn.AMRMTokenIdentifierProto
-	(*ContainerTokenIdentifierProto)(nil),        // 2: hadoop.yarn.ContainerTokenIdentifierProto
-	(*ClientToAMTokenIdentifierProto)(nil),       // 3: hadoop.yarn.ClientToAMTokenIdentifierProto
-	(*YARNDelegationTokenIdentifierProto)(nil),   // 4: hadoop.yarn.YARNDelegationTokenIdentifierProto
-	(*DockerCredentialTokenIdentifierProto)(nil), // 5: hadoop.yarn.DockerCredentialTokenIdentifierProto
-	(*ApplicationAttemptIdProto)(nil),            // 6: hadoop.yarn.ApplicationAttemptIdProto
-	(*NodeIdProto)(nil),                          // 7: hadoop.yarn.NodeIdProto
-	(*ContainerIdProto)(nil),                     // 8: hadoop.yarn.ContainerIdProto
-	(*ResourceProto)(nil),                        // 9: hadoop.yarn.ResourceProto
-	(*PriorityProto)(nil),                        // 10: hadoop.yarn.PriorityProto
-	(*LogAggregationContextProto)(nil),           // 11: hadoop.yarn.LogAggregationContextProto
-	(ContainerTypeProto)(0),                      // 12: hadoop.yarn.ContainerTypeProto
-	(ExecutionTypeProto)(0),                      // 13: hadoop.yarn.ExecutionTypeProto
+var file_yarn_hadoop_yarn_security_token_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_yarn_hadoop_yarn_security_token_proto_goTypes = []any{
+	(*NMTokenIdentifierProto)(nil),               // 0: sluice.hadoop.yarn.NMTokenIdentifierProto
+	(*AMRMTokenIdentifierProto)(nil),             // 1: sluice.hadoop.yarn.AMRMTokenIdentifierProto
+	(*ContainerTokenIdentifierProto)(nil),        // 2: sluice.hadoop.yarn.ContainerTokenIdentifierProto
+	(*ClientToAMTokenIdentifierProto)(nil),       // 3: sluice.hadoop.yarn.ClientToAMTokenIdentifierProto
+	(*YARNDelegationTokenIdentifierProto)(nil),   // 4: sluice.hadoop.yarn.YARNDelegationTokenIdentifierProto
+	(*DockerCredentialTokenIdentifierProto)(nil), // 5: sluice.hadoop.yarn.DockerCredentialTokenIdentifierProto
+	(*ApplicationAttemptIdProto)(nil),            // 6: sluice.hadoop.yarn.ApplicationAttemptIdProto
+	(*NodeIdProto)(nil),                          // 7: sluice.hadoop.yarn.NodeIdProto
+	(*ContainerIdProto)(nil),                     // 8: sluice.hadoop.yarn.ContainerIdProto
+	(*ResourceProto)(nil),                        // 9: sluice.hadoop.yarn.ResourceProto
+	(*PriorityProto)(nil),                        // 10: sluice.hadoop.yarn.PriorityProto
+	(*LogAggregationContextProto)(nil),           // 11: sluice.hadoop.yarn.LogAggregationContextProto
+	(ContainerTypeProto)(0),                      // 12: sluice.hadoop.yarn.ContainerTypeProto
+	(ExecutionTypeProto)(0),                      // 13: sluice.hadoop.yarn.ExecutionTypeProto
 }
-var file_yarn_security_token_proto_depIdxs = []int32{
-	6,  // 0: hadoop.yarn.NMTokenIdentifierProto.appAttemptId:type_name -> hadoop.yarn.ApplicationAttemptIdProto
-	7,  // 1: hadoop.yarn.NMTokenIdentifierProto.nodeId:type_name -> hadoop.yarn.NodeIdProto
-	6,  // 2: hadoop.yarn.AMRMTokenIdentifierProto.appAttemptId:type_name -> hadoop.yarn.ApplicationAttemptIdProto
-	8,  // 3: hadoop.yarn.ContainerTokenIdentifierProto.containerId:type_name -> hadoop.yarn.ContainerIdProto
-	9,  // 4: hadoop.yarn.ContainerTokenIdentifierProto.resource:type_name -> hadoop.yarn.ResourceProto
-	10, // 5: hadoop.yarn.ContainerTokenIdentifierProto.priority:type_name -> hadoop.yarn.PriorityProto
-	11, // 6: hadoop.yarn.ContainerTokenIdentifierProto.logAggregationContext:type_name -> hadoop.yarn.LogAggregationContextProto
-	12, // 7: hadoop.yarn.ContainerTokenIdentifierProto.containerType:type_name -> hadoop.yarn.ContainerTypeProto
-	13, // 8: hadoop.yarn.ContainerTokenIdentifierProto.executionType:type_name -> hadoop.yarn.ExecutionTypeProto
-	6,  // 9: hadoop.yarn.ClientToAMTokenIdentifierProto.appAttemptId:type_name -> hadoop.yarn.ApplicationAttemptIdProto
+var file_yarn_hadoop_yarn_security_token_proto_depIdxs = []int32{
+	6,  // 0: sluice.hadoop.yarn.NMTokenIdentifierProto.appAttemptId:type_name -> sluice.hadoop.yarn.ApplicationAttemptIdProto
+	7,  // 1: sluice.hadoop.yarn.NMTokenIdentifierProto.nodeId:type_name -> sluice.hadoop.yarn.NodeIdProto
+	6,  // 2: sluice.hadoop.yarn.AMRMTokenIdentifierProto.appAttemptId:type_name -> sluice.hadoop.yarn.ApplicationAttemptIdProto
+	8,  // 3: sluice.hadoop.yarn.ContainerTokenIdentifierProto.containerId:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	9,  // 4: sluice.hadoop.yarn.ContainerTokenIdentifierProto.resource:type_name -> sluice.hadoop.yarn.ResourceProto
+	10, // 5: sluice.hadoop.yarn.ContainerTokenIdentifierProto.priority:type_name -> sluice.hadoop.yarn.PriorityProto
+	11, // 6: sluice.hadoop.yarn.ContainerTokenIdentifierProto.logAggregationContext:type_name -> sluice.hadoop.yarn.LogAggregationContextProto
+	12, // 7: sluice.hadoop.yarn.ContainerTokenIdentifierProto.containerType:type_name -> sluice.hadoop.yarn.ContainerTypeProto
+	13, // 8: sluice.hadoop.yarn.ContainerTokenIdentifierProto.executionType:type_name -> sluice.hadoop.yarn.ExecutionTypeProto
+	6,  // 9: sluice.hadoop.yarn.ClientToAMTokenIdentifierProto.appAttemptId:type_name -> sluice.hadoop.yarn.ApplicationAttemptIdProto
 	10, // [10:10] is the sub-list for method output_type
 	10, // [10:10] is the sub-list for method input_type
 	10, // [10:10] is the sub-list for extension type_name
@@ -618,27 +618,27 @@ var file_yarn_security_token_proto_depIdxs = []int32{
 	0,  // [0:10] is the sub-list for field type_name
 }
 
-func init() { file_yarn_security_token_proto_init() }
-func file_yarn_security_token_proto_init() {
-	if File_yarn_security_token_proto != nil {
+func init() { file_yarn_hadoop_yarn_security_token_proto_init() }
+func file_yarn_hadoop_yarn_security_token_proto_init() {
+	if File_yarn_hadoop_yarn_security_token_proto != nil {
 		return
 	}
-	file_yarn_protos_proto_init()
+	file_yarn_hadoop_yarn_protos_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_yarn_security_token_proto_rawDesc), len(file_yarn_security_token_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_yarn_hadoop_yarn_security_token_proto_rawDesc), len(file_yarn_hadoop_yarn_security_token_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_yarn_security_token_proto_goTypes,
-		DependencyIndexes: file_yarn_security_token_proto_depIdxs,
-		MessageInfos:      file_yarn_security_token_proto_msgTypes,
+		GoTypes:           file_yarn_hadoop_yarn_security_token_proto_goTypes,
+		DependencyIndexes: file_yarn_hadoop_yarn_security_token_proto_depIdxs,
+		MessageInfos:      file_yarn_hadoop_yarn_security_token_proto_msgTypes,
 	}.Build()
-	File_yarn_security_token_proto = out.File
-	file_yarn_security_token_proto_goTypes = nil
-	file_yarn_security_token_proto_depIdxs = nil
+	File_yarn_hadoop_yarn_security_token_proto = out.File
+	file_yarn_hadoop_yarn_security_token_proto_goTypes = nil
+	file_yarn_hadoop_yarn_security_token_proto_depIdxs = nil
 }

@@ -2,7 +2,7 @@
 // versions:
 // 	protoc-gen-go v1.36.12
 // 	protoc        v3.21.12
-// source: yarn_service_protos.proto
+// source: yarn/hadoop/yarn_service_protos.proto
 
 package hadoop
 
@@ -57,11 +57,11 @@ func (x ContainerUpdateTypeProto) String() string {
 }
 
 func (ContainerUpdateTypeProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_service_protos_proto_enumTypes[0].Descriptor()
+	return file_yarn_hadoop_yarn_service_protos_proto_enumTypes[0].Descriptor()
 }
 
 func (ContainerUpdateTypeProto) Type() protoreflect.EnumType {
-	return &file_yarn_service_protos_proto_enumTypes[0]
+	return &file_yarn_hadoop_yarn_service_protos_proto_enumTypes[0]
 }
 
 func (x ContainerUpdateTypeProto) Number() protoreflect.EnumNumber {
@@ -80,7 +80,7 @@ func (x *ContainerUpdateTypeProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use ContainerUpdateTypeProto.Descriptor instead.
 func (ContainerUpdateTypeProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{0}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{0}
 }
 
 type SchedulerResourceTypes int32
@@ -113,11 +113,11 @@ func (x SchedulerResourceTypes) String() string {
 }
 
 func (SchedulerResourceTypes) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_service_protos_proto_enumTypes[1].Descriptor()
+	return file_yarn_hadoop_yarn_service_protos_proto_enumTypes[1].Descriptor()
 }
 
 func (SchedulerResourceTypes) Type() protoreflect.EnumType {
-	return &file_yarn_service_protos_proto_enumTypes[1]
+	return &file_yarn_hadoop_yarn_service_protos_proto_enumTypes[1]
 }
 
 func (x SchedulerResourceTypes) Number() protoreflect.EnumNumber {
@@ -136,7 +136,7 @@ func (x *SchedulerResourceTypes) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use SchedulerResourceTypes.Descriptor instead.
 func (SchedulerResourceTypes) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{1}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{1}
 }
 
 type ApplicationsRequestScopeProto int32
@@ -172,11 +172,11 @@ func (x ApplicationsRequestScopeProto) String() string {
 }
 
 func (ApplicationsRequestScopeProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_service_protos_proto_enumTypes[2].Descriptor()
+	return file_yarn_hadoop_yarn_service_protos_proto_enumTypes[2].Descriptor()
 }
 
 func (ApplicationsRequestScopeProto) Type() protoreflect.EnumType {
-	return &file_yarn_service_protos_proto_enumTypes[2]
+	return &file_yarn_hadoop_yarn_service_protos_proto_enumTypes[2]
 }
 
 func (x ApplicationsRequestScopeProto) Number() protoreflect.EnumNumber {
@@ -195,7 +195,7 @@ func (x *ApplicationsRequestScopeProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use ApplicationsRequestScopeProto.Descriptor instead.
 func (ApplicationsRequestScopeProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{2}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{2}
 }
 
 type LocalizationStateProto int32
@@ -231,11 +231,11 @@ func (x LocalizationStateProto) String() string {
 }
 
 func (LocalizationStateProto) Descriptor() protoreflect.EnumDescriptor {
-	return file_yarn_service_protos_proto_enumTypes[3].Descriptor()
+	return file_yarn_hadoop_yarn_service_protos_proto_enumTypes[3].Descriptor()
 }
 
 func (LocalizationStateProto) Type() protoreflect.EnumType {
-	return &file_yarn_service_protos_proto_enumTypes[3]
+	return &file_yarn_hadoop_yarn_service_protos_proto_enumTypes[3]
 }
 
 func (x LocalizationStateProto) Number() protoreflect.EnumNumber {
@@ -254,7 +254,7 @@ func (x *LocalizationStateProto) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use LocalizationStateProto.Descriptor instead.
 func (LocalizationStateProto) EnumDescriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{3}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{3}
 }
 
 type RegisterApplicationMasterRequestProto struct {
@@ -269,7 +269,7 @@ type RegisterApplicationMasterRequestProto struct {
 
 func (x *RegisterApplicationMasterRequestProto) Reset() {
 	*x = RegisterApplicationMasterRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[0]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -281,7 +281,7 @@ func (x *RegisterApplicationMasterRequestProto) String() string {
 func (*RegisterApplicationMasterRequestProto) ProtoMessage() {}
 
 func (x *RegisterApplicationMasterRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[0]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -294,7 +294,7 @@ func (x *RegisterApplicationMasterRequestProto) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use RegisterApplicationMasterRequestProto.ProtoReflect.Descriptor instead.
 func (*RegisterApplicationMasterRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{0}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *RegisterApplicationMasterRequestProto) GetHost() string {
@@ -333,7 +333,7 @@ type RegisterApplicationMasterResponseProto struct {
 	ContainersFromPreviousAttempts []*ContainerProto         `protobuf:"bytes,4,rep,name=containers_from_previous_attempts,json=containersFromPreviousAttempts" json:"containers_from_previous_attempts,omitempty"`
 	Queue                          *string                   `protobuf:"bytes,5,opt,name=queue" json:"queue,omitempty"`
 	NmTokensFromPreviousAttempts   []*NMTokenProto           `protobuf:"bytes,6,rep,name=nm_tokens_from_previous_attempts,json=nmTokensFromPreviousAttempts" json:"nm_tokens_from_previous_attempts,omitempty"`
-	SchedulerResourceTypes         []SchedulerResourceTypes  `protobuf:"varint,7,rep,name=scheduler_resource_types,json=schedulerResourceTypes,enum=hadoop.yarn.SchedulerResourceTypes" json:"scheduler_resource_types,omitempty"`
+	SchedulerResourceTypes         []SchedulerResourceTypes  `protobuf:"varint,7,rep,name=scheduler_resource_types,json=schedulerResourceTypes,enum=sluice.hadoop.yarn.SchedulerResourceTypes" json:"scheduler_resource_types,omitempty"`
 	ResourceProfiles               *ResourceProfilesProto    `protobuf:"bytes,8,opt,name=resource_profiles,json=resourceProfiles" json:"resource_profiles,omitempty"`
 	ResourceTypes                  []*ResourceTypeInfoProto  `protobuf:"bytes,9,rep,name=resource_types,json=resourceTypes" json:"resource_types,omitempty"`
 	unknownFields                  protoimpl.UnknownFields
@@ -342,7 +342,7 @@ type RegisterApplicationMasterResponseProto struct {
 
 func (x *RegisterApplicationMasterResponseProto) Reset() {
 	*x = RegisterApplicationMasterResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[1]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -354,7 +354,7 @@ func (x *RegisterApplicationMasterResponseProto) String() string {
 func (*RegisterApplicationMasterResponseProto) ProtoMessage() {}
 
 func (x *RegisterApplicationMasterResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[1]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -367,7 +367,7 @@ func (x *RegisterApplicationMasterResponseProto) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use RegisterApplicationMasterResponseProto.ProtoReflect.Descriptor instead.
 func (*RegisterApplicationMasterResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{1}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *RegisterApplicationMasterResponseProto) GetMaximumCapability() *ResourceProto {
@@ -437,14 +437,14 @@ type FinishApplicationMasterRequestProto struct {
 	state                  protoimpl.MessageState       `protogen:"open.v1"`
 	Diagnostics            *string                      `protobuf:"bytes,1,opt,name=diagnostics" json:"diagnostics,omitempty"`
 	TrackingUrl            *string                      `protobuf:"bytes,2,opt,name=tracking_url,json=trackingUrl" json:"tracking_url,omitempty"`
-	FinalApplicationStatus *FinalApplicationStatusProto `protobuf:"varint,3,opt,name=final_application_status,json=finalApplicationStatus,enum=hadoop.yarn.FinalApplicationStatusProto" json:"final_application_status,omitempty"`
+	FinalApplicationStatus *FinalApplicationStatusProto `protobuf:"varint,3,opt,name=final_application_status,json=finalApplicationStatus,enum=sluice.hadoop.yarn.FinalApplicationStatusProto" json:"final_application_status,omitempty"`
 	unknownFields          protoimpl.UnknownFields
 	sizeCache              protoimpl.SizeCache
 }
 
 func (x *FinishApplicationMasterRequestProto) Reset() {
 	*x = FinishApplicationMasterRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[2]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -456,7 +456,7 @@ func (x *FinishApplicationMasterRequestProto) String() string {
 func (*FinishApplicationMasterRequestProto) ProtoMessage() {}
 
 func (x *FinishApplicationMasterRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[2]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -469,7 +469,7 @@ func (x *FinishApplicationMasterRequestProto) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use FinishApplicationMasterRequestProto.ProtoReflect.Descriptor instead.
 func (*FinishApplicationMasterRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{2}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *FinishApplicationMasterRequestProto) GetDiagnostics() string {
@@ -507,7 +507,7 @@ const (
 
 func (x *FinishApplicationMasterResponseProto) Reset() {
 	*x = FinishApplicationMasterResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[3]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -519,7 +519,7 @@ func (x *FinishApplicationMasterResponseProto) String() string {
 func (*FinishApplicationMasterResponseProto) ProtoMessage() {}
 
 func (x *FinishApplicationMasterResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[3]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -532,7 +532,7 @@ func (x *FinishApplicationMasterResponseProto) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use FinishApplicationMasterResponseProto.ProtoReflect.Descriptor instead.
 func (*FinishApplicationMasterResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{3}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *FinishApplicationMasterResponseProto) GetIsUnregistered() bool {
@@ -546,16 +546,16 @@ type UpdateContainerRequestProto struct {
 	state            protoimpl.MessageState    `protogen:"open.v1"`
 	ContainerVersion *int32                    `protobuf:"varint,1,req,name=container_version,json=containerVersion" json:"container_version,omitempty"`
 	ContainerId      *ContainerIdProto         `protobuf:"bytes,2,req,name=container_id,json=containerId" json:"container_id,omitempty"`
-	UpdateType       *ContainerUpdateTypeProto `protobuf:"varint,3,req,name=update_type,json=updateType,enum=hadoop.yarn.ContainerUpdateTypeProto" json:"update_type,omitempty"`
+	UpdateType       *ContainerUpdateTypeProto `protobuf:"varint,3,req,name=update_type,json=updateType,enum=sluice.hadoop.yarn.ContainerUpdateTypeProto" json:"update_type,omitempty"`
 	Capability       *ResourceProto            `protobuf:"bytes,4,opt,name=capability" json:"capability,omitempty"`
-	ExecutionType    *ExecutionTypeProto       `protobuf:"varint,5,opt,name=execution_type,json=executionType,enum=hadoop.yarn.ExecutionTypeProto" json:"execution_type,omitempty"`
+	ExecutionType    *ExecutionTypeProto       `protobuf:"varint,5,opt,name=execution_type,json=executionType,enum=sluice.hadoop.yarn.ExecutionTypeProto" json:"execution_type,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
 
 func (x *UpdateContainerRequestProto) Reset() {
 	*x = UpdateContainerRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[4]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -567,7 +567,7 @@ func (x *UpdateContainerRequestProto) String() string {
 func (*UpdateContainerRequestProto) ProtoMessage() {}
 
 func (x *UpdateContainerRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[4]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -580,7 +580,7 @@ func (x *UpdateContainerRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateContainerRequestProto.ProtoReflect.Descriptor instead.
 func (*UpdateContainerRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{4}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *UpdateContainerRequestProto) GetContainerVersion() int32 {
@@ -629,7 +629,7 @@ type UpdateContainerErrorProto struct {
 
 func (x *UpdateContainerErrorProto) Reset() {
 	*x = UpdateContainerErrorProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[5]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -641,7 +641,7 @@ func (x *UpdateContainerErrorProto) String() string {
 func (*UpdateContainerErrorProto) ProtoMessage() {}
 
 func (x *UpdateContainerErrorProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[5]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -654,7 +654,7 @@ func (x *UpdateContainerErrorProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateContainerErrorProto.ProtoReflect.Descriptor instead.
 func (*UpdateContainerErrorProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{5}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *UpdateContainerErrorProto) GetReason() string {
@@ -694,7 +694,7 @@ type AllocateRequestProto struct {
 
 func (x *AllocateRequestProto) Reset() {
 	*x = AllocateRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[6]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -706,7 +706,7 @@ func (x *AllocateRequestProto) String() string {
 func (*AllocateRequestProto) ProtoMessage() {}
 
 func (x *AllocateRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[6]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -719,7 +719,7 @@ func (x *AllocateRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocateRequestProto.ProtoReflect.Descriptor instead.
 func (*AllocateRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{6}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *AllocateRequestProto) GetAsk() []*ResourceRequestProto {
@@ -788,7 +788,7 @@ type NMTokenProto struct {
 
 func (x *NMTokenProto) Reset() {
 	*x = NMTokenProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[7]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -800,7 +800,7 @@ func (x *NMTokenProto) String() string {
 func (*NMTokenProto) ProtoMessage() {}
 
 func (x *NMTokenProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[7]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -813,7 +813,7 @@ func (x *NMTokenProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NMTokenProto.ProtoReflect.Descriptor instead.
 func (*NMTokenProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{7}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *NMTokenProto) GetNodeId() *NodeIdProto {
@@ -832,7 +832,7 @@ func (x *NMTokenProto) GetToken() *TokenProto {
 
 type UpdatedContainerProto struct {
 	state         protoimpl.MessageState    `protogen:"open.v1"`
-	UpdateType    *ContainerUpdateTypeProto `protobuf:"varint,1,req,name=update_type,json=updateType,enum=hadoop.yarn.ContainerUpdateTypeProto" json:"update_type,omitempty"`
+	UpdateType    *ContainerUpdateTypeProto `protobuf:"varint,1,req,name=update_type,json=updateType,enum=sluice.hadoop.yarn.ContainerUpdateTypeProto" json:"update_type,omitempty"`
 	Container     *ContainerProto           `protobuf:"bytes,2,req,name=container" json:"container,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -840,7 +840,7 @@ type UpdatedContainerProto struct {
 
 func (x *UpdatedContainerProto) Reset() {
 	*x = UpdatedContainerProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[8]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -852,7 +852,7 @@ func (x *UpdatedContainerProto) String() string {
 func (*UpdatedContainerProto) ProtoMessage() {}
 
 func (x *UpdatedContainerProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[8]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -865,7 +865,7 @@ func (x *UpdatedContainerProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatedContainerProto.ProtoReflect.Descriptor instead.
 func (*UpdatedContainerProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{8}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *UpdatedContainerProto) GetUpdateType() ContainerUpdateTypeProto {
@@ -892,7 +892,7 @@ type EnhancedHeadroomProto struct {
 
 func (x *EnhancedHeadroomProto) Reset() {
 	*x = EnhancedHeadroomProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[9]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -904,7 +904,7 @@ func (x *EnhancedHeadroomProto) String() string {
 func (*EnhancedHeadroomProto) ProtoMessage() {}
 
 func (x *EnhancedHeadroomProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[9]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -917,7 +917,7 @@ func (x *EnhancedHeadroomProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnhancedHeadroomProto.ProtoReflect.Descriptor instead.
 func (*EnhancedHeadroomProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{9}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *EnhancedHeadroomProto) GetTotalPendingCount() int32 {
@@ -936,7 +936,7 @@ func (x *EnhancedHeadroomProto) GetTotalActiveCores() int32 {
 
 type AllocateResponseProto struct {
 	state                          protoimpl.MessageState            `protogen:"open.v1"`
-	AMCommand                      *AMCommandProto                   `protobuf:"varint,1,opt,name=a_m_command,json=aMCommand,enum=hadoop.yarn.AMCommandProto" json:"a_m_command,omitempty"`
+	AMCommand                      *AMCommandProto                   `protobuf:"varint,1,opt,name=a_m_command,json=aMCommand,enum=sluice.hadoop.yarn.AMCommandProto" json:"a_m_command,omitempty"`
 	ResponseId                     *int32                            `protobuf:"varint,2,opt,name=response_id,json=responseId" json:"response_id,omitempty"`
 	AllocatedContainers            []*ContainerProto                 `protobuf:"bytes,3,rep,name=allocated_containers,json=allocatedContainers" json:"allocated_containers,omitempty"`
 	CompletedContainerStatuses     []*ContainerStatusProto           `protobuf:"bytes,4,rep,name=completed_container_statuses,json=completedContainerStatuses" json:"completed_container_statuses,omitempty"`
@@ -959,7 +959,7 @@ type AllocateResponseProto struct {
 
 func (x *AllocateResponseProto) Reset() {
 	*x = AllocateResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[10]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -971,7 +971,7 @@ func (x *AllocateResponseProto) String() string {
 func (*AllocateResponseProto) ProtoMessage() {}
 
 func (x *AllocateResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[10]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -984,7 +984,7 @@ func (x *AllocateResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocateResponseProto.ProtoReflect.Descriptor instead.
 func (*AllocateResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{10}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AllocateResponseProto) GetAMCommand() AMCommandProto {
@@ -1114,7 +1114,7 @@ type GetNewApplicationRequestProto struct {
 
 func (x *GetNewApplicationRequestProto) Reset() {
 	*x = GetNewApplicationRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[11]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1126,7 +1126,7 @@ func (x *GetNewApplicationRequestProto) String() string {
 func (*GetNewApplicationRequestProto) ProtoMessage() {}
 
 func (x *GetNewApplicationRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[11]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1139,7 +1139,7 @@ func (x *GetNewApplicationRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNewApplicationRequestProto.ProtoReflect.Descriptor instead.
 func (*GetNewApplicationRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{11}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{11}
 }
 
 type GetNewApplicationResponseProto struct {
@@ -1152,7 +1152,7 @@ type GetNewApplicationResponseProto struct {
 
 func (x *GetNewApplicationResponseProto) Reset() {
 	*x = GetNewApplicationResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[12]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1164,7 +1164,7 @@ func (x *GetNewApplicationResponseProto) String() string {
 func (*GetNewApplicationResponseProto) ProtoMessage() {}
 
 func (x *GetNewApplicationResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[12]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1177,7 +1177,7 @@ func (x *GetNewApplicationResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNewApplicationResponseProto.ProtoReflect.Descriptor instead.
 func (*GetNewApplicationResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{12}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetNewApplicationResponseProto) GetApplicationId() *ApplicationIdProto {
@@ -1203,7 +1203,7 @@ type GetApplicationReportRequestProto struct {
 
 func (x *GetApplicationReportRequestProto) Reset() {
 	*x = GetApplicationReportRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[13]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1215,7 +1215,7 @@ func (x *GetApplicationReportRequestProto) String() string {
 func (*GetApplicationReportRequestProto) ProtoMessage() {}
 
 func (x *GetApplicationReportRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[13]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1228,7 +1228,7 @@ func (x *GetApplicationReportRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetApplicationReportRequestProto.ProtoReflect.Descriptor instead.
 func (*GetApplicationReportRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{13}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetApplicationReportRequestProto) GetApplicationId() *ApplicationIdProto {
@@ -1247,7 +1247,7 @@ type GetApplicationReportResponseProto struct {
 
 func (x *GetApplicationReportResponseProto) Reset() {
 	*x = GetApplicationReportResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[14]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1259,7 +1259,7 @@ func (x *GetApplicationReportResponseProto) String() string {
 func (*GetApplicationReportResponseProto) ProtoMessage() {}
 
 func (x *GetApplicationReportResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[14]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1272,7 +1272,7 @@ func (x *GetApplicationReportResponseProto) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use GetApplicationReportResponseProto.ProtoReflect.Descriptor instead.
 func (*GetApplicationReportResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{14}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetApplicationReportResponseProto) GetApplicationReport() *ApplicationReportProto {
@@ -1291,7 +1291,7 @@ type SubmitApplicationRequestProto struct {
 
 func (x *SubmitApplicationRequestProto) Reset() {
 	*x = SubmitApplicationRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[15]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1303,7 +1303,7 @@ func (x *SubmitApplicationRequestProto) String() string {
 func (*SubmitApplicationRequestProto) ProtoMessage() {}
 
 func (x *SubmitApplicationRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[15]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1316,7 +1316,7 @@ func (x *SubmitApplicationRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitApplicationRequestProto.ProtoReflect.Descriptor instead.
 func (*SubmitApplicationRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{15}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SubmitApplicationRequestProto) GetApplicationSubmissionContext() *ApplicationSubmissionContextProto {
@@ -1334,7 +1334,7 @@ type SubmitApplicationResponseProto struct {
 
 func (x *SubmitApplicationResponseProto) Reset() {
 	*x = SubmitApplicationResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[16]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1346,7 +1346,7 @@ func (x *SubmitApplicationResponseProto) String() string {
 func (*SubmitApplicationResponseProto) ProtoMessage() {}
 
 func (x *SubmitApplicationResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[16]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1359,7 +1359,7 @@ func (x *SubmitApplicationResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitApplicationResponseProto.ProtoReflect.Descriptor instead.
 func (*SubmitApplicationResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{16}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{16}
 }
 
 type FailApplicationAttemptRequestProto struct {
@@ -1371,7 +1371,7 @@ type FailApplicationAttemptRequestProto struct {
 
 func (x *FailApplicationAttemptRequestProto) Reset() {
 	*x = FailApplicationAttemptRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[17]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1383,7 +1383,7 @@ func (x *FailApplicationAttemptRequestProto) String() string {
 func (*FailApplicationAttemptRequestProto) ProtoMessage() {}
 
 func (x *FailApplicationAttemptRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[17]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1396,7 +1396,7 @@ func (x *FailApplicationAttemptRequestProto) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use FailApplicationAttemptRequestProto.ProtoReflect.Descriptor instead.
 func (*FailApplicationAttemptRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{17}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *FailApplicationAttemptRequestProto) GetApplicationAttemptId() *ApplicationAttemptIdProto {
@@ -1414,7 +1414,7 @@ type FailApplicationAttemptResponseProto struct {
 
 func (x *FailApplicationAttemptResponseProto) Reset() {
 	*x = FailApplicationAttemptResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[18]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1426,7 +1426,7 @@ func (x *FailApplicationAttemptResponseProto) String() string {
 func (*FailApplicationAttemptResponseProto) ProtoMessage() {}
 
 func (x *FailApplicationAttemptResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[18]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1439,7 +1439,7 @@ func (x *FailApplicationAttemptResponseProto) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use FailApplicationAttemptResponseProto.ProtoReflect.Descriptor instead.
 func (*FailApplicationAttemptResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{18}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{18}
 }
 
 type KillApplicationRequestProto struct {
@@ -1452,7 +1452,7 @@ type KillApplicationRequestProto struct {
 
 func (x *KillApplicationRequestProto) Reset() {
 	*x = KillApplicationRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[19]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1464,7 +1464,7 @@ func (x *KillApplicationRequestProto) String() string {
 func (*KillApplicationRequestProto) ProtoMessage() {}
 
 func (x *KillApplicationRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[19]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1477,7 +1477,7 @@ func (x *KillApplicationRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillApplicationRequestProto.ProtoReflect.Descriptor instead.
 func (*KillApplicationRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{19}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *KillApplicationRequestProto) GetApplicationId() *ApplicationIdProto {
@@ -1508,7 +1508,7 @@ const (
 
 func (x *KillApplicationResponseProto) Reset() {
 	*x = KillApplicationResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[20]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1520,7 +1520,7 @@ func (x *KillApplicationResponseProto) String() string {
 func (*KillApplicationResponseProto) ProtoMessage() {}
 
 func (x *KillApplicationResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[20]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1533,7 +1533,7 @@ func (x *KillApplicationResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillApplicationResponseProto.ProtoReflect.Descriptor instead.
 func (*KillApplicationResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{20}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *KillApplicationResponseProto) GetIsKillCompleted() bool {
@@ -1551,7 +1551,7 @@ type GetClusterMetricsRequestProto struct {
 
 func (x *GetClusterMetricsRequestProto) Reset() {
 	*x = GetClusterMetricsRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[21]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1563,7 +1563,7 @@ func (x *GetClusterMetricsRequestProto) String() string {
 func (*GetClusterMetricsRequestProto) ProtoMessage() {}
 
 func (x *GetClusterMetricsRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[21]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1576,7 +1576,7 @@ func (x *GetClusterMetricsRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterMetricsRequestProto.ProtoReflect.Descriptor instead.
 func (*GetClusterMetricsRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{21}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{21}
 }
 
 type GetClusterMetricsResponseProto struct {
@@ -1588,7 +1588,7 @@ type GetClusterMetricsResponseProto struct {
 
 func (x *GetClusterMetricsResponseProto) Reset() {
 	*x = GetClusterMetricsResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[22]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1600,7 +1600,7 @@ func (x *GetClusterMetricsResponseProto) String() string {
 func (*GetClusterMetricsResponseProto) ProtoMessage() {}
 
 func (x *GetClusterMetricsResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[22]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1613,7 +1613,7 @@ func (x *GetClusterMetricsResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterMetricsResponseProto.ProtoReflect.Descriptor instead.
 func (*GetClusterMetricsResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{22}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GetClusterMetricsResponseProto) GetClusterMetrics() *YarnClusterMetricsProto {
@@ -1633,7 +1633,7 @@ type MoveApplicationAcrossQueuesRequestProto struct {
 
 func (x *MoveApplicationAcrossQueuesRequestProto) Reset() {
 	*x = MoveApplicationAcrossQueuesRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[23]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1645,7 +1645,7 @@ func (x *MoveApplicationAcrossQueuesRequestProto) String() string {
 func (*MoveApplicationAcrossQueuesRequestProto) ProtoMessage() {}
 
 func (x *MoveApplicationAcrossQueuesRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[23]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1658,7 +1658,7 @@ func (x *MoveApplicationAcrossQueuesRequestProto) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use MoveApplicationAcrossQueuesRequestProto.ProtoReflect.Descriptor instead.
 func (*MoveApplicationAcrossQueuesRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{23}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MoveApplicationAcrossQueuesRequestProto) GetApplicationId() *ApplicationIdProto {
@@ -1683,7 +1683,7 @@ type MoveApplicationAcrossQueuesResponseProto struct {
 
 func (x *MoveApplicationAcrossQueuesResponseProto) Reset() {
 	*x = MoveApplicationAcrossQueuesResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[24]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1695,7 +1695,7 @@ func (x *MoveApplicationAcrossQueuesResponseProto) String() string {
 func (*MoveApplicationAcrossQueuesResponseProto) ProtoMessage() {}
 
 func (x *MoveApplicationAcrossQueuesResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[24]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1708,13 +1708,13 @@ func (x *MoveApplicationAcrossQueuesResponseProto) ProtoReflect() protoreflect.M
 
 // Deprecated: Use MoveApplicationAcrossQueuesResponseProto.ProtoReflect.Descriptor instead.
 func (*MoveApplicationAcrossQueuesResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{24}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{24}
 }
 
 type GetApplicationsRequestProto struct {
 	state             protoimpl.MessageState         `protogen:"open.v1"`
 	ApplicationTypes  []string                       `protobuf:"bytes,1,rep,name=application_types,json=applicationTypes" json:"application_types,omitempty"`
-	ApplicationStates []YarnApplicationStateProto    `protobuf:"varint,2,rep,name=application_states,json=applicationStates,enum=hadoop.yarn.YarnApplicationStateProto" json:"application_states,omitempty"`
+	ApplicationStates []YarnApplicationStateProto    `protobuf:"varint,2,rep,name=application_states,json=applicationStates,enum=sluice.hadoop.yarn.YarnApplicationStateProto" json:"application_states,omitempty"`
 	Users             []string                       `protobuf:"bytes,3,rep,name=users" json:"users,omitempty"`
 	Queues            []string                       `protobuf:"bytes,4,rep,name=queues" json:"queues,omitempty"`
 	Limit             *int64                         `protobuf:"varint,5,opt,name=limit" json:"limit,omitempty"`
@@ -1723,7 +1723,7 @@ type GetApplicationsRequestProto struct {
 	FinishBegin       *int64                         `protobuf:"varint,8,opt,name=finish_begin,json=finishBegin" json:"finish_begin,omitempty"`
 	FinishEnd         *int64                         `protobuf:"varint,9,opt,name=finish_end,json=finishEnd" json:"finish_end,omitempty"`
 	ApplicationTags   []string                       `protobuf:"bytes,10,rep,name=applicationTags" json:"applicationTags,omitempty"`
-	Scope             *ApplicationsRequestScopeProto `protobuf:"varint,11,opt,name=scope,enum=hadoop.yarn.ApplicationsRequestScopeProto,def=0" json:"scope,omitempty"`
+	Scope             *ApplicationsRequestScopeProto `protobuf:"varint,11,opt,name=scope,enum=sluice.hadoop.yarn.ApplicationsRequestScopeProto,def=0" json:"scope,omitempty"`
 	Name              *string                        `protobuf:"bytes,12,opt,name=name" json:"name,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
@@ -1736,7 +1736,7 @@ const (
 
 func (x *GetApplicationsRequestProto) Reset() {
 	*x = GetApplicationsRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[25]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1748,7 +1748,7 @@ func (x *GetApplicationsRequestProto) String() string {
 func (*GetApplicationsRequestProto) ProtoMessage() {}
 
 func (x *GetApplicationsRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[25]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1761,7 +1761,7 @@ func (x *GetApplicationsRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetApplicationsRequestProto.ProtoReflect.Descriptor instead.
 func (*GetApplicationsRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{25}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetApplicationsRequestProto) GetApplicationTypes() []string {
@@ -1857,7 +1857,7 @@ type GetApplicationsResponseProto struct {
 
 func (x *GetApplicationsResponseProto) Reset() {
 	*x = GetApplicationsResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[26]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1869,7 +1869,7 @@ func (x *GetApplicationsResponseProto) String() string {
 func (*GetApplicationsResponseProto) ProtoMessage() {}
 
 func (x *GetApplicationsResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[26]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1882,7 +1882,7 @@ func (x *GetApplicationsResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetApplicationsResponseProto.ProtoReflect.Descriptor instead.
 func (*GetApplicationsResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{26}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetApplicationsResponseProto) GetApplications() []*ApplicationReportProto {
@@ -1894,14 +1894,14 @@ func (x *GetApplicationsResponseProto) GetApplications() []*ApplicationReportPro
 
 type GetClusterNodesRequestProto struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	NodeStates    []NodeStateProto       `protobuf:"varint,1,rep,name=nodeStates,enum=hadoop.yarn.NodeStateProto" json:"nodeStates,omitempty"`
+	NodeStates    []NodeStateProto       `protobuf:"varint,1,rep,name=nodeStates,enum=sluice.hadoop.yarn.NodeStateProto" json:"nodeStates,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetClusterNodesRequestProto) Reset() {
 	*x = GetClusterNodesRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[27]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1913,7 +1913,7 @@ func (x *GetClusterNodesRequestProto) String() string {
 func (*GetClusterNodesRequestProto) ProtoMessage() {}
 
 func (x *GetClusterNodesRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[27]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1926,7 +1926,7 @@ func (x *GetClusterNodesRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterNodesRequestProto.ProtoReflect.Descriptor instead.
 func (*GetClusterNodesRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{27}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GetClusterNodesRequestProto) GetNodeStates() []NodeStateProto {
@@ -1945,7 +1945,7 @@ type GetClusterNodesResponseProto struct {
 
 func (x *GetClusterNodesResponseProto) Reset() {
 	*x = GetClusterNodesResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[28]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1957,7 +1957,7 @@ func (x *GetClusterNodesResponseProto) String() string {
 func (*GetClusterNodesResponseProto) ProtoMessage() {}
 
 func (x *GetClusterNodesResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[28]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1970,7 +1970,7 @@ func (x *GetClusterNodesResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterNodesResponseProto.ProtoReflect.Descriptor instead.
 func (*GetClusterNodesResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{28}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GetClusterNodesResponseProto) GetNodeReports() []*NodeReportProto {
@@ -1993,7 +1993,7 @@ type GetQueueInfoRequestProto struct {
 
 func (x *GetQueueInfoRequestProto) Reset() {
 	*x = GetQueueInfoRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[29]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2005,7 +2005,7 @@ func (x *GetQueueInfoRequestProto) String() string {
 func (*GetQueueInfoRequestProto) ProtoMessage() {}
 
 func (x *GetQueueInfoRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[29]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2018,7 +2018,7 @@ func (x *GetQueueInfoRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetQueueInfoRequestProto.ProtoReflect.Descriptor instead.
 func (*GetQueueInfoRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{29}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GetQueueInfoRequestProto) GetQueueName() string {
@@ -2065,7 +2065,7 @@ type GetQueueInfoResponseProto struct {
 
 func (x *GetQueueInfoResponseProto) Reset() {
 	*x = GetQueueInfoResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[30]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2077,7 +2077,7 @@ func (x *GetQueueInfoResponseProto) String() string {
 func (*GetQueueInfoResponseProto) ProtoMessage() {}
 
 func (x *GetQueueInfoResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[30]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2090,7 +2090,7 @@ func (x *GetQueueInfoResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetQueueInfoResponseProto.ProtoReflect.Descriptor instead.
 func (*GetQueueInfoResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{30}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GetQueueInfoResponseProto) GetQueueInfo() *QueueInfoProto {
@@ -2108,7 +2108,7 @@ type GetQueueUserAclsInfoRequestProto struct {
 
 func (x *GetQueueUserAclsInfoRequestProto) Reset() {
 	*x = GetQueueUserAclsInfoRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[31]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2120,7 +2120,7 @@ func (x *GetQueueUserAclsInfoRequestProto) String() string {
 func (*GetQueueUserAclsInfoRequestProto) ProtoMessage() {}
 
 func (x *GetQueueUserAclsInfoRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[31]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2133,7 +2133,7 @@ func (x *GetQueueUserAclsInfoRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetQueueUserAclsInfoRequestProto.ProtoReflect.Descriptor instead.
 func (*GetQueueUserAclsInfoRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{31}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{31}
 }
 
 type GetQueueUserAclsInfoResponseProto struct {
@@ -2145,7 +2145,7 @@ type GetQueueUserAclsInfoResponseProto struct {
 
 func (x *GetQueueUserAclsInfoResponseProto) Reset() {
 	*x = GetQueueUserAclsInfoResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[32]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2157,7 +2157,7 @@ func (x *GetQueueUserAclsInfoResponseProto) String() string {
 func (*GetQueueUserAclsInfoResponseProto) ProtoMessage() {}
 
 func (x *GetQueueUserAclsInfoResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[32]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2170,7 +2170,7 @@ func (x *GetQueueUserAclsInfoResponseProto) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use GetQueueUserAclsInfoResponseProto.ProtoReflect.Descriptor instead.
 func (*GetQueueUserAclsInfoResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{32}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetQueueUserAclsInfoResponseProto) GetQueueUserAcls() []*QueueUserACLInfoProto {
@@ -2188,7 +2188,7 @@ type GetNodesToLabelsRequestProto struct {
 
 func (x *GetNodesToLabelsRequestProto) Reset() {
 	*x = GetNodesToLabelsRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[33]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2200,7 +2200,7 @@ func (x *GetNodesToLabelsRequestProto) String() string {
 func (*GetNodesToLabelsRequestProto) ProtoMessage() {}
 
 func (x *GetNodesToLabelsRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[33]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2213,7 +2213,7 @@ func (x *GetNodesToLabelsRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNodesToLabelsRequestProto.ProtoReflect.Descriptor instead.
 func (*GetNodesToLabelsRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{33}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{33}
 }
 
 type GetNodesToLabelsResponseProto struct {
@@ -2225,7 +2225,7 @@ type GetNodesToLabelsResponseProto struct {
 
 func (x *GetNodesToLabelsResponseProto) Reset() {
 	*x = GetNodesToLabelsResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[34]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2237,7 +2237,7 @@ func (x *GetNodesToLabelsResponseProto) String() string {
 func (*GetNodesToLabelsResponseProto) ProtoMessage() {}
 
 func (x *GetNodesToLabelsResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[34]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2250,7 +2250,7 @@ func (x *GetNodesToLabelsResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNodesToLabelsResponseProto.ProtoReflect.Descriptor instead.
 func (*GetNodesToLabelsResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{34}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *GetNodesToLabelsResponseProto) GetNodeToLabels() []*NodeIdToLabelsProto {
@@ -2269,7 +2269,7 @@ type GetLabelsToNodesRequestProto struct {
 
 func (x *GetLabelsToNodesRequestProto) Reset() {
 	*x = GetLabelsToNodesRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[35]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2281,7 +2281,7 @@ func (x *GetLabelsToNodesRequestProto) String() string {
 func (*GetLabelsToNodesRequestProto) ProtoMessage() {}
 
 func (x *GetLabelsToNodesRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[35]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2294,7 +2294,7 @@ func (x *GetLabelsToNodesRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLabelsToNodesRequestProto.ProtoReflect.Descriptor instead.
 func (*GetLabelsToNodesRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{35}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *GetLabelsToNodesRequestProto) GetNodeLabels() []string {
@@ -2313,7 +2313,7 @@ type GetLabelsToNodesResponseProto struct {
 
 func (x *GetLabelsToNodesResponseProto) Reset() {
 	*x = GetLabelsToNodesResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[36]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2325,7 +2325,7 @@ func (x *GetLabelsToNodesResponseProto) String() string {
 func (*GetLabelsToNodesResponseProto) ProtoMessage() {}
 
 func (x *GetLabelsToNodesResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[36]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2338,7 +2338,7 @@ func (x *GetLabelsToNodesResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLabelsToNodesResponseProto.ProtoReflect.Descriptor instead.
 func (*GetLabelsToNodesResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{36}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetLabelsToNodesResponseProto) GetLabelsToNodes() []*LabelsToNodeIdsProto {
@@ -2356,7 +2356,7 @@ type GetClusterNodeLabelsRequestProto struct {
 
 func (x *GetClusterNodeLabelsRequestProto) Reset() {
 	*x = GetClusterNodeLabelsRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[37]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2368,7 +2368,7 @@ func (x *GetClusterNodeLabelsRequestProto) String() string {
 func (*GetClusterNodeLabelsRequestProto) ProtoMessage() {}
 
 func (x *GetClusterNodeLabelsRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[37]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2381,7 +2381,7 @@ func (x *GetClusterNodeLabelsRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterNodeLabelsRequestProto.ProtoReflect.Descriptor instead.
 func (*GetClusterNodeLabelsRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{37}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{37}
 }
 
 type GetClusterNodeLabelsResponseProto struct {
@@ -2394,7 +2394,7 @@ type GetClusterNodeLabelsResponseProto struct {
 
 func (x *GetClusterNodeLabelsResponseProto) Reset() {
 	*x = GetClusterNodeLabelsResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[38]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2406,7 +2406,7 @@ func (x *GetClusterNodeLabelsResponseProto) String() string {
 func (*GetClusterNodeLabelsResponseProto) ProtoMessage() {}
 
 func (x *GetClusterNodeLabelsResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[38]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2419,7 +2419,7 @@ func (x *GetClusterNodeLabelsResponseProto) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use GetClusterNodeLabelsResponseProto.ProtoReflect.Descriptor instead.
 func (*GetClusterNodeLabelsResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{38}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *GetClusterNodeLabelsResponseProto) GetDeprecatedNodeLabels() []string {
@@ -2444,7 +2444,7 @@ type GetClusterNodeAttributesRequestProto struct {
 
 func (x *GetClusterNodeAttributesRequestProto) Reset() {
 	*x = GetClusterNodeAttributesRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[39]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2456,7 +2456,7 @@ func (x *GetClusterNodeAttributesRequestProto) String() string {
 func (*GetClusterNodeAttributesRequestProto) ProtoMessage() {}
 
 func (x *GetClusterNodeAttributesRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[39]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2469,7 +2469,7 @@ func (x *GetClusterNodeAttributesRequestProto) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use GetClusterNodeAttributesRequestProto.ProtoReflect.Descriptor instead.
 func (*GetClusterNodeAttributesRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{39}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{39}
 }
 
 type GetClusterNodeAttributesResponseProto struct {
@@ -2481,7 +2481,7 @@ type GetClusterNodeAttributesResponseProto struct {
 
 func (x *GetClusterNodeAttributesResponseProto) Reset() {
 	*x = GetClusterNodeAttributesResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[40]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2493,7 +2493,7 @@ func (x *GetClusterNodeAttributesResponseProto) String() string {
 func (*GetClusterNodeAttributesResponseProto) ProtoMessage() {}
 
 func (x *GetClusterNodeAttributesResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[40]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2506,7 +2506,7 @@ func (x *GetClusterNodeAttributesResponseProto) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use GetClusterNodeAttributesResponseProto.ProtoReflect.Descriptor instead.
 func (*GetClusterNodeAttributesResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{40}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *GetClusterNodeAttributesResponseProto) GetNodeAttributes() []*NodeAttributeInfoProto {
@@ -2525,7 +2525,7 @@ type GetAttributesToNodesRequestProto struct {
 
 func (x *GetAttributesToNodesRequestProto) Reset() {
 	*x = GetAttributesToNodesRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[41]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2537,7 +2537,7 @@ func (x *GetAttributesToNodesRequestProto) String() string {
 func (*GetAttributesToNodesRequestProto) ProtoMessage() {}
 
 func (x *GetAttributesToNodesRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[41]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2550,7 +2550,7 @@ func (x *GetAttributesToNodesRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetAttributesToNodesRequestProto.ProtoReflect.Descriptor instead.
 func (*GetAttributesToNodesRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{41}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *GetAttributesToNodesRequestProto) GetNodeAttributes() []*NodeAttributeKeyProto {
@@ -2569,7 +2569,7 @@ type GetAttributesToNodesResponseProto struct {
 
 func (x *GetAttributesToNodesResponseProto) Reset() {
 	*x = GetAttributesToNodesResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[42]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2581,7 +2581,7 @@ func (x *GetAttributesToNodesResponseProto) String() string {
 func (*GetAttributesToNodesResponseProto) ProtoMessage() {}
 
 func (x *GetAttributesToNodesResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[42]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2594,7 +2594,7 @@ func (x *GetAttributesToNodesResponseProto) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use GetAttributesToNodesResponseProto.ProtoReflect.Descriptor instead.
 func (*GetAttributesToNodesResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{42}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *GetAttributesToNodesResponseProto) GetAttributesToNodes() []*AttributeToNodesProto {
@@ -2613,7 +2613,7 @@ type GetNodesToAttributesRequestProto struct {
 
 func (x *GetNodesToAttributesRequestProto) Reset() {
 	*x = GetNodesToAttributesRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[43]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2625,7 +2625,7 @@ func (x *GetNodesToAttributesRequestProto) String() string {
 func (*GetNodesToAttributesRequestProto) ProtoMessage() {}
 
 func (x *GetNodesToAttributesRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[43]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2638,7 +2638,7 @@ func (x *GetNodesToAttributesRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNodesToAttributesRequestProto.ProtoReflect.Descriptor instead.
 func (*GetNodesToAttributesRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{43}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *GetNodesToAttributesRequestProto) GetHostnames() []string {
@@ -2657,7 +2657,7 @@ type GetNodesToAttributesResponseProto struct {
 
 func (x *GetNodesToAttributesResponseProto) Reset() {
 	*x = GetNodesToAttributesResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[44]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2669,7 +2669,7 @@ func (x *GetNodesToAttributesResponseProto) String() string {
 func (*GetNodesToAttributesResponseProto) ProtoMessage() {}
 
 func (x *GetNodesToAttributesResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[44]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2682,7 +2682,7 @@ func (x *GetNodesToAttributesResponseProto) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use GetNodesToAttributesResponseProto.ProtoReflect.Descriptor instead.
 func (*GetNodesToAttributesResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{44}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *GetNodesToAttributesResponseProto) GetNodesToAttributes() []*NodeToAttributesProto {
@@ -2702,7 +2702,7 @@ type UpdateApplicationPriorityRequestProto struct {
 
 func (x *UpdateApplicationPriorityRequestProto) Reset() {
 	*x = UpdateApplicationPriorityRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[45]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2714,7 +2714,7 @@ func (x *UpdateApplicationPriorityRequestProto) String() string {
 func (*UpdateApplicationPriorityRequestProto) ProtoMessage() {}
 
 func (x *UpdateApplicationPriorityRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[45]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2727,7 +2727,7 @@ func (x *UpdateApplicationPriorityRequestProto) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use UpdateApplicationPriorityRequestProto.ProtoReflect.Descriptor instead.
 func (*UpdateApplicationPriorityRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{45}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *UpdateApplicationPriorityRequestProto) GetApplicationId() *ApplicationIdProto {
@@ -2753,7 +2753,7 @@ type UpdateApplicationPriorityResponseProto struct {
 
 func (x *UpdateApplicationPriorityResponseProto) Reset() {
 	*x = UpdateApplicationPriorityResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[46]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2765,7 +2765,7 @@ func (x *UpdateApplicationPriorityResponseProto) String() string {
 func (*UpdateApplicationPriorityResponseProto) ProtoMessage() {}
 
 func (x *UpdateApplicationPriorityResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[46]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2778,7 +2778,7 @@ func (x *UpdateApplicationPriorityResponseProto) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use UpdateApplicationPriorityResponseProto.ProtoReflect.Descriptor instead.
 func (*UpdateApplicationPriorityResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{46}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *UpdateApplicationPriorityResponseProto) GetApplicationPriority() *PriorityProto {
@@ -2791,14 +2791,14 @@ func (x *UpdateApplicationPriorityResponseProto) GetApplicationPriority() *Prior
 type SignalContainerRequestProto struct {
 	state         protoimpl.MessageState       `protogen:"open.v1"`
 	ContainerId   *ContainerIdProto            `protobuf:"bytes,1,req,name=container_id,json=containerId" json:"container_id,omitempty"`
-	Command       *SignalContainerCommandProto `protobuf:"varint,2,req,name=command,enum=hadoop.yarn.SignalContainerCommandProto" json:"command,omitempty"`
+	Command       *SignalContainerCommandProto `protobuf:"varint,2,req,name=command,enum=sluice.hadoop.yarn.SignalContainerCommandProto" json:"command,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SignalContainerRequestProto) Reset() {
 	*x = SignalContainerRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[47]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2810,7 +2810,7 @@ func (x *SignalContainerRequestProto) String() string {
 func (*SignalContainerRequestProto) ProtoMessage() {}
 
 func (x *SignalContainerRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[47]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2823,7 +2823,7 @@ func (x *SignalContainerRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalContainerRequestProto.ProtoReflect.Descriptor instead.
 func (*SignalContainerRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{47}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *SignalContainerRequestProto) GetContainerId() *ContainerIdProto {
@@ -2848,7 +2848,7 @@ type SignalContainerResponseProto struct {
 
 func (x *SignalContainerResponseProto) Reset() {
 	*x = SignalContainerResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[48]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2860,7 +2860,7 @@ func (x *SignalContainerResponseProto) String() string {
 func (*SignalContainerResponseProto) ProtoMessage() {}
 
 func (x *SignalContainerResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[48]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2873,7 +2873,7 @@ func (x *SignalContainerResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalContainerResponseProto.ProtoReflect.Descriptor instead.
 func (*SignalContainerResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{48}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{48}
 }
 
 type UpdateApplicationTimeoutsRequestProto struct {
@@ -2886,7 +2886,7 @@ type UpdateApplicationTimeoutsRequestProto struct {
 
 func (x *UpdateApplicationTimeoutsRequestProto) Reset() {
 	*x = UpdateApplicationTimeoutsRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[49]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2898,7 +2898,7 @@ func (x *UpdateApplicationTimeoutsRequestProto) String() string {
 func (*UpdateApplicationTimeoutsRequestProto) ProtoMessage() {}
 
 func (x *UpdateApplicationTimeoutsRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[49]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2911,7 +2911,7 @@ func (x *UpdateApplicationTimeoutsRequestProto) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use UpdateApplicationTimeoutsRequestProto.ProtoReflect.Descriptor instead.
 func (*UpdateApplicationTimeoutsRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{49}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *UpdateApplicationTimeoutsRequestProto) GetApplicationId() *ApplicationIdProto {
@@ -2937,7 +2937,7 @@ type UpdateApplicationTimeoutsResponseProto struct {
 
 func (x *UpdateApplicationTimeoutsResponseProto) Reset() {
 	*x = UpdateApplicationTimeoutsResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[50]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2949,7 +2949,7 @@ func (x *UpdateApplicationTimeoutsResponseProto) String() string {
 func (*UpdateApplicationTimeoutsResponseProto) ProtoMessage() {}
 
 func (x *UpdateApplicationTimeoutsResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[50]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2962,7 +2962,7 @@ func (x *UpdateApplicationTimeoutsResponseProto) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use UpdateApplicationTimeoutsResponseProto.ProtoReflect.Descriptor instead.
 func (*UpdateApplicationTimeoutsResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{50}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *UpdateApplicationTimeoutsResponseProto) GetApplicationTimeouts() []*ApplicationUpdateTimeoutMapProto {
@@ -2980,7 +2980,7 @@ type GetAllResourceProfilesRequestProto struct {
 
 func (x *GetAllResourceProfilesRequestProto) Reset() {
 	*x = GetAllResourceProfilesRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[51]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2992,7 +2992,7 @@ func (x *GetAllResourceProfilesRequestProto) String() string {
 func (*GetAllResourceProfilesRequestProto) ProtoMessage() {}
 
 func (x *GetAllResourceProfilesRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[51]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3005,7 +3005,7 @@ func (x *GetAllResourceProfilesRequestProto) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use GetAllResourceProfilesRequestProto.ProtoReflect.Descriptor instead.
 func (*GetAllResourceProfilesRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{51}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{51}
 }
 
 type GetAllResourceProfilesResponseProto struct {
@@ -3017,7 +3017,7 @@ type GetAllResourceProfilesResponseProto struct {
 
 func (x *GetAllResourceProfilesResponseProto) Reset() {
 	*x = GetAllResourceProfilesResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[52]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3029,7 +3029,7 @@ func (x *GetAllResourceProfilesResponseProto) String() string {
 func (*GetAllResourceProfilesResponseProto) ProtoMessage() {}
 
 func (x *GetAllResourceProfilesResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[52]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3042,7 +3042,7 @@ func (x *GetAllResourceProfilesResponseProto) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use GetAllResourceProfilesResponseProto.ProtoReflect.Descriptor instead.
 func (*GetAllResourceProfilesResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{52}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *GetAllResourceProfilesResponseProto) GetResourceProfiles() *ResourceProfilesProto {
@@ -3061,7 +3061,7 @@ type GetResourceProfileRequestProto struct {
 
 func (x *GetResourceProfileRequestProto) Reset() {
 	*x = GetResourceProfileRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[53]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3073,7 +3073,7 @@ func (x *GetResourceProfileRequestProto) String() string {
 func (*GetResourceProfileRequestProto) ProtoMessage() {}
 
 func (x *GetResourceProfileRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[53]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3086,7 +3086,7 @@ func (x *GetResourceProfileRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResourceProfileRequestProto.ProtoReflect.Descriptor instead.
 func (*GetResourceProfileRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{53}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *GetResourceProfileRequestProto) GetProfile() string {
@@ -3105,7 +3105,7 @@ type GetResourceProfileResponseProto struct {
 
 func (x *GetResourceProfileResponseProto) Reset() {
 	*x = GetResourceProfileResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[54]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3117,7 +3117,7 @@ func (x *GetResourceProfileResponseProto) String() string {
 func (*GetResourceProfileResponseProto) ProtoMessage() {}
 
 func (x *GetResourceProfileResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[54]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3130,7 +3130,7 @@ func (x *GetResourceProfileResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResourceProfileResponseProto.ProtoReflect.Descriptor instead.
 func (*GetResourceProfileResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{54}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *GetResourceProfileResponseProto) GetResources() *ResourceProto {
@@ -3148,7 +3148,7 @@ type GetAllResourceTypeInfoRequestProto struct {
 
 func (x *GetAllResourceTypeInfoRequestProto) Reset() {
 	*x = GetAllResourceTypeInfoRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[55]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3160,7 +3160,7 @@ func (x *GetAllResourceTypeInfoRequestProto) String() string {
 func (*GetAllResourceTypeInfoRequestProto) ProtoMessage() {}
 
 func (x *GetAllResourceTypeInfoRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[55]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3173,7 +3173,7 @@ func (x *GetAllResourceTypeInfoRequestProto) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use GetAllResourceTypeInfoRequestProto.ProtoReflect.Descriptor instead.
 func (*GetAllResourceTypeInfoRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{55}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{55}
 }
 
 type GetAllResourceTypeInfoResponseProto struct {
@@ -3185,7 +3185,7 @@ type GetAllResourceTypeInfoResponseProto struct {
 
 func (x *GetAllResourceTypeInfoResponseProto) Reset() {
 	*x = GetAllResourceTypeInfoResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[56]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3197,7 +3197,7 @@ func (x *GetAllResourceTypeInfoResponseProto) String() string {
 func (*GetAllResourceTypeInfoResponseProto) ProtoMessage() {}
 
 func (x *GetAllResourceTypeInfoResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[56]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3210,7 +3210,7 @@ func (x *GetAllResourceTypeInfoResponseProto) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use GetAllResourceTypeInfoResponseProto.ProtoReflect.Descriptor instead.
 func (*GetAllResourceTypeInfoResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{56}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *GetAllResourceTypeInfoResponseProto) GetResourceTypeInfo() []*ResourceTypeInfoProto {
@@ -3230,7 +3230,7 @@ type StartContainerRequestProto struct {
 
 func (x *StartContainerRequestProto) Reset() {
 	*x = StartContainerRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[57]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3242,7 +3242,7 @@ func (x *StartContainerRequestProto) String() string {
 func (*StartContainerRequestProto) ProtoMessage() {}
 
 func (x *StartContainerRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[57]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3255,7 +3255,7 @@ func (x *StartContainerRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartContainerRequestProto.ProtoReflect.Descriptor instead.
 func (*StartContainerRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{57}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *StartContainerRequestProto) GetContainerLaunchContext() *ContainerLaunchContextProto {
@@ -3281,7 +3281,7 @@ type StartContainerResponseProto struct {
 
 func (x *StartContainerResponseProto) Reset() {
 	*x = StartContainerResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[58]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3293,7 +3293,7 @@ func (x *StartContainerResponseProto) String() string {
 func (*StartContainerResponseProto) ProtoMessage() {}
 
 func (x *StartContainerResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[58]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3306,7 +3306,7 @@ func (x *StartContainerResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartContainerResponseProto.ProtoReflect.Descriptor instead.
 func (*StartContainerResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{58}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *StartContainerResponseProto) GetServicesMetaData() []*StringBytesMapProto {
@@ -3325,7 +3325,7 @@ type StopContainerRequestProto struct {
 
 func (x *StopContainerRequestProto) Reset() {
 	*x = StopContainerRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[59]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3337,7 +3337,7 @@ func (x *StopContainerRequestProto) String() string {
 func (*StopContainerRequestProto) ProtoMessage() {}
 
 func (x *StopContainerRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[59]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3350,7 +3350,7 @@ func (x *StopContainerRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopContainerRequestProto.ProtoReflect.Descriptor instead.
 func (*StopContainerRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{59}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *StopContainerRequestProto) GetContainerId() *ContainerIdProto {
@@ -3368,7 +3368,7 @@ type StopContainerResponseProto struct {
 
 func (x *StopContainerResponseProto) Reset() {
 	*x = StopContainerResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[60]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3380,7 +3380,7 @@ func (x *StopContainerResponseProto) String() string {
 func (*StopContainerResponseProto) ProtoMessage() {}
 
 func (x *StopContainerResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[60]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3393,7 +3393,7 @@ func (x *StopContainerResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopContainerResponseProto.ProtoReflect.Descriptor instead.
 func (*StopContainerResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{60}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{60}
 }
 
 type ResourceLocalizationRequestProto struct {
@@ -3406,7 +3406,7 @@ type ResourceLocalizationRequestProto struct {
 
 func (x *ResourceLocalizationRequestProto) Reset() {
 	*x = ResourceLocalizationRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[61]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3418,7 +3418,7 @@ func (x *ResourceLocalizationRequestProto) String() string {
 func (*ResourceLocalizationRequestProto) ProtoMessage() {}
 
 func (x *ResourceLocalizationRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[61]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3431,7 +3431,7 @@ func (x *ResourceLocalizationRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceLocalizationRequestProto.ProtoReflect.Descriptor instead.
 func (*ResourceLocalizationRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{61}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *ResourceLocalizationRequestProto) GetContainerId() *ContainerIdProto {
@@ -3456,7 +3456,7 @@ type ResourceLocalizationResponseProto struct {
 
 func (x *ResourceLocalizationResponseProto) Reset() {
 	*x = ResourceLocalizationResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[62]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3468,7 +3468,7 @@ func (x *ResourceLocalizationResponseProto) String() string {
 func (*ResourceLocalizationResponseProto) ProtoMessage() {}
 
 func (x *ResourceLocalizationResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[62]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3481,7 +3481,7 @@ func (x *ResourceLocalizationResponseProto) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ResourceLocalizationResponseProto.ProtoReflect.Descriptor instead.
 func (*ResourceLocalizationResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{62}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{62}
 }
 
 type ReInitializeContainerRequestProto struct {
@@ -3500,7 +3500,7 @@ const (
 
 func (x *ReInitializeContainerRequestProto) Reset() {
 	*x = ReInitializeContainerRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[63]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3512,7 +3512,7 @@ func (x *ReInitializeContainerRequestProto) String() string {
 func (*ReInitializeContainerRequestProto) ProtoMessage() {}
 
 func (x *ReInitializeContainerRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[63]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3525,7 +3525,7 @@ func (x *ReInitializeContainerRequestProto) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ReInitializeContainerRequestProto.ProtoReflect.Descriptor instead.
 func (*ReInitializeContainerRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{63}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *ReInitializeContainerRequestProto) GetContainerId() *ContainerIdProto {
@@ -3557,7 +3557,7 @@ type ReInitializeContainerResponseProto struct {
 
 func (x *ReInitializeContainerResponseProto) Reset() {
 	*x = ReInitializeContainerResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[64]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3569,7 +3569,7 @@ func (x *ReInitializeContainerResponseProto) String() string {
 func (*ReInitializeContainerResponseProto) ProtoMessage() {}
 
 func (x *ReInitializeContainerResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[64]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3582,7 +3582,7 @@ func (x *ReInitializeContainerResponseProto) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use ReInitializeContainerResponseProto.ProtoReflect.Descriptor instead.
 func (*ReInitializeContainerResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{64}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{64}
 }
 
 type RestartContainerResponseProto struct {
@@ -3593,7 +3593,7 @@ type RestartContainerResponseProto struct {
 
 func (x *RestartContainerResponseProto) Reset() {
 	*x = RestartContainerResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[65]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3605,7 +3605,7 @@ func (x *RestartContainerResponseProto) String() string {
 func (*RestartContainerResponseProto) ProtoMessage() {}
 
 func (x *RestartContainerResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[65]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3618,7 +3618,7 @@ func (x *RestartContainerResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartContainerResponseProto.ProtoReflect.Descriptor instead.
 func (*RestartContainerResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{65}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{65}
 }
 
 type RollbackResponseProto struct {
@@ -3629,7 +3629,7 @@ type RollbackResponseProto struct {
 
 func (x *RollbackResponseProto) Reset() {
 	*x = RollbackResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[66]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3641,7 +3641,7 @@ func (x *RollbackResponseProto) String() string {
 func (*RollbackResponseProto) ProtoMessage() {}
 
 func (x *RollbackResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[66]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3654,7 +3654,7 @@ func (x *RollbackResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackResponseProto.ProtoReflect.Descriptor instead.
 func (*RollbackResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{66}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{66}
 }
 
 type CommitResponseProto struct {
@@ -3665,7 +3665,7 @@ type CommitResponseProto struct {
 
 func (x *CommitResponseProto) Reset() {
 	*x = CommitResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[67]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3677,7 +3677,7 @@ func (x *CommitResponseProto) String() string {
 func (*CommitResponseProto) ProtoMessage() {}
 
 func (x *CommitResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[67]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3690,7 +3690,7 @@ func (x *CommitResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitResponseProto.ProtoReflect.Descriptor instead.
 func (*CommitResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{67}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{67}
 }
 
 type StartContainersRequestProto struct {
@@ -3702,7 +3702,7 @@ type StartContainersRequestProto struct {
 
 func (x *StartContainersRequestProto) Reset() {
 	*x = StartContainersRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[68]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3714,7 +3714,7 @@ func (x *StartContainersRequestProto) String() string {
 func (*StartContainersRequestProto) ProtoMessage() {}
 
 func (x *StartContainersRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[68]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3727,7 +3727,7 @@ func (x *StartContainersRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartContainersRequestProto.ProtoReflect.Descriptor instead.
 func (*StartContainersRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{68}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *StartContainersRequestProto) GetStartContainerRequest() []*StartContainerRequestProto {
@@ -3747,7 +3747,7 @@ type ContainerExceptionMapProto struct {
 
 func (x *ContainerExceptionMapProto) Reset() {
 	*x = ContainerExceptionMapProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[69]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3759,7 +3759,7 @@ func (x *ContainerExceptionMapProto) String() string {
 func (*ContainerExceptionMapProto) ProtoMessage() {}
 
 func (x *ContainerExceptionMapProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[69]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3772,7 +3772,7 @@ func (x *ContainerExceptionMapProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerExceptionMapProto.ProtoReflect.Descriptor instead.
 func (*ContainerExceptionMapProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{69}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *ContainerExceptionMapProto) GetContainerId() *ContainerIdProto {
@@ -3800,7 +3800,7 @@ type StartContainersResponseProto struct {
 
 func (x *StartContainersResponseProto) Reset() {
 	*x = StartContainersResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[70]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3812,7 +3812,7 @@ func (x *StartContainersResponseProto) String() string {
 func (*StartContainersResponseProto) ProtoMessage() {}
 
 func (x *StartContainersResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[70]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3825,7 +3825,7 @@ func (x *StartContainersResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartContainersResponseProto.ProtoReflect.Descriptor instead.
 func (*StartContainersResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{70}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *StartContainersResponseProto) GetServicesMetaData() []*StringBytesMapProto {
@@ -3858,7 +3858,7 @@ type StopContainersRequestProto struct {
 
 func (x *StopContainersRequestProto) Reset() {
 	*x = StopContainersRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[71]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3870,7 +3870,7 @@ func (x *StopContainersRequestProto) String() string {
 func (*StopContainersRequestProto) ProtoMessage() {}
 
 func (x *StopContainersRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[71]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3883,7 +3883,7 @@ func (x *StopContainersRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopContainersRequestProto.ProtoReflect.Descriptor instead.
 func (*StopContainersRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{71}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *StopContainersRequestProto) GetContainerId() []*ContainerIdProto {
@@ -3903,7 +3903,7 @@ type StopContainersResponseProto struct {
 
 func (x *StopContainersResponseProto) Reset() {
 	*x = StopContainersResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[72]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3915,7 +3915,7 @@ func (x *StopContainersResponseProto) String() string {
 func (*StopContainersResponseProto) ProtoMessage() {}
 
 func (x *StopContainersResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[72]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3928,7 +3928,7 @@ func (x *StopContainersResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopContainersResponseProto.ProtoReflect.Descriptor instead.
 func (*StopContainersResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{72}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *StopContainersResponseProto) GetSucceededRequests() []*ContainerIdProto {
@@ -3954,7 +3954,7 @@ type GetContainerStatusesRequestProto struct {
 
 func (x *GetContainerStatusesRequestProto) Reset() {
 	*x = GetContainerStatusesRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[73]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3966,7 +3966,7 @@ func (x *GetContainerStatusesRequestProto) String() string {
 func (*GetContainerStatusesRequestProto) ProtoMessage() {}
 
 func (x *GetContainerStatusesRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[73]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3979,7 +3979,7 @@ func (x *GetContainerStatusesRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContainerStatusesRequestProto.ProtoReflect.Descriptor instead.
 func (*GetContainerStatusesRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{73}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *GetContainerStatusesRequestProto) GetContainerId() []*ContainerIdProto {
@@ -3999,7 +3999,7 @@ type GetContainerStatusesResponseProto struct {
 
 func (x *GetContainerStatusesResponseProto) Reset() {
 	*x = GetContainerStatusesResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[74]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4011,7 +4011,7 @@ func (x *GetContainerStatusesResponseProto) String() string {
 func (*GetContainerStatusesResponseProto) ProtoMessage() {}
 
 func (x *GetContainerStatusesResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[74]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4024,7 +4024,7 @@ func (x *GetContainerStatusesResponseProto) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use GetContainerStatusesResponseProto.ProtoReflect.Descriptor instead.
 func (*GetContainerStatusesResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{74}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *GetContainerStatusesResponseProto) GetStatus() []*ContainerStatusProto {
@@ -4050,7 +4050,7 @@ type IncreaseContainersResourceRequestProto struct {
 
 func (x *IncreaseContainersResourceRequestProto) Reset() {
 	*x = IncreaseContainersResourceRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[75]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4062,7 +4062,7 @@ func (x *IncreaseContainersResourceRequestProto) String() string {
 func (*IncreaseContainersResourceRequestProto) ProtoMessage() {}
 
 func (x *IncreaseContainersResourceRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[75]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4075,7 +4075,7 @@ func (x *IncreaseContainersResourceRequestProto) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use IncreaseContainersResourceRequestProto.ProtoReflect.Descriptor instead.
 func (*IncreaseContainersResourceRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{75}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *IncreaseContainersResourceRequestProto) GetIncreaseContainers() []*TokenProto {
@@ -4095,7 +4095,7 @@ type IncreaseContainersResourceResponseProto struct {
 
 func (x *IncreaseContainersResourceResponseProto) Reset() {
 	*x = IncreaseContainersResourceResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[76]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4107,7 +4107,7 @@ func (x *IncreaseContainersResourceResponseProto) String() string {
 func (*IncreaseContainersResourceResponseProto) ProtoMessage() {}
 
 func (x *IncreaseContainersResourceResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[76]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4120,7 +4120,7 @@ func (x *IncreaseContainersResourceResponseProto) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use IncreaseContainersResourceResponseProto.ProtoReflect.Descriptor instead.
 func (*IncreaseContainersResourceResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{76}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *IncreaseContainersResourceResponseProto) GetSucceededRequests() []*ContainerIdProto {
@@ -4146,7 +4146,7 @@ type ContainerUpdateRequestProto struct {
 
 func (x *ContainerUpdateRequestProto) Reset() {
 	*x = ContainerUpdateRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[77]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4158,7 +4158,7 @@ func (x *ContainerUpdateRequestProto) String() string {
 func (*ContainerUpdateRequestProto) ProtoMessage() {}
 
 func (x *ContainerUpdateRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[77]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4171,7 +4171,7 @@ func (x *ContainerUpdateRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerUpdateRequestProto.ProtoReflect.Descriptor instead.
 func (*ContainerUpdateRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{77}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *ContainerUpdateRequestProto) GetUpdateContainerToken() []*TokenProto {
@@ -4191,7 +4191,7 @@ type ContainerUpdateResponseProto struct {
 
 func (x *ContainerUpdateResponseProto) Reset() {
 	*x = ContainerUpdateResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[78]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4203,7 +4203,7 @@ func (x *ContainerUpdateResponseProto) String() string {
 func (*ContainerUpdateResponseProto) ProtoMessage() {}
 
 func (x *ContainerUpdateResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[78]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4216,7 +4216,7 @@ func (x *ContainerUpdateResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerUpdateResponseProto.ProtoReflect.Descriptor instead.
 func (*ContainerUpdateResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{78}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *ContainerUpdateResponseProto) GetSucceededRequests() []*ContainerIdProto {
@@ -4242,7 +4242,7 @@ type GetApplicationAttemptReportRequestProto struct {
 
 func (x *GetApplicationAttemptReportRequestProto) Reset() {
 	*x = GetApplicationAttemptReportRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[79]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4254,7 +4254,7 @@ func (x *GetApplicationAttemptReportRequestProto) String() string {
 func (*GetApplicationAttemptReportRequestProto) ProtoMessage() {}
 
 func (x *GetApplicationAttemptReportRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[79]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4267,7 +4267,7 @@ func (x *GetApplicationAttemptReportRequestProto) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use GetApplicationAttemptReportRequestProto.ProtoReflect.Descriptor instead.
 func (*GetApplicationAttemptReportRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{79}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *GetApplicationAttemptReportRequestProto) GetApplicationAttemptId() *ApplicationAttemptIdProto {
@@ -4286,7 +4286,7 @@ type GetApplicationAttemptReportResponseProto struct {
 
 func (x *GetApplicationAttemptReportResponseProto) Reset() {
 	*x = GetApplicationAttemptReportResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[80]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4298,7 +4298,7 @@ func (x *GetApplicationAttemptReportResponseProto) String() string {
 func (*GetApplicationAttemptReportResponseProto) ProtoMessage() {}
 
 func (x *GetApplicationAttemptReportResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[80]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4311,7 +4311,7 @@ func (x *GetApplicationAttemptReportResponseProto) ProtoReflect() protoreflect.M
 
 // Deprecated: Use GetApplicationAttemptReportResponseProto.ProtoReflect.Descriptor instead.
 func (*GetApplicationAttemptReportResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{80}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *GetApplicationAttemptReportResponseProto) GetApplicationAttemptReport() *ApplicationAttemptReportProto {
@@ -4330,7 +4330,7 @@ type GetApplicationAttemptsRequestProto struct {
 
 func (x *GetApplicationAttemptsRequestProto) Reset() {
 	*x = GetApplicationAttemptsRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[81]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4342,7 +4342,7 @@ func (x *GetApplicationAttemptsRequestProto) String() string {
 func (*GetApplicationAttemptsRequestProto) ProtoMessage() {}
 
 func (x *GetApplicationAttemptsRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[81]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4355,7 +4355,7 @@ func (x *GetApplicationAttemptsRequestProto) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use GetApplicationAttemptsRequestProto.ProtoReflect.Descriptor instead.
 func (*GetApplicationAttemptsRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{81}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *GetApplicationAttemptsRequestProto) GetApplicationId() *ApplicationIdProto {
@@ -4374,7 +4374,7 @@ type GetApplicationAttemptsResponseProto struct {
 
 func (x *GetApplicationAttemptsResponseProto) Reset() {
 	*x = GetApplicationAttemptsResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[82]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4386,7 +4386,7 @@ func (x *GetApplicationAttemptsResponseProto) String() string {
 func (*GetApplicationAttemptsResponseProto) ProtoMessage() {}
 
 func (x *GetApplicationAttemptsResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[82]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4399,7 +4399,7 @@ func (x *GetApplicationAttemptsResponseProto) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use GetApplicationAttemptsResponseProto.ProtoReflect.Descriptor instead.
 func (*GetApplicationAttemptsResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{82}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *GetApplicationAttemptsResponseProto) GetApplicationAttempts() []*ApplicationAttemptReportProto {
@@ -4418,7 +4418,7 @@ type GetContainerReportRequestProto struct {
 
 func (x *GetContainerReportRequestProto) Reset() {
 	*x = GetContainerReportRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[83]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4430,7 +4430,7 @@ func (x *GetContainerReportRequestProto) String() string {
 func (*GetContainerReportRequestProto) ProtoMessage() {}
 
 func (x *GetContainerReportRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[83]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4443,7 +4443,7 @@ func (x *GetContainerReportRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContainerReportRequestProto.ProtoReflect.Descriptor instead.
 func (*GetContainerReportRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{83}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *GetContainerReportRequestProto) GetContainerId() *ContainerIdProto {
@@ -4462,7 +4462,7 @@ type GetContainerReportResponseProto struct {
 
 func (x *GetContainerReportResponseProto) Reset() {
 	*x = GetContainerReportResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[84]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4474,7 +4474,7 @@ func (x *GetContainerReportResponseProto) String() string {
 func (*GetContainerReportResponseProto) ProtoMessage() {}
 
 func (x *GetContainerReportResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[84]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4487,7 +4487,7 @@ func (x *GetContainerReportResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContainerReportResponseProto.ProtoReflect.Descriptor instead.
 func (*GetContainerReportResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{84}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *GetContainerReportResponseProto) GetContainerReport() *ContainerReportProto {
@@ -4506,7 +4506,7 @@ type GetContainersRequestProto struct {
 
 func (x *GetContainersRequestProto) Reset() {
 	*x = GetContainersRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[85]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4518,7 +4518,7 @@ func (x *GetContainersRequestProto) String() string {
 func (*GetContainersRequestProto) ProtoMessage() {}
 
 func (x *GetContainersRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[85]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4531,7 +4531,7 @@ func (x *GetContainersRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContainersRequestProto.ProtoReflect.Descriptor instead.
 func (*GetContainersRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{85}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *GetContainersRequestProto) GetApplicationAttemptId() *ApplicationAttemptIdProto {
@@ -4550,7 +4550,7 @@ type GetContainersResponseProto struct {
 
 func (x *GetContainersResponseProto) Reset() {
 	*x = GetContainersResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[86]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4562,7 +4562,7 @@ func (x *GetContainersResponseProto) String() string {
 func (*GetContainersResponseProto) ProtoMessage() {}
 
 func (x *GetContainersResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[86]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4575,7 +4575,7 @@ func (x *GetContainersResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContainersResponseProto.ProtoReflect.Descriptor instead.
 func (*GetContainersResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{86}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *GetContainersResponseProto) GetContainers() []*ContainerReportProto {
@@ -4595,7 +4595,7 @@ type UseSharedCacheResourceRequestProto struct {
 
 func (x *UseSharedCacheResourceRequestProto) Reset() {
 	*x = UseSharedCacheResourceRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[87]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4607,7 +4607,7 @@ func (x *UseSharedCacheResourceRequestProto) String() string {
 func (*UseSharedCacheResourceRequestProto) ProtoMessage() {}
 
 func (x *UseSharedCacheResourceRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[87]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4620,7 +4620,7 @@ func (x *UseSharedCacheResourceRequestProto) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use UseSharedCacheResourceRequestProto.ProtoReflect.Descriptor instead.
 func (*UseSharedCacheResourceRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{87}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *UseSharedCacheResourceRequestProto) GetApplicationId() *ApplicationIdProto {
@@ -4646,7 +4646,7 @@ type UseSharedCacheResourceResponseProto struct {
 
 func (x *UseSharedCacheResourceResponseProto) Reset() {
 	*x = UseSharedCacheResourceResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[88]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4658,7 +4658,7 @@ func (x *UseSharedCacheResourceResponseProto) String() string {
 func (*UseSharedCacheResourceResponseProto) ProtoMessage() {}
 
 func (x *UseSharedCacheResourceResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[88]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4671,7 +4671,7 @@ func (x *UseSharedCacheResourceResponseProto) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use UseSharedCacheResourceResponseProto.ProtoReflect.Descriptor instead.
 func (*UseSharedCacheResourceResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{88}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *UseSharedCacheResourceResponseProto) GetPath() string {
@@ -4691,7 +4691,7 @@ type ReleaseSharedCacheResourceRequestProto struct {
 
 func (x *ReleaseSharedCacheResourceRequestProto) Reset() {
 	*x = ReleaseSharedCacheResourceRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[89]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4703,7 +4703,7 @@ func (x *ReleaseSharedCacheResourceRequestProto) String() string {
 func (*ReleaseSharedCacheResourceRequestProto) ProtoMessage() {}
 
 func (x *ReleaseSharedCacheResourceRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[89]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4716,7 +4716,7 @@ func (x *ReleaseSharedCacheResourceRequestProto) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use ReleaseSharedCacheResourceRequestProto.ProtoReflect.Descriptor instead.
 func (*ReleaseSharedCacheResourceRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{89}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *ReleaseSharedCacheResourceRequestProto) GetApplicationId() *ApplicationIdProto {
@@ -4741,7 +4741,7 @@ type ReleaseSharedCacheResourceResponseProto struct {
 
 func (x *ReleaseSharedCacheResourceResponseProto) Reset() {
 	*x = ReleaseSharedCacheResourceResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[90]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4753,7 +4753,7 @@ func (x *ReleaseSharedCacheResourceResponseProto) String() string {
 func (*ReleaseSharedCacheResourceResponseProto) ProtoMessage() {}
 
 func (x *ReleaseSharedCacheResourceResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[90]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4766,7 +4766,7 @@ func (x *ReleaseSharedCacheResourceResponseProto) ProtoReflect() protoreflect.Me
 
 // Deprecated: Use ReleaseSharedCacheResourceResponseProto.ProtoReflect.Descriptor instead.
 func (*ReleaseSharedCacheResourceResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{90}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{90}
 }
 
 type GetNewReservationRequestProto struct {
@@ -4777,7 +4777,7 @@ type GetNewReservationRequestProto struct {
 
 func (x *GetNewReservationRequestProto) Reset() {
 	*x = GetNewReservationRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[91]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4789,7 +4789,7 @@ func (x *GetNewReservationRequestProto) String() string {
 func (*GetNewReservationRequestProto) ProtoMessage() {}
 
 func (x *GetNewReservationRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[91]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4802,7 +4802,7 @@ func (x *GetNewReservationRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNewReservationRequestProto.ProtoReflect.Descriptor instead.
 func (*GetNewReservationRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{91}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{91}
 }
 
 type GetNewReservationResponseProto struct {
@@ -4814,7 +4814,7 @@ type GetNewReservationResponseProto struct {
 
 func (x *GetNewReservationResponseProto) Reset() {
 	*x = GetNewReservationResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[92]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4826,7 +4826,7 @@ func (x *GetNewReservationResponseProto) String() string {
 func (*GetNewReservationResponseProto) ProtoMessage() {}
 
 func (x *GetNewReservationResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[92]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4839,7 +4839,7 @@ func (x *GetNewReservationResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNewReservationResponseProto.ProtoReflect.Descriptor instead.
 func (*GetNewReservationResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{92}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{92}
 }
 
 func (x *GetNewReservationResponseProto) GetReservationId() *ReservationIdProto {
@@ -4860,7 +4860,7 @@ type ReservationSubmissionRequestProto struct {
 
 func (x *ReservationSubmissionRequestProto) Reset() {
 	*x = ReservationSubmissionRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[93]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4872,7 +4872,7 @@ func (x *ReservationSubmissionRequestProto) String() string {
 func (*ReservationSubmissionRequestProto) ProtoMessage() {}
 
 func (x *ReservationSubmissionRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[93]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4885,7 +4885,7 @@ func (x *ReservationSubmissionRequestProto) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use ReservationSubmissionRequestProto.ProtoReflect.Descriptor instead.
 func (*ReservationSubmissionRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{93}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{93}
 }
 
 func (x *ReservationSubmissionRequestProto) GetQueue() string {
@@ -4917,7 +4917,7 @@ type ReservationSubmissionResponseProto struct {
 
 func (x *ReservationSubmissionResponseProto) Reset() {
 	*x = ReservationSubmissionResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[94]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4929,7 +4929,7 @@ func (x *ReservationSubmissionResponseProto) String() string {
 func (*ReservationSubmissionResponseProto) ProtoMessage() {}
 
 func (x *ReservationSubmissionResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[94]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4942,7 +4942,7 @@ func (x *ReservationSubmissionResponseProto) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use ReservationSubmissionResponseProto.ProtoReflect.Descriptor instead.
 func (*ReservationSubmissionResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{94}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{94}
 }
 
 type ReservationUpdateRequestProto struct {
@@ -4955,7 +4955,7 @@ type ReservationUpdateRequestProto struct {
 
 func (x *ReservationUpdateRequestProto) Reset() {
 	*x = ReservationUpdateRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[95]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[95]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4967,7 +4967,7 @@ func (x *ReservationUpdateRequestProto) String() string {
 func (*ReservationUpdateRequestProto) ProtoMessage() {}
 
 func (x *ReservationUpdateRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[95]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[95]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4980,7 +4980,7 @@ func (x *ReservationUpdateRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationUpdateRequestProto.ProtoReflect.Descriptor instead.
 func (*ReservationUpdateRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{95}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{95}
 }
 
 func (x *ReservationUpdateRequestProto) GetReservationDefinition() *ReservationDefinitionProto {
@@ -5005,7 +5005,7 @@ type ReservationUpdateResponseProto struct {
 
 func (x *ReservationUpdateResponseProto) Reset() {
 	*x = ReservationUpdateResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[96]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[96]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5017,7 +5017,7 @@ func (x *ReservationUpdateResponseProto) String() string {
 func (*ReservationUpdateResponseProto) ProtoMessage() {}
 
 func (x *ReservationUpdateResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[96]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[96]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5030,7 +5030,7 @@ func (x *ReservationUpdateResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationUpdateResponseProto.ProtoReflect.Descriptor instead.
 func (*ReservationUpdateResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{96}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{96}
 }
 
 type ReservationDeleteRequestProto struct {
@@ -5042,7 +5042,7 @@ type ReservationDeleteRequestProto struct {
 
 func (x *ReservationDeleteRequestProto) Reset() {
 	*x = ReservationDeleteRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[97]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[97]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5054,7 +5054,7 @@ func (x *ReservationDeleteRequestProto) String() string {
 func (*ReservationDeleteRequestProto) ProtoMessage() {}
 
 func (x *ReservationDeleteRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[97]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[97]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5067,7 +5067,7 @@ func (x *ReservationDeleteRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationDeleteRequestProto.ProtoReflect.Descriptor instead.
 func (*ReservationDeleteRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{97}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{97}
 }
 
 func (x *ReservationDeleteRequestProto) GetReservationId() *ReservationIdProto {
@@ -5085,7 +5085,7 @@ type ReservationDeleteResponseProto struct {
 
 func (x *ReservationDeleteResponseProto) Reset() {
 	*x = ReservationDeleteResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[98]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[98]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5097,7 +5097,7 @@ func (x *ReservationDeleteResponseProto) String() string {
 func (*ReservationDeleteResponseProto) ProtoMessage() {}
 
 func (x *ReservationDeleteResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[98]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[98]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5110,7 +5110,7 @@ func (x *ReservationDeleteResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationDeleteResponseProto.ProtoReflect.Descriptor instead.
 func (*ReservationDeleteResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{98}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{98}
 }
 
 type ReservationListRequestProto struct {
@@ -5126,7 +5126,7 @@ type ReservationListRequestProto struct {
 
 func (x *ReservationListRequestProto) Reset() {
 	*x = ReservationListRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[99]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[99]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5138,7 +5138,7 @@ func (x *ReservationListRequestProto) String() string {
 func (*ReservationListRequestProto) ProtoMessage() {}
 
 func (x *ReservationListRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[99]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[99]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5151,7 +5151,7 @@ func (x *ReservationListRequestProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationListRequestProto.ProtoReflect.Descriptor instead.
 func (*ReservationListRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{99}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{99}
 }
 
 func (x *ReservationListRequestProto) GetQueue() string {
@@ -5198,7 +5198,7 @@ type ReservationListResponseProto struct {
 
 func (x *ReservationListResponseProto) Reset() {
 	*x = ReservationListResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[100]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[100]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5210,7 +5210,7 @@ func (x *ReservationListResponseProto) String() string {
 func (*ReservationListResponseProto) ProtoMessage() {}
 
 func (x *ReservationListResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[100]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[100]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5223,7 +5223,7 @@ func (x *ReservationListResponseProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationListResponseProto.ProtoReflect.Descriptor instead.
 func (*ReservationListResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{100}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{100}
 }
 
 func (x *ReservationListResponseProto) GetReservations() []*ReservationAllocationStateProto {
@@ -5241,7 +5241,7 @@ type RunSharedCacheCleanerTaskRequestProto struct {
 
 func (x *RunSharedCacheCleanerTaskRequestProto) Reset() {
 	*x = RunSharedCacheCleanerTaskRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[101]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[101]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5253,7 +5253,7 @@ func (x *RunSharedCacheCleanerTaskRequestProto) String() string {
 func (*RunSharedCacheCleanerTaskRequestProto) ProtoMessage() {}
 
 func (x *RunSharedCacheCleanerTaskRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[101]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[101]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5266,7 +5266,7 @@ func (x *RunSharedCacheCleanerTaskRequestProto) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use RunSharedCacheCleanerTaskRequestProto.ProtoReflect.Descriptor instead.
 func (*RunSharedCacheCleanerTaskRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{101}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{101}
 }
 
 type RunSharedCacheCleanerTaskResponseProto struct {
@@ -5278,7 +5278,7 @@ type RunSharedCacheCleanerTaskResponseProto struct {
 
 func (x *RunSharedCacheCleanerTaskResponseProto) Reset() {
 	*x = RunSharedCacheCleanerTaskResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[102]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[102]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5290,7 +5290,7 @@ func (x *RunSharedCacheCleanerTaskResponseProto) String() string {
 func (*RunSharedCacheCleanerTaskResponseProto) ProtoMessage() {}
 
 func (x *RunSharedCacheCleanerTaskResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[102]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[102]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5303,7 +5303,7 @@ func (x *RunSharedCacheCleanerTaskResponseProto) ProtoReflect() protoreflect.Mes
 
 // Deprecated: Use RunSharedCacheCleanerTaskResponseProto.ProtoReflect.Descriptor instead.
 func (*RunSharedCacheCleanerTaskResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{102}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{102}
 }
 
 func (x *RunSharedCacheCleanerTaskResponseProto) GetAccepted() bool {
@@ -5322,7 +5322,7 @@ type GetLocalizationStatusesRequestProto struct {
 
 func (x *GetLocalizationStatusesRequestProto) Reset() {
 	*x = GetLocalizationStatusesRequestProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[103]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[103]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5334,7 +5334,7 @@ func (x *GetLocalizationStatusesRequestProto) String() string {
 func (*GetLocalizationStatusesRequestProto) ProtoMessage() {}
 
 func (x *GetLocalizationStatusesRequestProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[103]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[103]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5347,7 +5347,7 @@ func (x *GetLocalizationStatusesRequestProto) ProtoReflect() protoreflect.Messag
 
 // Deprecated: Use GetLocalizationStatusesRequestProto.ProtoReflect.Descriptor instead.
 func (*GetLocalizationStatusesRequestProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{103}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{103}
 }
 
 func (x *GetLocalizationStatusesRequestProto) GetContainerId() []*ContainerIdProto {
@@ -5367,7 +5367,7 @@ type GetLocalizationStatusesResponseProto struct {
 
 func (x *GetLocalizationStatusesResponseProto) Reset() {
 	*x = GetLocalizationStatusesResponseProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[104]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[104]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5379,7 +5379,7 @@ func (x *GetLocalizationStatusesResponseProto) String() string {
 func (*GetLocalizationStatusesResponseProto) ProtoMessage() {}
 
 func (x *GetLocalizationStatusesResponseProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[104]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[104]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5392,7 +5392,7 @@ func (x *GetLocalizationStatusesResponseProto) ProtoReflect() protoreflect.Messa
 
 // Deprecated: Use GetLocalizationStatusesResponseProto.ProtoReflect.Descriptor instead.
 func (*GetLocalizationStatusesResponseProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{104}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{104}
 }
 
 func (x *GetLocalizationStatusesResponseProto) GetCntnLocalizationStatuses() []*ContainerLocalizationStatusesProto {
@@ -5412,7 +5412,7 @@ func (x *GetLocalizationStatusesResponseProto) GetFailedRequests() []*ContainerE
 type LocalizationStatusProto struct {
 	state             protoimpl.MessageState  `protogen:"open.v1"`
 	ResourceKey       *string                 `protobuf:"bytes,1,opt,name=resource_key,json=resourceKey" json:"resource_key,omitempty"`
-	LocalizationState *LocalizationStateProto `protobuf:"varint,2,opt,name=localization_state,json=localizationState,enum=hadoop.yarn.LocalizationStateProto" json:"localization_state,omitempty"`
+	LocalizationState *LocalizationStateProto `protobuf:"varint,2,opt,name=localization_state,json=localizationState,enum=sluice.hadoop.yarn.LocalizationStateProto" json:"localization_state,omitempty"`
 	Diagnostics       *string                 `protobuf:"bytes,3,opt,name=diagnostics" json:"diagnostics,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
@@ -5420,7 +5420,7 @@ type LocalizationStatusProto struct {
 
 func (x *LocalizationStatusProto) Reset() {
 	*x = LocalizationStatusProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[105]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[105]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5432,7 +5432,7 @@ func (x *LocalizationStatusProto) String() string {
 func (*LocalizationStatusProto) ProtoMessage() {}
 
 func (x *LocalizationStatusProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[105]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[105]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5445,7 +5445,7 @@ func (x *LocalizationStatusProto) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocalizationStatusProto.ProtoReflect.Descriptor instead.
 func (*LocalizationStatusProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{105}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{105}
 }
 
 func (x *LocalizationStatusProto) GetResourceKey() string {
@@ -5479,7 +5479,7 @@ type ContainerLocalizationStatusesProto struct {
 
 func (x *ContainerLocalizationStatusesProto) Reset() {
 	*x = ContainerLocalizationStatusesProto{}
-	mi := &file_yarn_service_protos_proto_msgTypes[106]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[106]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5491,7 +5491,7 @@ func (x *ContainerLocalizationStatusesProto) String() string {
 func (*ContainerLocalizationStatusesProto) ProtoMessage() {}
 
 func (x *ContainerLocalizationStatusesProto) ProtoReflect() protoreflect.Message {
-	mi := &file_yarn_service_protos_proto_msgTypes[106]
+	mi := &file_yarn_hadoop_yarn_service_protos_proto_msgTypes[106]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5504,7 +5504,7 @@ func (x *ContainerLocalizationStatusesProto) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use ContainerLocalizationStatusesProto.ProtoReflect.Descriptor instead.
 func (*ContainerLocalizationStatusesProto) Descriptor() ([]byte, []int) {
-	return file_yarn_service_protos_proto_rawDescGZIP(), []int{106}
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP(), []int{106}
 }
 
 func (x *ContainerLocalizationStatusesProto) GetContainerId() *ContainerIdProto {
@@ -5521,114 +5521,115 @@ func (x *ContainerLocalizationStatusesProto) GetLocalizationStatuses() []*Locali
 	return nil
 }
 
-var File_yarn_service_protos_proto protoreflect.FileDescriptor
+var File_yarn_hadoop_yarn_service_protos_proto protoreflect.FileDescriptor
 
-const file_yarn_service_protos_proto_rawDesc = "" +
+const file_yarn_hadoop_yarn_service_protos_proto_rawDesc = "" +
 	"\n" +
-	"\x19yarn_service_protos.proto\x12\vhadoop.yarn\x1a\x0eSecurity.proto\x1a\x11yarn_protos.proto\"\xdd\x01\n" +
+	"%yarn/hadoop/yarn_service_protos.proto\x12\x12sluice.hadoop.yarn\x1a\x1ayarn/hadoop/Security.proto\x1a\x1dyarn/hadoop/yarn_protos.proto\"\xe4\x01\n" +
 	"%RegisterApplicationMasterRequestProto\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x19\n" +
 	"\brpc_port\x18\x02 \x01(\x05R\arpcPort\x12!\n" +
-	"\ftracking_url\x18\x03 \x01(\tR\vtrackingUrl\x12b\n" +
-	"\x15placement_constraints\x18\x04 \x03(\v2-.hadoop.yarn.PlacementConstraintMapEntryProtoR\x14placementConstraints\"\xdf\x05\n" +
-	"&RegisterApplicationMasterResponseProto\x12H\n" +
-	"\x11maximumCapability\x18\x01 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\x11maximumCapability\x12?\n" +
-	"\x1dclient_to_am_token_master_key\x18\x02 \x01(\fR\x18clientToAmTokenMasterKey\x12N\n" +
-	"\x10application_ACLs\x18\x03 \x03(\v2#.hadoop.yarn.ApplicationACLMapProtoR\x0fapplicationACLs\x12f\n" +
-	"!containers_from_previous_attempts\x18\x04 \x03(\v2\x1b.hadoop.yarn.ContainerProtoR\x1econtainersFromPreviousAttempts\x12\x14\n" +
-	"\x05queue\x18\x05 \x01(\tR\x05queue\x12a\n" +
-	" nm_tokens_from_previous_attempts\x18\x06 \x03(\v2\x19.hadoop.yarn.NMTokenProtoR\x1cnmTokensFromPreviousAttempts\x12]\n" +
-	"\x18scheduler_resource_types\x18\a \x03(\x0e2#.hadoop.yarn.SchedulerResourceTypesR\x16schedulerResourceTypes\x12O\n" +
-	"\x11resource_profiles\x18\b \x01(\v2\".hadoop.yarn.ResourceProfilesProtoR\x10resourceProfiles\x12I\n" +
-	"\x0eresource_types\x18\t \x03(\v2\".hadoop.yarn.ResourceTypeInfoProtoR\rresourceTypes\"\xce\x01\n" +
+	"\ftracking_url\x18\x03 \x01(\tR\vtrackingUrl\x12i\n" +
+	"\x15placement_constraints\x18\x04 \x03(\v24.sluice.hadoop.yarn.PlacementConstraintMapEntryProtoR\x14placementConstraints\"\x90\x06\n" +
+	"&RegisterApplicationMasterResponseProto\x12O\n" +
+	"\x11maximumCapability\x18\x01 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\x11maximumCapability\x12?\n" +
+	"\x1dclient_to_am_token_master_key\x18\x02 \x01(\fR\x18clientToAmTokenMasterKey\x12U\n" +
+	"\x10application_ACLs\x18\x03 \x03(\v2*.sluice.hadoop.yarn.ApplicationACLMapProtoR\x0fapplicationACLs\x12m\n" +
+	"!containers_from_previous_attempts\x18\x04 \x03(\v2\".sluice.hadoop.yarn.ContainerProtoR\x1econtainersFromPreviousAttempts\x12\x14\n" +
+	"\x05queue\x18\x05 \x01(\tR\x05queue\x12h\n" +
+	" nm_tokens_from_previous_attempts\x18\x06 \x03(\v2 .sluice.hadoop.yarn.NMTokenProtoR\x1cnmTokensFromPreviousAttempts\x12d\n" +
+	"\x18scheduler_resource_types\x18\a \x03(\x0e2*.sluice.hadoop.yarn.SchedulerResourceTypesR\x16schedulerResourceTypes\x12V\n" +
+	"\x11resource_profiles\x18\b \x01(\v2).sluice.hadoop.yarn.ResourceProfilesProtoR\x10resourceProfiles\x12P\n" +
+	"\x0eresource_types\x18\t \x03(\v2).sluice.hadoop.yarn.ResourceTypeInfoProtoR\rresourceTypes\"\xd5\x01\n" +
 	"#FinishApplicationMasterRequestProto\x12 \n" +
 	"\vdiagnostics\x18\x01 \x01(\tR\vdiagnostics\x12!\n" +
-	"\ftracking_url\x18\x02 \x01(\tR\vtrackingUrl\x12b\n" +
-	"\x18final_application_status\x18\x03 \x01(\x0e2(.hadoop.yarn.FinalApplicationStatusProtoR\x16finalApplicationStatus\"U\n" +
+	"\ftracking_url\x18\x02 \x01(\tR\vtrackingUrl\x12i\n" +
+	"\x18final_application_status\x18\x03 \x01(\x0e2/.sluice.hadoop.yarn.FinalApplicationStatusProtoR\x16finalApplicationStatus\"U\n" +
 	"$FinishApplicationMasterResponseProto\x12-\n" +
-	"\x0eisUnregistered\x18\x01 \x01(\b:\x05falseR\x0eisUnregistered\"\xd8\x02\n" +
+	"\x0eisUnregistered\x18\x01 \x01(\b:\x05falseR\x0eisUnregistered\"\xf4\x02\n" +
 	"\x1bUpdateContainerRequestProto\x12+\n" +
-	"\x11container_version\x18\x01 \x02(\x05R\x10containerVersion\x12@\n" +
-	"\fcontainer_id\x18\x02 \x02(\v2\x1d.hadoop.yarn.ContainerIdProtoR\vcontainerId\x12F\n" +
-	"\vupdate_type\x18\x03 \x02(\x0e2%.hadoop.yarn.ContainerUpdateTypeProtoR\n" +
-	"updateType\x12:\n" +
+	"\x11container_version\x18\x01 \x02(\x05R\x10containerVersion\x12G\n" +
+	"\fcontainer_id\x18\x02 \x02(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\vcontainerId\x12M\n" +
+	"\vupdate_type\x18\x03 \x02(\x0e2,.sluice.hadoop.yarn.ContainerUpdateTypeProtoR\n" +
+	"updateType\x12A\n" +
 	"\n" +
-	"capability\x18\x04 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\n" +
-	"capability\x12F\n" +
-	"\x0eexecution_type\x18\x05 \x01(\x0e2\x1f.hadoop.yarn.ExecutionTypeProtoR\rexecutionType\"\xc0\x01\n" +
+	"capability\x18\x04 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\n" +
+	"capability\x12M\n" +
+	"\x0eexecution_type\x18\x05 \x01(\x0e2&.sluice.hadoop.yarn.ExecutionTypeProtoR\rexecutionType\"\xc7\x01\n" +
 	"\x19UpdateContainerErrorProto\x12\x16\n" +
-	"\x06reason\x18\x01 \x01(\tR\x06reason\x12O\n" +
-	"\x0eupdate_request\x18\x02 \x01(\v2(.hadoop.yarn.UpdateContainerRequestProtoR\rupdateRequest\x12:\n" +
-	"\x19current_container_version\x18\x03 \x01(\x05R\x17currentContainerVersion\"\xe6\x03\n" +
-	"\x14AllocateRequestProto\x123\n" +
-	"\x03ask\x18\x01 \x03(\v2!.hadoop.yarn.ResourceRequestProtoR\x03ask\x127\n" +
-	"\arelease\x18\x02 \x03(\v2\x1d.hadoop.yarn.ContainerIdProtoR\arelease\x12W\n" +
-	"\x11blacklist_request\x18\x03 \x01(\v2*.hadoop.yarn.ResourceBlacklistRequestProtoR\x10blacklistRequest\x12\x1f\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x12V\n" +
+	"\x0eupdate_request\x18\x02 \x01(\v2/.sluice.hadoop.yarn.UpdateContainerRequestProtoR\rupdateRequest\x12:\n" +
+	"\x19current_container_version\x18\x03 \x01(\x05R\x17currentContainerVersion\"\x89\x04\n" +
+	"\x14AllocateRequestProto\x12:\n" +
+	"\x03ask\x18\x01 \x03(\v2(.sluice.hadoop.yarn.ResourceRequestProtoR\x03ask\x12>\n" +
+	"\arelease\x18\x02 \x03(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\arelease\x12^\n" +
+	"\x11blacklist_request\x18\x03 \x01(\v21.sluice.hadoop.yarn.ResourceBlacklistRequestProtoR\x10blacklistRequest\x12\x1f\n" +
 	"\vresponse_id\x18\x04 \x01(\x05R\n" +
 	"responseId\x12\x1a\n" +
-	"\bprogress\x18\x05 \x01(\x02R\bprogress\x12Q\n" +
-	"\x0fupdate_requests\x18\a \x03(\v2(.hadoop.yarn.UpdateContainerRequestProtoR\x0eupdateRequests\x12T\n" +
+	"\bprogress\x18\x05 \x01(\x02R\bprogress\x12X\n" +
+	"\x0fupdate_requests\x18\a \x03(\v2/.sluice.hadoop.yarn.UpdateContainerRequestProtoR\x0eupdateRequests\x12[\n" +
 	"\x13scheduling_requests\x18\n" +
-	" \x03(\v2#.hadoop.yarn.SchedulingRequestProtoR\x12schedulingRequests\x12!\n" +
-	"\ftracking_url\x18\v \x01(\tR\vtrackingUrl\"q\n" +
-	"\fNMTokenProto\x120\n" +
-	"\x06nodeId\x18\x01 \x01(\v2\x18.hadoop.yarn.NodeIdProtoR\x06nodeId\x12/\n" +
-	"\x05token\x18\x02 \x01(\v2\x19.hadoop.common.TokenProtoR\x05token\"\x9a\x01\n" +
-	"\x15UpdatedContainerProto\x12F\n" +
-	"\vupdate_type\x18\x01 \x02(\x0e2%.hadoop.yarn.ContainerUpdateTypeProtoR\n" +
-	"updateType\x129\n" +
-	"\tcontainer\x18\x02 \x02(\v2\x1b.hadoop.yarn.ContainerProtoR\tcontainer\"u\n" +
+	" \x03(\v2*.sluice.hadoop.yarn.SchedulingRequestProtoR\x12schedulingRequests\x12!\n" +
+	"\ftracking_url\x18\v \x01(\tR\vtrackingUrl\"\x7f\n" +
+	"\fNMTokenProto\x127\n" +
+	"\x06nodeId\x18\x01 \x01(\v2\x1f.sluice.hadoop.yarn.NodeIdProtoR\x06nodeId\x126\n" +
+	"\x05token\x18\x02 \x01(\v2 .sluice.hadoop.common.TokenProtoR\x05token\"\xa8\x01\n" +
+	"\x15UpdatedContainerProto\x12M\n" +
+	"\vupdate_type\x18\x01 \x02(\x0e2,.sluice.hadoop.yarn.ContainerUpdateTypeProtoR\n" +
+	"updateType\x12@\n" +
+	"\tcontainer\x18\x02 \x02(\v2\".sluice.hadoop.yarn.ContainerProtoR\tcontainer\"u\n" +
 	"\x15EnhancedHeadroomProto\x12.\n" +
 	"\x13total_pending_count\x18\x01 \x01(\x05R\x11totalPendingCount\x12,\n" +
-	"\x12total_active_cores\x18\x02 \x01(\x05R\x10totalActiveCores\"\xdc\t\n" +
-	"\x15AllocateResponseProto\x12;\n" +
-	"\va_m_command\x18\x01 \x01(\x0e2\x1b.hadoop.yarn.AMCommandProtoR\taMCommand\x12\x1f\n" +
+	"\x12total_active_cores\x18\x02 \x01(\x05R\x10totalActiveCores\"\xc5\n" +
+	"\n" +
+	"\x15AllocateResponseProto\x12B\n" +
+	"\va_m_command\x18\x01 \x01(\x0e2\".sluice.hadoop.yarn.AMCommandProtoR\taMCommand\x12\x1f\n" +
 	"\vresponse_id\x18\x02 \x01(\x05R\n" +
-	"responseId\x12N\n" +
-	"\x14allocated_containers\x18\x03 \x03(\v2\x1b.hadoop.yarn.ContainerProtoR\x13allocatedContainers\x12c\n" +
-	"\x1ccompleted_container_statuses\x18\x04 \x03(\v2!.hadoop.yarn.ContainerStatusProtoR\x1acompletedContainerStatuses\x120\n" +
-	"\x05limit\x18\x05 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\x05limit\x12A\n" +
-	"\rupdated_nodes\x18\x06 \x03(\v2\x1c.hadoop.yarn.NodeReportProtoR\fupdatedNodes\x12*\n" +
-	"\x11num_cluster_nodes\x18\a \x01(\x05R\x0fnumClusterNodes\x12=\n" +
-	"\apreempt\x18\b \x01(\v2#.hadoop.yarn.PreemptionMessageProtoR\apreempt\x126\n" +
-	"\tnm_tokens\x18\t \x03(\v2\x19.hadoop.yarn.NMTokenProtoR\bnmTokens\x129\n" +
-	"\vam_rm_token\x18\f \x01(\v2\x19.hadoop.common.TokenProtoR\tamRmToken\x12M\n" +
-	"\x14application_priority\x18\r \x01(\v2\x1a.hadoop.yarn.PriorityProtoR\x13applicationPriority\x12F\n" +
-	"\x0ecollector_info\x18\x0e \x01(\v2\x1f.hadoop.yarn.CollectorInfoProtoR\rcollectorInfo\x12K\n" +
-	"\rupdate_errors\x18\x0f \x03(\v2&.hadoop.yarn.UpdateContainerErrorProtoR\fupdateErrors\x12Q\n" +
-	"\x12updated_containers\x18\x10 \x03(\v2\".hadoop.yarn.UpdatedContainerProtoR\x11updatedContainers\x12f\n" +
-	"!containers_from_previous_attempts\x18\x11 \x03(\v2\x1b.hadoop.yarn.ContainerProtoR\x1econtainersFromPreviousAttempts\x12m\n" +
-	"\x1crejected_scheduling_requests\x18\x12 \x03(\v2+.hadoop.yarn.RejectedSchedulingRequestProtoR\x1arejectedSchedulingRequests\x12O\n" +
-	"\x11enhanced_headroom\x18\x13 \x01(\v2\".hadoop.yarn.EnhancedHeadroomProtoR\x10enhancedHeadroom\"\x1f\n" +
-	"\x1dGetNewApplicationRequestProto\"\xb2\x01\n" +
-	"\x1eGetNewApplicationResponseProto\x12F\n" +
-	"\x0eapplication_id\x18\x01 \x01(\v2\x1f.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12H\n" +
-	"\x11maximumCapability\x18\x02 \x01(\v2\x1a.hadoop.yarn.ResourceProtoR\x11maximumCapability\"j\n" +
-	" GetApplicationReportRequestProto\x12F\n" +
-	"\x0eapplication_id\x18\x01 \x01(\v2\x1f.hadoop.yarn.ApplicationIdProtoR\rapplicationId\"w\n" +
-	"!GetApplicationReportResponseProto\x12R\n" +
-	"\x12application_report\x18\x01 \x01(\v2#.hadoop.yarn.ApplicationReportProtoR\x11applicationReport\"\x95\x01\n" +
-	"\x1dSubmitApplicationRequestProto\x12t\n" +
-	"\x1eapplication_submission_context\x18\x01 \x01(\v2..hadoop.yarn.ApplicationSubmissionContextProtoR\x1capplicationSubmissionContext\" \n" +
-	"\x1eSubmitApplicationResponseProto\"\x82\x01\n" +
-	"\"FailApplicationAttemptRequestProto\x12\\\n" +
-	"\x16application_attempt_id\x18\x01 \x01(\v2&.hadoop.yarn.ApplicationAttemptIdProtoR\x14applicationAttemptId\"%\n" +
-	"#FailApplicationAttemptResponseProto\"\x87\x01\n" +
-	"\x1bKillApplicationRequestProto\x12F\n" +
-	"\x0eapplication_id\x18\x01 \x01(\v2\x1f.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12 \n" +
+	"responseId\x12U\n" +
+	"\x14allocated_containers\x18\x03 \x03(\v2\".sluice.hadoop.yarn.ContainerProtoR\x13allocatedContainers\x12j\n" +
+	"\x1ccompleted_container_statuses\x18\x04 \x03(\v2(.sluice.hadoop.yarn.ContainerStatusProtoR\x1acompletedContainerStatuses\x127\n" +
+	"\x05limit\x18\x05 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\x05limit\x12H\n" +
+	"\rupdated_nodes\x18\x06 \x03(\v2#.sluice.hadoop.yarn.NodeReportProtoR\fupdatedNodes\x12*\n" +
+	"\x11num_cluster_nodes\x18\a \x01(\x05R\x0fnumClusterNodes\x12D\n" +
+	"\apreempt\x18\b \x01(\v2*.sluice.hadoop.yarn.PreemptionMessageProtoR\apreempt\x12=\n" +
+	"\tnm_tokens\x18\t \x03(\v2 .sluice.hadoop.yarn.NMTokenProtoR\bnmTokens\x12@\n" +
+	"\vam_rm_token\x18\f \x01(\v2 .sluice.hadoop.common.TokenProtoR\tamRmToken\x12T\n" +
+	"\x14application_priority\x18\r \x01(\v2!.sluice.hadoop.yarn.PriorityProtoR\x13applicationPriority\x12M\n" +
+	"\x0ecollector_info\x18\x0e \x01(\v2&.sluice.hadoop.yarn.CollectorInfoProtoR\rcollectorInfo\x12R\n" +
+	"\rupdate_errors\x18\x0f \x03(\v2-.sluice.hadoop.yarn.UpdateContainerErrorProtoR\fupdateErrors\x12X\n" +
+	"\x12updated_containers\x18\x10 \x03(\v2).sluice.hadoop.yarn.UpdatedContainerProtoR\x11updatedContainers\x12m\n" +
+	"!containers_from_previous_attempts\x18\x11 \x03(\v2\".sluice.hadoop.yarn.ContainerProtoR\x1econtainersFromPreviousAttempts\x12t\n" +
+	"\x1crejected_scheduling_requests\x18\x12 \x03(\v22.sluice.hadoop.yarn.RejectedSchedulingRequestProtoR\x1arejectedSchedulingRequests\x12V\n" +
+	"\x11enhanced_headroom\x18\x13 \x01(\v2).sluice.hadoop.yarn.EnhancedHeadroomProtoR\x10enhancedHeadroom\"\x1f\n" +
+	"\x1dGetNewApplicationRequestProto\"\xc0\x01\n" +
+	"\x1eGetNewApplicationResponseProto\x12M\n" +
+	"\x0eapplication_id\x18\x01 \x01(\v2&.sluice.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12O\n" +
+	"\x11maximumCapability\x18\x02 \x01(\v2!.sluice.hadoop.yarn.ResourceProtoR\x11maximumCapability\"q\n" +
+	" GetApplicationReportRequestProto\x12M\n" +
+	"\x0eapplication_id\x18\x01 \x01(\v2&.sluice.hadoop.yarn.ApplicationIdProtoR\rapplicationId\"~\n" +
+	"!GetApplicationReportResponseProto\x12Y\n" +
+	"\x12application_report\x18\x01 \x01(\v2*.sluice.hadoop.yarn.ApplicationReportProtoR\x11applicationReport\"\x9c\x01\n" +
+	"\x1dSubmitApplicationRequestProto\x12{\n" +
+	"\x1eapplication_submission_context\x18\x01 \x01(\v25.sluice.hadoop.yarn.ApplicationSubmissionContextProtoR\x1capplicationSubmissionContext\" \n" +
+	"\x1eSubmitApplicationResponseProto\"\x89\x01\n" +
+	"\"FailApplicationAttemptRequestProto\x12c\n" +
+	"\x16application_attempt_id\x18\x01 \x01(\v2-.sluice.hadoop.yarn.ApplicationAttemptIdProtoR\x14applicationAttemptId\"%\n" +
+	"#FailApplicationAttemptResponseProto\"\x8e\x01\n" +
+	"\x1bKillApplicationRequestProto\x12M\n" +
+	"\x0eapplication_id\x18\x01 \x01(\v2&.sluice.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12 \n" +
 	"\vdiagnostics\x18\x02 \x01(\tR\vdiagnostics\"Q\n" +
 	"\x1cKillApplicationResponseProto\x121\n" +
 	"\x11is_kill_completed\x18\x01 \x01(\b:\x05falseR\x0fisKillCompleted\"\x1f\n" +
-	"\x1dGetClusterMetricsRequestProto\"o\n" +
-	"\x1eGetClusterMetricsResponseProto\x12M\n" +
-	"\x0fcluster_metrics\x18\x01 \x01(\v2$.hadoop.yarn.YarnClusterMetricsProtoR\x0eclusterMetrics\"\x94\x01\n" +
-	"'MoveApplicationAcrossQueuesRequestProto\x12F\n" +
-	"\x0eapplication_id\x18\x01 \x02(\v2\x1f.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12!\n" +
+	"\x1dGetClusterMetricsRequestProto\"v\n" +
+	"\x1eGetClusterMetricsResponseProto\x12T\n" +
+	"\x0fcluster_metrics\x18\x01 \x01(\v2+.sluice.hadoop.yarn.YarnClusterMetricsProtoR\x0eclusterMetrics\"\x9b\x01\n" +
+	"'MoveApplicationAcrossQueuesRequestProto\x12M\n" +
+	"\x0eapplication_id\x18\x01 \x02(\v2&.sluice.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12!\n" +
 	"\ftarget_queue\x18\x02 \x02(\tR\vtargetQueue\"*\n" +
-	"(MoveApplicationAcrossQueuesResponseProto\"\xea\x03\n" +
+	"(MoveApplicationAcrossQueuesResponseProto\"\xf8\x03\n" +
 	"\x1bGetApplicationsRequestProto\x12+\n" +
-	"\x11application_types\x18\x01 \x03(\tR\x10applicationTypes\x12U\n" +
-	"\x12application_states\x18\x02 \x03(\x0e2&.hadoop.yarn.YarnApplicationStateProtoR\x11applicationStates\x12\x14\n" +
+	"\x11application_types\x18\x01 \x03(\tR\x10applicationTypes\x12\\\n" +
+	"\x12application_states\x18\x02 \x03(\x0e2-.sluice.hadoop.yarn.YarnApplicationStateProtoR\x11applicationStates\x12\x14\n" +
 	"\x05users\x18\x03 \x03(\tR\x05users\x12\x16\n" +
 	"\x06queues\x18\x04 \x03(\tR\x06queues\x12\x14\n" +
 	"\x05limit\x18\x05 \x01(\x03R\x05limit\x12\x1f\n" +
@@ -5639,169 +5640,169 @@ const file_yarn_service_protos_proto_rawDesc = "" +
 	"\n" +
 	"finish_end\x18\t \x01(\x03R\tfinishEnd\x12(\n" +
 	"\x0fapplicationTags\x18\n" +
-	" \x03(\tR\x0fapplicationTags\x12E\n" +
-	"\x05scope\x18\v \x01(\x0e2*.hadoop.yarn.ApplicationsRequestScopeProto:\x03ALLR\x05scope\x12\x12\n" +
-	"\x04name\x18\f \x01(\tR\x04name\"g\n" +
-	"\x1cGetApplicationsResponseProto\x12G\n" +
-	"\fapplications\x18\x01 \x03(\v2#.hadoop.yarn.ApplicationReportProtoR\fapplications\"Z\n" +
-	"\x1bGetClusterNodesRequestProto\x12;\n" +
+	" \x03(\tR\x0fapplicationTags\x12L\n" +
+	"\x05scope\x18\v \x01(\x0e21.sluice.hadoop.yarn.ApplicationsRequestScopeProto:\x03ALLR\x05scope\x12\x12\n" +
+	"\x04name\x18\f \x01(\tR\x04name\"n\n" +
+	"\x1cGetApplicationsResponseProto\x12N\n" +
+	"\fapplications\x18\x01 \x03(\v2*.sluice.hadoop.yarn.ApplicationReportProtoR\fapplications\"a\n" +
+	"\x1bGetClusterNodesRequestProto\x12B\n" +
 	"\n" +
-	"nodeStates\x18\x01 \x03(\x0e2\x1b.hadoop.yarn.NodeStateProtoR\n" +
-	"nodeStates\"^\n" +
-	"\x1cGetClusterNodesResponseProto\x12>\n" +
-	"\vnodeReports\x18\x01 \x03(\v2\x1c.hadoop.yarn.NodeReportProtoR\vnodeReports\"\xdc\x01\n" +
+	"nodeStates\x18\x01 \x03(\x0e2\".sluice.hadoop.yarn.NodeStateProtoR\n" +
+	"nodeStates\"e\n" +
+	"\x1cGetClusterNodesResponseProto\x12E\n" +
+	"\vnodeReports\x18\x01 \x03(\v2#.sluice.hadoop.yarn.NodeReportProtoR\vnodeReports\"\xdc\x01\n" +
 	"\x18GetQueueInfoRequestProto\x12\x1c\n" +
 	"\tqueueName\x18\x01 \x01(\tR\tqueueName\x120\n" +
 	"\x13includeApplications\x18\x02 \x01(\bR\x13includeApplications\x12.\n" +
 	"\x12includeChildQueues\x18\x03 \x01(\bR\x12includeChildQueues\x12\x1c\n" +
 	"\trecursive\x18\x04 \x01(\bR\trecursive\x12\"\n" +
-	"\fsubClusterId\x18\x05 \x01(\tR\fsubClusterId\"V\n" +
-	"\x19GetQueueInfoResponseProto\x129\n" +
-	"\tqueueInfo\x18\x01 \x01(\v2\x1b.hadoop.yarn.QueueInfoProtoR\tqueueInfo\"\"\n" +
-	" GetQueueUserAclsInfoRequestProto\"m\n" +
-	"!GetQueueUserAclsInfoResponseProto\x12H\n" +
-	"\rqueueUserAcls\x18\x01 \x03(\v2\".hadoop.yarn.QueueUserACLInfoProtoR\rqueueUserAcls\"\x1e\n" +
-	"\x1cGetNodesToLabelsRequestProto\"e\n" +
-	"\x1dGetNodesToLabelsResponseProto\x12D\n" +
-	"\fnodeToLabels\x18\x01 \x03(\v2 .hadoop.yarn.NodeIdToLabelsProtoR\fnodeToLabels\">\n" +
+	"\fsubClusterId\x18\x05 \x01(\tR\fsubClusterId\"]\n" +
+	"\x19GetQueueInfoResponseProto\x12@\n" +
+	"\tqueueInfo\x18\x01 \x01(\v2\".sluice.hadoop.yarn.QueueInfoProtoR\tqueueInfo\"\"\n" +
+	" GetQueueUserAclsInfoRequestProto\"t\n" +
+	"!GetQueueUserAclsInfoResponseProto\x12O\n" +
+	"\rqueueUserAcls\x18\x01 \x03(\v2).sluice.hadoop.yarn.QueueUserACLInfoProtoR\rqueueUserAcls\"\x1e\n" +
+	"\x1cGetNodesToLabelsRequestProto\"l\n" +
+	"\x1dGetNodesToLabelsResponseProto\x12K\n" +
+	"\fnodeToLabels\x18\x01 \x03(\v2'.sluice.hadoop.yarn.NodeIdToLabelsProtoR\fnodeToLabels\">\n" +
 	"\x1cGetLabelsToNodesRequestProto\x12\x1e\n" +
 	"\n" +
 	"nodeLabels\x18\x01 \x03(\tR\n" +
-	"nodeLabels\"h\n" +
-	"\x1dGetLabelsToNodesResponseProto\x12G\n" +
-	"\rlabelsToNodes\x18\x01 \x03(\v2!.hadoop.yarn.LabelsToNodeIdsProtoR\rlabelsToNodes\"\"\n" +
-	" GetClusterNodeLabelsRequestProto\"\x94\x01\n" +
+	"nodeLabels\"o\n" +
+	"\x1dGetLabelsToNodesResponseProto\x12N\n" +
+	"\rlabelsToNodes\x18\x01 \x03(\v2(.sluice.hadoop.yarn.LabelsToNodeIdsProtoR\rlabelsToNodes\"\"\n" +
+	" GetClusterNodeLabelsRequestProto\"\x9b\x01\n" +
 	"!GetClusterNodeLabelsResponseProto\x122\n" +
-	"\x14deprecatedNodeLabels\x18\x01 \x03(\tR\x14deprecatedNodeLabels\x12;\n" +
+	"\x14deprecatedNodeLabels\x18\x01 \x03(\tR\x14deprecatedNodeLabels\x12B\n" +
 	"\n" +
-	"nodeLabels\x18\x02 \x03(\v2\x1b.hadoop.yarn.NodeLabelProtoR\n" +
+	"nodeLabels\x18\x02 \x03(\v2\".sluice.hadoop.yarn.NodeLabelProtoR\n" +
 	"nodeLabels\"&\n" +
-	"$GetClusterNodeAttributesRequestProto\"t\n" +
-	"%GetClusterNodeAttributesResponseProto\x12K\n" +
-	"\x0enodeAttributes\x18\x01 \x03(\v2#.hadoop.yarn.NodeAttributeInfoProtoR\x0enodeAttributes\"n\n" +
-	" GetAttributesToNodesRequestProto\x12J\n" +
-	"\x0enodeAttributes\x18\x01 \x03(\v2\".hadoop.yarn.NodeAttributeKeyProtoR\x0enodeAttributes\"u\n" +
-	"!GetAttributesToNodesResponseProto\x12P\n" +
-	"\x11attributesToNodes\x18\x01 \x03(\v2\".hadoop.yarn.AttributeToNodesProtoR\x11attributesToNodes\"@\n" +
+	"$GetClusterNodeAttributesRequestProto\"{\n" +
+	"%GetClusterNodeAttributesResponseProto\x12R\n" +
+	"\x0enodeAttributes\x18\x01 \x03(\v2*.sluice.hadoop.yarn.NodeAttributeInfoProtoR\x0enodeAttributes\"u\n" +
+	" GetAttributesToNodesRequestProto\x12Q\n" +
+	"\x0enodeAttributes\x18\x01 \x03(\v2).sluice.hadoop.yarn.NodeAttributeKeyProtoR\x0enodeAttributes\"|\n" +
+	"!GetAttributesToNodesResponseProto\x12W\n" +
+	"\x11attributesToNodes\x18\x01 \x03(\v2).sluice.hadoop.yarn.AttributeToNodesProtoR\x11attributesToNodes\"@\n" +
 	" GetNodesToAttributesRequestProto\x12\x1c\n" +
-	"\thostnames\x18\x01 \x03(\tR\thostnames\"u\n" +
-	"!GetNodesToAttributesResponseProto\x12P\n" +
-	"\x11nodesToAttributes\x18\x01 \x03(\v2\".hadoop.yarn.NodeToAttributesProtoR\x11nodesToAttributes\"\xbc\x01\n" +
-	"%UpdateApplicationPriorityRequestProto\x12E\n" +
-	"\rapplicationId\x18\x01 \x02(\v2\x1f.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12L\n" +
-	"\x13applicationPriority\x18\x02 \x02(\v2\x1a.hadoop.yarn.PriorityProtoR\x13applicationPriority\"v\n" +
-	"&UpdateApplicationPriorityResponseProto\x12L\n" +
-	"\x13applicationPriority\x18\x01 \x01(\v2\x1a.hadoop.yarn.PriorityProtoR\x13applicationPriority\"\xa3\x01\n" +
-	"\x1bSignalContainerRequestProto\x12@\n" +
-	"\fcontainer_id\x18\x01 \x02(\v2\x1d.hadoop.yarn.ContainerIdProtoR\vcontainerId\x12B\n" +
-	"\acommand\x18\x02 \x02(\x0e2(.hadoop.yarn.SignalContainerCommandProtoR\acommand\"\x1e\n" +
-	"\x1cSignalContainerResponseProto\"\xd0\x01\n" +
-	"%UpdateApplicationTimeoutsRequestProto\x12E\n" +
-	"\rapplicationId\x18\x01 \x02(\v2\x1f.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12`\n" +
-	"\x14application_timeouts\x18\x02 \x03(\v2-.hadoop.yarn.ApplicationUpdateTimeoutMapProtoR\x13applicationTimeouts\"\x8a\x01\n" +
-	"&UpdateApplicationTimeoutsResponseProto\x12`\n" +
-	"\x14application_timeouts\x18\x01 \x03(\v2-.hadoop.yarn.ApplicationUpdateTimeoutMapProtoR\x13applicationTimeouts\"$\n" +
-	"\"GetAllResourceProfilesRequestProto\"v\n" +
-	"#GetAllResourceProfilesResponseProto\x12O\n" +
-	"\x11resource_profiles\x18\x01 \x02(\v2\".hadoop.yarn.ResourceProfilesProtoR\x10resourceProfiles\":\n" +
+	"\thostnames\x18\x01 \x03(\tR\thostnames\"|\n" +
+	"!GetNodesToAttributesResponseProto\x12W\n" +
+	"\x11nodesToAttributes\x18\x01 \x03(\v2).sluice.hadoop.yarn.NodeToAttributesProtoR\x11nodesToAttributes\"\xca\x01\n" +
+	"%UpdateApplicationPriorityRequestProto\x12L\n" +
+	"\rapplicationId\x18\x01 \x02(\v2&.sluice.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12S\n" +
+	"\x13applicationPriority\x18\x02 \x02(\v2!.sluice.hadoop.yarn.PriorityProtoR\x13applicationPriority\"}\n" +
+	"&UpdateApplicationPriorityResponseProto\x12S\n" +
+	"\x13applicationPriority\x18\x01 \x01(\v2!.sluice.hadoop.yarn.PriorityProtoR\x13applicationPriority\"\xb1\x01\n" +
+	"\x1bSignalContainerRequestProto\x12G\n" +
+	"\fcontainer_id\x18\x01 \x02(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\vcontainerId\x12I\n" +
+	"\acommand\x18\x02 \x02(\x0e2/.sluice.hadoop.yarn.SignalContainerCommandProtoR\acommand\"\x1e\n" +
+	"\x1cSignalContainerResponseProto\"\xde\x01\n" +
+	"%UpdateApplicationTimeoutsRequestProto\x12L\n" +
+	"\rapplicationId\x18\x01 \x02(\v2&.sluice.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12g\n" +
+	"\x14application_timeouts\x18\x02 \x03(\v24.sluice.hadoop.yarn.ApplicationUpdateTimeoutMapProtoR\x13applicationTimeouts\"\x91\x01\n" +
+	"&UpdateApplicationTimeoutsResponseProto\x12g\n" +
+	"\x14application_timeouts\x18\x01 \x03(\v24.sluice.hadoop.yarn.ApplicationUpdateTimeoutMapProtoR\x13applicationTimeouts\"$\n" +
+	"\"GetAllResourceProfilesRequestProto\"}\n" +
+	"#GetAllResourceProfilesResponseProto\x12V\n" +
+	"\x11resource_profiles\x18\x01 \x02(\v2).sluice.hadoop.yarn.ResourceProfilesProtoR\x10resourceProfiles\":\n" +
 	"\x1eGetResourceProfileRequestProto\x12\x18\n" +
-	"\aprofile\x18\x01 \x02(\tR\aprofile\"[\n" +
-	"\x1fGetResourceProfileResponseProto\x128\n" +
-	"\tresources\x18\x01 \x02(\v2\x1a.hadoop.yarn.ResourceProtoR\tresources\"$\n" +
-	"\"GetAllResourceTypeInfoRequestProto\"w\n" +
-	"#GetAllResourceTypeInfoResponseProto\x12P\n" +
-	"\x12resource_type_info\x18\x01 \x03(\v2\".hadoop.yarn.ResourceTypeInfoProtoR\x10resourceTypeInfo\"\xc4\x01\n" +
-	"\x1aStartContainerRequestProto\x12b\n" +
-	"\x18container_launch_context\x18\x01 \x01(\v2(.hadoop.yarn.ContainerLaunchContextProtoR\x16containerLaunchContext\x12B\n" +
-	"\x0fcontainer_token\x18\x02 \x01(\v2\x19.hadoop.common.TokenProtoR\x0econtainerToken\"m\n" +
-	"\x1bStartContainerResponseProto\x12N\n" +
-	"\x12services_meta_data\x18\x01 \x03(\v2 .hadoop.yarn.StringBytesMapProtoR\x10servicesMetaData\"]\n" +
-	"\x19StopContainerRequestProto\x12@\n" +
-	"\fcontainer_id\x18\x01 \x01(\v2\x1d.hadoop.yarn.ContainerIdProtoR\vcontainerId\"\x1c\n" +
-	"\x1aStopContainerResponseProto\"\xb7\x01\n" +
-	" ResourceLocalizationRequestProto\x12@\n" +
-	"\fcontainer_id\x18\x01 \x01(\v2\x1d.hadoop.yarn.ContainerIdProtoR\vcontainerId\x12Q\n" +
-	"\x0flocal_resources\x18\x02 \x03(\v2(.hadoop.yarn.StringLocalResourceMapProtoR\x0elocalResources\"#\n" +
-	"!ResourceLocalizationResponseProto\"\xf0\x01\n" +
-	"!ReInitializeContainerRequestProto\x12@\n" +
-	"\fcontainer_id\x18\x01 \x01(\v2\x1d.hadoop.yarn.ContainerIdProtoR\vcontainerId\x12b\n" +
-	"\x18container_launch_context\x18\x02 \x01(\v2(.hadoop.yarn.ContainerLaunchContextProtoR\x16containerLaunchContext\x12%\n" +
+	"\aprofile\x18\x01 \x02(\tR\aprofile\"b\n" +
+	"\x1fGetResourceProfileResponseProto\x12?\n" +
+	"\tresources\x18\x01 \x02(\v2!.sluice.hadoop.yarn.ResourceProtoR\tresources\"$\n" +
+	"\"GetAllResourceTypeInfoRequestProto\"~\n" +
+	"#GetAllResourceTypeInfoResponseProto\x12W\n" +
+	"\x12resource_type_info\x18\x01 \x03(\v2).sluice.hadoop.yarn.ResourceTypeInfoProtoR\x10resourceTypeInfo\"\xd2\x01\n" +
+	"\x1aStartContainerRequestProto\x12i\n" +
+	"\x18container_launch_context\x18\x01 \x01(\v2/.sluice.hadoop.yarn.ContainerLaunchContextProtoR\x16containerLaunchContext\x12I\n" +
+	"\x0fcontainer_token\x18\x02 \x01(\v2 .sluice.hadoop.common.TokenProtoR\x0econtainerToken\"t\n" +
+	"\x1bStartContainerResponseProto\x12U\n" +
+	"\x12services_meta_data\x18\x01 \x03(\v2'.sluice.hadoop.yarn.StringBytesMapProtoR\x10servicesMetaData\"d\n" +
+	"\x19StopContainerRequestProto\x12G\n" +
+	"\fcontainer_id\x18\x01 \x01(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\vcontainerId\"\x1c\n" +
+	"\x1aStopContainerResponseProto\"\xc5\x01\n" +
+	" ResourceLocalizationRequestProto\x12G\n" +
+	"\fcontainer_id\x18\x01 \x01(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\vcontainerId\x12X\n" +
+	"\x0flocal_resources\x18\x02 \x03(\v2/.sluice.hadoop.yarn.StringLocalResourceMapProtoR\x0elocalResources\"#\n" +
+	"!ResourceLocalizationResponseProto\"\xfe\x01\n" +
+	"!ReInitializeContainerRequestProto\x12G\n" +
+	"\fcontainer_id\x18\x01 \x01(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\vcontainerId\x12i\n" +
+	"\x18container_launch_context\x18\x02 \x01(\v2/.sluice.hadoop.yarn.ContainerLaunchContextProtoR\x16containerLaunchContext\x12%\n" +
 	"\vauto_commit\x18\x03 \x01(\b:\x04trueR\n" +
 	"autoCommit\"$\n" +
 	"\"ReInitializeContainerResponseProto\"\x1f\n" +
 	"\x1dRestartContainerResponseProto\"\x17\n" +
 	"\x15RollbackResponseProto\"\x15\n" +
-	"\x13CommitResponseProto\"~\n" +
-	"\x1bStartContainersRequestProto\x12_\n" +
-	"\x17start_container_request\x18\x01 \x03(\v2'.hadoop.yarn.StartContainerRequestProtoR\x15startContainerRequest\"\xa3\x01\n" +
-	"\x1aContainerExceptionMapProto\x12@\n" +
-	"\fcontainer_id\x18\x01 \x01(\v2\x1d.hadoop.yarn.ContainerIdProtoR\vcontainerId\x12C\n" +
-	"\texception\x18\x02 \x01(\v2%.hadoop.yarn.SerializedExceptionProtoR\texception\"\x8e\x02\n" +
-	"\x1cStartContainersResponseProto\x12N\n" +
-	"\x12services_meta_data\x18\x01 \x03(\v2 .hadoop.yarn.StringBytesMapProtoR\x10servicesMetaData\x12L\n" +
-	"\x12succeeded_requests\x18\x02 \x03(\v2\x1d.hadoop.yarn.ContainerIdProtoR\x11succeededRequests\x12P\n" +
-	"\x0ffailed_requests\x18\x03 \x03(\v2'.hadoop.yarn.ContainerExceptionMapProtoR\x0efailedRequests\"^\n" +
-	"\x1aStopContainersRequestProto\x12@\n" +
-	"\fcontainer_id\x18\x01 \x03(\v2\x1d.hadoop.yarn.ContainerIdProtoR\vcontainerId\"\xbd\x01\n" +
-	"\x1bStopContainersResponseProto\x12L\n" +
-	"\x12succeeded_requests\x18\x01 \x03(\v2\x1d.hadoop.yarn.ContainerIdProtoR\x11succeededRequests\x12P\n" +
-	"\x0ffailed_requests\x18\x02 \x03(\v2'.hadoop.yarn.ContainerExceptionMapProtoR\x0efailedRequests\"d\n" +
-	" GetContainerStatusesRequestProto\x12@\n" +
-	"\fcontainer_id\x18\x01 \x03(\v2\x1d.hadoop.yarn.ContainerIdProtoR\vcontainerId\"\xb0\x01\n" +
-	"!GetContainerStatusesResponseProto\x129\n" +
-	"\x06status\x18\x01 \x03(\v2!.hadoop.yarn.ContainerStatusProtoR\x06status\x12P\n" +
-	"\x0ffailed_requests\x18\x02 \x03(\v2'.hadoop.yarn.ContainerExceptionMapProtoR\x0efailedRequests\"t\n" +
-	"&IncreaseContainersResourceRequestProto\x12J\n" +
-	"\x13increase_containers\x18\x01 \x03(\v2\x19.hadoop.common.TokenProtoR\x12increaseContainers\"\xc9\x01\n" +
-	"'IncreaseContainersResourceResponseProto\x12L\n" +
-	"\x12succeeded_requests\x18\x01 \x03(\v2\x1d.hadoop.yarn.ContainerIdProtoR\x11succeededRequests\x12P\n" +
-	"\x0ffailed_requests\x18\x02 \x03(\v2'.hadoop.yarn.ContainerExceptionMapProtoR\x0efailedRequests\"n\n" +
-	"\x1bContainerUpdateRequestProto\x12O\n" +
-	"\x16update_container_token\x18\x01 \x03(\v2\x19.hadoop.common.TokenProtoR\x14updateContainerToken\"\xbe\x01\n" +
-	"\x1cContainerUpdateResponseProto\x12L\n" +
-	"\x12succeeded_requests\x18\x01 \x03(\v2\x1d.hadoop.yarn.ContainerIdProtoR\x11succeededRequests\x12P\n" +
-	"\x0ffailed_requests\x18\x02 \x03(\v2'.hadoop.yarn.ContainerExceptionMapProtoR\x0efailedRequests\"\x87\x01\n" +
-	"'GetApplicationAttemptReportRequestProto\x12\\\n" +
-	"\x16application_attempt_id\x18\x01 \x01(\v2&.hadoop.yarn.ApplicationAttemptIdProtoR\x14applicationAttemptId\"\x94\x01\n" +
-	"(GetApplicationAttemptReportResponseProto\x12h\n" +
-	"\x1aapplication_attempt_report\x18\x01 \x01(\v2*.hadoop.yarn.ApplicationAttemptReportProtoR\x18applicationAttemptReport\"l\n" +
-	"\"GetApplicationAttemptsRequestProto\x12F\n" +
-	"\x0eapplication_id\x18\x01 \x01(\v2\x1f.hadoop.yarn.ApplicationIdProtoR\rapplicationId\"\x84\x01\n" +
-	"#GetApplicationAttemptsResponseProto\x12]\n" +
-	"\x14application_attempts\x18\x01 \x03(\v2*.hadoop.yarn.ApplicationAttemptReportProtoR\x13applicationAttempts\"b\n" +
-	"\x1eGetContainerReportRequestProto\x12@\n" +
-	"\fcontainer_id\x18\x01 \x01(\v2\x1d.hadoop.yarn.ContainerIdProtoR\vcontainerId\"o\n" +
-	"\x1fGetContainerReportResponseProto\x12L\n" +
-	"\x10container_report\x18\x01 \x01(\v2!.hadoop.yarn.ContainerReportProtoR\x0fcontainerReport\"y\n" +
-	"\x19GetContainersRequestProto\x12\\\n" +
-	"\x16application_attempt_id\x18\x01 \x01(\v2&.hadoop.yarn.ApplicationAttemptIdProtoR\x14applicationAttemptId\"_\n" +
-	"\x1aGetContainersResponseProto\x12A\n" +
+	"\x13CommitResponseProto\"\x85\x01\n" +
+	"\x1bStartContainersRequestProto\x12f\n" +
+	"\x17start_container_request\x18\x01 \x03(\v2..sluice.hadoop.yarn.StartContainerRequestProtoR\x15startContainerRequest\"\xb1\x01\n" +
+	"\x1aContainerExceptionMapProto\x12G\n" +
+	"\fcontainer_id\x18\x01 \x01(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\vcontainerId\x12J\n" +
+	"\texception\x18\x02 \x01(\v2,.sluice.hadoop.yarn.SerializedExceptionProtoR\texception\"\xa3\x02\n" +
+	"\x1cStartContainersResponseProto\x12U\n" +
+	"\x12services_meta_data\x18\x01 \x03(\v2'.sluice.hadoop.yarn.StringBytesMapProtoR\x10servicesMetaData\x12S\n" +
+	"\x12succeeded_requests\x18\x02 \x03(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\x11succeededRequests\x12W\n" +
+	"\x0ffailed_requests\x18\x03 \x03(\v2..sluice.hadoop.yarn.ContainerExceptionMapProtoR\x0efailedRequests\"e\n" +
+	"\x1aStopContainersRequestProto\x12G\n" +
+	"\fcontainer_id\x18\x01 \x03(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\vcontainerId\"\xcb\x01\n" +
+	"\x1bStopContainersResponseProto\x12S\n" +
+	"\x12succeeded_requests\x18\x01 \x03(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\x11succeededRequests\x12W\n" +
+	"\x0ffailed_requests\x18\x02 \x03(\v2..sluice.hadoop.yarn.ContainerExceptionMapProtoR\x0efailedRequests\"k\n" +
+	" GetContainerStatusesRequestProto\x12G\n" +
+	"\fcontainer_id\x18\x01 \x03(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\vcontainerId\"\xbe\x01\n" +
+	"!GetContainerStatusesResponseProto\x12@\n" +
+	"\x06status\x18\x01 \x03(\v2(.sluice.hadoop.yarn.ContainerStatusProtoR\x06status\x12W\n" +
+	"\x0ffailed_requests\x18\x02 \x03(\v2..sluice.hadoop.yarn.ContainerExceptionMapProtoR\x0efailedRequests\"{\n" +
+	"&IncreaseContainersResourceRequestProto\x12Q\n" +
+	"\x13increase_containers\x18\x01 \x03(\v2 .sluice.hadoop.common.TokenProtoR\x12increaseContainers\"\xd7\x01\n" +
+	"'IncreaseContainersResourceResponseProto\x12S\n" +
+	"\x12succeeded_requests\x18\x01 \x03(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\x11succeededRequests\x12W\n" +
+	"\x0ffailed_requests\x18\x02 \x03(\v2..sluice.hadoop.yarn.ContainerExceptionMapProtoR\x0efailedRequests\"u\n" +
+	"\x1bContainerUpdateRequestProto\x12V\n" +
+	"\x16update_container_token\x18\x01 \x03(\v2 .sluice.hadoop.common.TokenProtoR\x14updateContainerToken\"\xcc\x01\n" +
+	"\x1cContainerUpdateResponseProto\x12S\n" +
+	"\x12succeeded_requests\x18\x01 \x03(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\x11succeededRequests\x12W\n" +
+	"\x0ffailed_requests\x18\x02 \x03(\v2..sluice.hadoop.yarn.ContainerExceptionMapProtoR\x0efailedRequests\"\x8e\x01\n" +
+	"'GetApplicationAttemptReportRequestProto\x12c\n" +
+	"\x16application_attempt_id\x18\x01 \x01(\v2-.sluice.hadoop.yarn.ApplicationAttemptIdProtoR\x14applicationAttemptId\"\x9b\x01\n" +
+	"(GetApplicationAttemptReportResponseProto\x12o\n" +
+	"\x1aapplication_attempt_report\x18\x01 \x01(\v21.sluice.hadoop.yarn.ApplicationAttemptReportProtoR\x18applicationAttemptReport\"s\n" +
+	"\"GetApplicationAttemptsRequestProto\x12M\n" +
+	"\x0eapplication_id\x18\x01 \x01(\v2&.sluice.hadoop.yarn.ApplicationIdProtoR\rapplicationId\"\x8b\x01\n" +
+	"#GetApplicationAttemptsResponseProto\x12d\n" +
+	"\x14application_attempts\x18\x01 \x03(\v21.sluice.hadoop.yarn.ApplicationAttemptReportProtoR\x13applicationAttempts\"i\n" +
+	"\x1eGetContainerReportRequestProto\x12G\n" +
+	"\fcontainer_id\x18\x01 \x01(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\vcontainerId\"v\n" +
+	"\x1fGetContainerReportResponseProto\x12S\n" +
+	"\x10container_report\x18\x01 \x01(\v2(.sluice.hadoop.yarn.ContainerReportProtoR\x0fcontainerReport\"\x80\x01\n" +
+	"\x19GetContainersRequestProto\x12c\n" +
+	"\x16application_attempt_id\x18\x01 \x01(\v2-.sluice.hadoop.yarn.ApplicationAttemptIdProtoR\x14applicationAttemptId\"f\n" +
+	"\x1aGetContainersResponseProto\x12H\n" +
 	"\n" +
-	"containers\x18\x01 \x03(\v2!.hadoop.yarn.ContainerReportProtoR\n" +
-	"containers\"\x8d\x01\n" +
-	"\"UseSharedCacheResourceRequestProto\x12E\n" +
-	"\rapplicationId\x18\x01 \x01(\v2\x1f.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12 \n" +
+	"containers\x18\x01 \x03(\v2(.sluice.hadoop.yarn.ContainerReportProtoR\n" +
+	"containers\"\x94\x01\n" +
+	"\"UseSharedCacheResourceRequestProto\x12L\n" +
+	"\rapplicationId\x18\x01 \x01(\v2&.sluice.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12 \n" +
 	"\vresourceKey\x18\x02 \x01(\tR\vresourceKey\"9\n" +
 	"#UseSharedCacheResourceResponseProto\x12\x12\n" +
-	"\x04path\x18\x01 \x01(\tR\x04path\"\x91\x01\n" +
-	"&ReleaseSharedCacheResourceRequestProto\x12E\n" +
-	"\rapplicationId\x18\x01 \x01(\v2\x1f.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12 \n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\"\x98\x01\n" +
+	"&ReleaseSharedCacheResourceRequestProto\x12L\n" +
+	"\rapplicationId\x18\x01 \x01(\v2&.sluice.hadoop.yarn.ApplicationIdProtoR\rapplicationId\x12 \n" +
 	"\vresourceKey\x18\x02 \x01(\tR\vresourceKey\")\n" +
 	"'ReleaseSharedCacheResourceResponseProto\"\x1f\n" +
-	"\x1dGetNewReservationRequestProto\"h\n" +
-	"\x1eGetNewReservationResponseProto\x12F\n" +
-	"\x0ereservation_id\x18\x01 \x01(\v2\x1f.hadoop.yarn.ReservationIdProtoR\rreservationId\"\xe1\x01\n" +
+	"\x1dGetNewReservationRequestProto\"o\n" +
+	"\x1eGetNewReservationResponseProto\x12M\n" +
+	"\x0ereservation_id\x18\x01 \x01(\v2&.sluice.hadoop.yarn.ReservationIdProtoR\rreservationId\"\xef\x01\n" +
 	"!ReservationSubmissionRequestProto\x12\x14\n" +
-	"\x05queue\x18\x01 \x01(\tR\x05queue\x12^\n" +
-	"\x16reservation_definition\x18\x02 \x01(\v2'.hadoop.yarn.ReservationDefinitionProtoR\x15reservationDefinition\x12F\n" +
-	"\x0ereservation_id\x18\x03 \x01(\v2\x1f.hadoop.yarn.ReservationIdProtoR\rreservationId\"$\n" +
-	"\"ReservationSubmissionResponseProto\"\xc7\x01\n" +
-	"\x1dReservationUpdateRequestProto\x12^\n" +
-	"\x16reservation_definition\x18\x01 \x01(\v2'.hadoop.yarn.ReservationDefinitionProtoR\x15reservationDefinition\x12F\n" +
-	"\x0ereservation_id\x18\x02 \x01(\v2\x1f.hadoop.yarn.ReservationIdProtoR\rreservationId\" \n" +
-	"\x1eReservationUpdateResponseProto\"g\n" +
-	"\x1dReservationDeleteRequestProto\x12F\n" +
-	"\x0ereservation_id\x18\x01 \x01(\v2\x1f.hadoop.yarn.ReservationIdProtoR\rreservationId\" \n" +
+	"\x05queue\x18\x01 \x01(\tR\x05queue\x12e\n" +
+	"\x16reservation_definition\x18\x02 \x01(\v2..sluice.hadoop.yarn.ReservationDefinitionProtoR\x15reservationDefinition\x12M\n" +
+	"\x0ereservation_id\x18\x03 \x01(\v2&.sluice.hadoop.yarn.ReservationIdProtoR\rreservationId\"$\n" +
+	"\"ReservationSubmissionResponseProto\"\xd5\x01\n" +
+	"\x1dReservationUpdateRequestProto\x12e\n" +
+	"\x16reservation_definition\x18\x01 \x01(\v2..sluice.hadoop.yarn.ReservationDefinitionProtoR\x15reservationDefinition\x12M\n" +
+	"\x0ereservation_id\x18\x02 \x01(\v2&.sluice.hadoop.yarn.ReservationIdProtoR\rreservationId\" \n" +
+	"\x1eReservationUpdateResponseProto\"n\n" +
+	"\x1dReservationDeleteRequestProto\x12M\n" +
+	"\x0ereservation_id\x18\x01 \x01(\v2&.sluice.hadoop.yarn.ReservationIdProtoR\rreservationId\" \n" +
 	"\x1eReservationDeleteResponseProto\"\xd6\x01\n" +
 	"\x1bReservationListRequestProto\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12%\n" +
@@ -5809,24 +5810,24 @@ const file_yarn_service_protos_proto_rawDesc = "" +
 	"\n" +
 	"start_time\x18\x04 \x01(\x03R\tstartTime\x12\x19\n" +
 	"\bend_time\x18\x05 \x01(\x03R\aendTime\x12@\n" +
-	"\x1cinclude_resource_allocations\x18\x06 \x01(\bR\x1aincludeResourceAllocations\"p\n" +
-	"\x1cReservationListResponseProto\x12P\n" +
-	"\freservations\x18\x01 \x03(\v2,.hadoop.yarn.ReservationAllocationStateProtoR\freservations\"'\n" +
+	"\x1cinclude_resource_allocations\x18\x06 \x01(\bR\x1aincludeResourceAllocations\"w\n" +
+	"\x1cReservationListResponseProto\x12W\n" +
+	"\freservations\x18\x01 \x03(\v23.sluice.hadoop.yarn.ReservationAllocationStateProtoR\freservations\"'\n" +
 	"%RunSharedCacheCleanerTaskRequestProto\"D\n" +
 	"&RunSharedCacheCleanerTaskResponseProto\x12\x1a\n" +
-	"\baccepted\x18\x01 \x01(\bR\baccepted\"g\n" +
-	"#GetLocalizationStatusesRequestProto\x12@\n" +
-	"\fcontainer_id\x18\x01 \x03(\v2\x1d.hadoop.yarn.ContainerIdProtoR\vcontainerId\"\xe7\x01\n" +
-	"$GetLocalizationStatusesResponseProto\x12m\n" +
-	"\x1acntn_localization_statuses\x18\x01 \x03(\v2/.hadoop.yarn.ContainerLocalizationStatusesProtoR\x18cntnLocalizationStatuses\x12P\n" +
-	"\x0ffailed_requests\x18\x02 \x03(\v2'.hadoop.yarn.ContainerExceptionMapProtoR\x0efailedRequests\"\xb2\x01\n" +
+	"\baccepted\x18\x01 \x01(\bR\baccepted\"n\n" +
+	"#GetLocalizationStatusesRequestProto\x12G\n" +
+	"\fcontainer_id\x18\x01 \x03(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\vcontainerId\"\xf5\x01\n" +
+	"$GetLocalizationStatusesResponseProto\x12t\n" +
+	"\x1acntn_localization_statuses\x18\x01 \x03(\v26.sluice.hadoop.yarn.ContainerLocalizationStatusesProtoR\x18cntnLocalizationStatuses\x12W\n" +
+	"\x0ffailed_requests\x18\x02 \x03(\v2..sluice.hadoop.yarn.ContainerExceptionMapProtoR\x0efailedRequests\"\xb9\x01\n" +
 	"\x17LocalizationStatusProto\x12!\n" +
-	"\fresource_key\x18\x01 \x01(\tR\vresourceKey\x12R\n" +
-	"\x12localization_state\x18\x02 \x01(\x0e2#.hadoop.yarn.LocalizationStateProtoR\x11localizationState\x12 \n" +
-	"\vdiagnostics\x18\x03 \x01(\tR\vdiagnostics\"\xc1\x01\n" +
-	"\"ContainerLocalizationStatusesProto\x12@\n" +
-	"\fcontainer_id\x18\x01 \x01(\v2\x1d.hadoop.yarn.ContainerIdProtoR\vcontainerId\x12Y\n" +
-	"\x15localization_statuses\x18\x02 \x03(\v2$.hadoop.yarn.LocalizationStatusProtoR\x14localizationStatuses*\x7f\n" +
+	"\fresource_key\x18\x01 \x01(\tR\vresourceKey\x12Y\n" +
+	"\x12localization_state\x18\x02 \x01(\x0e2*.sluice.hadoop.yarn.LocalizationStateProtoR\x11localizationState\x12 \n" +
+	"\vdiagnostics\x18\x03 \x01(\tR\vdiagnostics\"\xcf\x01\n" +
+	"\"ContainerLocalizationStatusesProto\x12G\n" +
+	"\fcontainer_id\x18\x01 \x01(\v2$.sluice.hadoop.yarn.ContainerIdProtoR\vcontainerId\x12`\n" +
+	"\x15localization_statuses\x18\x02 \x03(\v2+.sluice.hadoop.yarn.LocalizationStatusProtoR\x14localizationStatuses*\x7f\n" +
 	"\x18ContainerUpdateTypeProto\x12\x15\n" +
 	"\x11INCREASE_RESOURCE\x10\x00\x12\x15\n" +
 	"\x11DECREASE_RESOURCE\x10\x01\x12\x1a\n" +
@@ -5843,306 +5844,306 @@ const file_yarn_service_protos_proto_rawDesc = "" +
 	"\x16LocalizationStateProto\x12\r\n" +
 	"\tL_PENDING\x10\x01\x12\x0f\n" +
 	"\vL_COMPLETED\x10\x02\x12\f\n" +
-	"\bL_FAILED\x10\x03B7\n" +
-	"\x1corg.apache.hadoop.yarn.protoB\x11YarnServiceProtos\x88\x01\x01\xa0\x01\x01"
+	"\bL_FAILED\x10\x03B4\n" +
+	"\x1corg.apache.hadoop.yarn.protoB\x11YarnServiceProtos\x88\x01\x01"
 
 var (
-	file_yarn_service_protos_proto_rawDescOnce sync.Once
-	file_yarn_service_protos_proto_rawDescData []byte
+	file_yarn_hadoop_yarn_service_protos_proto_rawDescOnce sync.Once
+	file_yarn_hadoop_yarn_service_protos_proto_rawDescData []byte
 )
 
-func file_yarn_service_protos_proto_rawDescGZIP() []byte {
-	file_yarn_service_protos_proto_rawDescOnce.Do(func() {
-		file_yarn_service_protos_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_yarn_service_protos_proto_rawDesc), len(file_yarn_service_protos_proto_rawDesc)))
+func file_yarn_hadoop_yarn_service_protos_proto_rawDescGZIP() []byte {
+	file_yarn_hadoop_yarn_service_protos_proto_rawDescOnce.Do(func() {
+		file_yarn_hadoop_yarn_service_protos_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_yarn_hadoop_yarn_service_protos_proto_rawDesc), len(file_yarn_hadoop_yarn_service_protos_proto_rawDesc)))
 	})
-	return file_yarn_service_protos_proto_rawDescData
+	return file_yarn_hadoop_yarn_service_protos_proto_rawDescData
 }
 
-var file_yarn_service_protos_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_yarn_service_protos_proto_msgTypes = make([]protoimpl.MessageInfo, 107)
-var file_yarn_service_protos_proto_goTypes = []any{
-	(ContainerUpdateTypeProto)(0),                    // 0: hadoop.yarn.ContainerUpdateTypeProto
-	(SchedulerResourceTypes)(0),                      // 1: hadoop.yarn.SchedulerResourceTypes
-	(ApplicationsRequestScopeProto)(0),               // 2: hadoop.yarn.ApplicationsRequestScopeProto
-	(LocalizationStateProto)(0),                      // 3: hadoop.yarn.LocalizationStateProto
-	(*RegisterApplicationMasterRequestProto)(nil),    // 4: hadoop.yarn.RegisterApplicationMasterRequestProto
-	(*RegisterApplicationMasterResponseProto)(nil),   // 5: hadoop.yarn.RegisterApplicationMasterResponseProto
-	(*FinishApplicationMasterRequestProto)(nil),      // 6: hadoop.yarn.FinishApplicationMasterRequestProto
-	(*FinishApplicationMasterResponseProto)(nil),     // 7: hadoop.yarn.FinishApplicationMasterResponseProto
-	(*UpdateContainerRequestProto)(nil),              // 8: hadoop.yarn.UpdateContainerRequestProto
-	(*UpdateContainerErrorProto)(nil),                // 9: hadoop.yarn.UpdateContainerErrorProto
-	(*AllocateRequestProto)(nil),                     // 10: hadoop.yarn.AllocateRequestProto
-	(*NMTokenProto)(nil),                             // 11: hadoop.yarn.NMTokenProto
-	(*UpdatedContainerProto)(nil),                    // 12: hadoop.yarn.UpdatedContainerProto
-	(*EnhancedHeadroomProto)(nil),                    // 13: hadoop.yarn.EnhancedHeadroomProto
-	(*AllocateResponseProto)(nil),                    // 14: hadoop.yarn.AllocateResponseProto
-	(*GetNewApplicationRequestProto)(nil),            // 15: hadoop.yarn.GetNewApplicationRequestProto
-	(*GetNewApplicationResponseProto)(nil),           // 16: hadoop.yarn.GetNewApplicationResponseProto
-	(*GetApplicationReportRequestProto)(nil),         // 17: hadoop.yarn.GetApplicationReportRequestProto
-	(*GetApplicationReportResponseProto)(nil),        // 18: hadoop.yarn.GetApplicationReportResponseProto
-	(*SubmitApplicationRequestProto)(nil),            // 19: hadoop.yarn.SubmitApplicationRequestProto
-	(*SubmitApplicationResponseProto)(nil),           // 20: hadoop.yarn.SubmitApplicationResponseProto
-	(*FailApplicationAttemptRequestProto)(nil),       // 21: hadoop.yarn.FailApplicationAttemptRequestProto
-	(*FailApplicationAttemptResponseProto)(nil),      // 22: hadoop.yarn.FailApplicationAttemptResponseProto
-	(*KillApplicationRequestProto)(nil),              // 23: hadoop.yarn.KillApplicationRequestProto
-	(*KillApplicationResponseProto)(nil),             // 24: hadoop.yarn.KillApplicationResponseProto
-	(*GetClusterMetricsRequestProto)(nil),            // 25: hadoop.yarn.GetClusterMetricsRequestProto
-	(*GetClusterMetricsResponseProto)(nil),           // 26: hadoop.yarn.GetClusterMetricsResponseProto
-	(*MoveApplicationAcrossQueuesRequestProto)(nil),  // 27: hadoop.yarn.MoveApplicationAcrossQueuesRequestProto
-	(*MoveApplicationAcrossQueuesResponseProto)(nil), // 28: hadoop.yarn.MoveApplicationAcrossQueuesResponseProto
-	(*GetApplicationsRequestProto)(nil),              // 29: hadoop.yarn.GetApplicationsRequestProto
-	(*GetApplicationsResponseProto)(nil),             // 30: hadoop.yarn.GetApplicationsResponseProto
-	(*GetClusterNodesRequestProto)(nil),              // 31: hadoop.yarn.GetClusterNodesRequestProto
-	(*GetClusterNodesResponseProto)(nil),             // 32: hadoop.yarn.GetClusterNodesResponseProto
-	(*GetQueueInfoRequestProto)(nil),                 // 33: hadoop.yarn.GetQueueInfoRequestProto
-	(*GetQueueInfoResponseProto)(nil),                // 34: hadoop.yarn.GetQueueInfoResponseProto
-	(*GetQueueUserAclsInfoRequestProto)(nil),         // 35: hadoop.yarn.GetQueueUserAclsInfoRequestProto
-	(*GetQueueUserAclsInfoResponseProto)(nil),        // 36: hadoop.yarn.GetQueueUserAclsInfoResponseProto
-	(*GetNodesToLabelsRequestProto)(nil),             // 37: hadoop.yarn.GetNodesToLabelsRequestProto
-	(*GetNodesToLabelsResponseProto)(nil),            // 38: hadoop.yarn.GetNodesToLabelsResponseProto
-	(*GetLabelsToNodesRequestProto)(nil),             // 39: hadoop.yarn.GetLabelsToNodesRequestProto
-	(*GetLabelsToNodesResponseProto)(nil),            // 40: hadoop.yarn.GetLabelsToNodesResponseProto
-	(*GetClusterNodeLabelsRequestProto)(nil),         // 41: hadoop.yarn.GetClusterNodeLabelsRequestProto
-	(*GetClusterNodeLabelsResponseProto)(nil),        // 42: hadoop.yarn.GetClusterNodeLabelsResponseProto
-	(*GetClusterNodeAttributesRequestProto)(nil),     // 43: hadoop.yarn.GetClusterNodeAttributesRequestProto
-	(*GetClusterNodeAttributesResponseProto)(nil),    // 44: hadoop.yarn.GetClusterNodeAttributesResponseProto
-	(*GetAttributesToNodesRequestProto)(nil),         // 45: hadoop.yarn.GetAttributesToNodesRequestProto
-	(*GetAttributesToNodesResponseProto)(nil),        // 46: hadoop.yarn.GetAttributesToNodesResponseProto
-	(*GetNodesToAttributesRequestProto)(nil),         // 47: hadoop.yarn.GetNodesToAttributesRequestProto
-	(*GetNodesToAttributesResponseProto)(nil),        // 48: hadoop.yarn.GetNodesToAttributesResponseProto
-	(*UpdateApplicationPriorityRequestProto)(nil),    // 49: hadoop.yarn.UpdateApplicationPriorityRequestProto
-	(*UpdateApplicationPriorityResponseProto)(nil),   // 50: hadoop.yarn.UpdateApplicationPriorityResponseProto
-	(*SignalContainerRequestProto)(nil),              // 51: hadoop.yarn.SignalContainerRequestProto
-	(*SignalContainerResponseProto)(nil),             // 52: hadoop.yarn.SignalContainerResponseProto
-	(*UpdateApplicationTimeoutsRequestProto)(nil),    // 53: hadoop.yarn.UpdateApplicationTimeoutsRequestProto
-	(*UpdateApplicationTimeoutsResponseProto)(nil),   // 54: hadoop.yarn.UpdateApplicationTimeoutsResponseProto
-	(*GetAllResourceProfilesRequestProto)(nil),       // 55: hadoop.yarn.GetAllResourceProfilesRequestProto
-	(*GetAllResourceProfilesResponseProto)(nil),      // 56: hadoop.yarn.GetAllResourceProfilesResponseProto
-	(*GetResourceProfileRequestProto)(nil),           // 57: hadoop.yarn.GetResourceProfileRequestProto
-	(*GetResourceProfileResponseProto)(nil),          // 58: hadoop.yarn.GetResourceProfileResponseProto
-	(*GetAllResourceTypeInfoRequestProto)(nil),       // 59: hadoop.yarn.GetAllResourceTypeInfoRequestProto
-	(*GetAllResourceTypeInfoResponseProto)(nil),      // 60: hadoop.yarn.GetAllResourceTypeInfoResponseProto
-	(*StartContainerRequestProto)(nil),               // 61: hadoop.yarn.StartContainerRequestProto
-	(*StartContainerResponseProto)(nil),              // 62: hadoop.yarn.StartContainerResponseProto
-	(*StopContainerRequestProto)(nil),                // 63: hadoop.yarn.StopContainerRequestProto
-	(*StopContainerResponseProto)(nil),               // 64: hadoop.yarn.StopContainerResponseProto
-	(*ResourceLocalizationRequestProto)(nil),         // 65: hadoop.yarn.ResourceLocalizationRequestProto
-	(*ResourceLocalizationResponseProto)(nil),        // 66: hadoop.yarn.ResourceLocalizationResponseProto
-	(*ReInitializeContainerRequestProto)(nil),        // 67: hadoop.yarn.ReInitializeContainerRequestProto
-	(*ReInitializeContainerResponseProto)(nil),       // 68: hadoop.yarn.ReInitializeContainerResponseProto
-	(*RestartContainerResponseProto)(nil),            // 69: hadoop.yarn.RestartContainerResponseProto
-	(*RollbackResponseProto)(nil),                    // 70: hadoop.yarn.RollbackResponseProto
-	(*CommitResponseProto)(nil),                      // 71: hadoop.yarn.CommitResponseProto
-	(*StartContainersRequestProto)(nil),              // 72: hadoop.yarn.StartContainersRequestProto
-	(*ContainerExceptionMapProto)(nil),               // 73: hadoop.yarn.ContainerExceptionMapProto
-	(*StartContainersResponseProto)(nil),             // 74: hadoop.yarn.StartContainersResponseProto
-	(*StopContainersRequestProto)(nil),               // 75: hadoop.yarn.StopContainersRequestProto
-	(*StopContainersResponseProto)(nil),              // 76: hadoop.yarn.StopContainersResponseProto
-	(*GetContainerStatusesRequestProto)(nil),         // 77: hadoop.yarn.GetContainerStatusesRequestProto
-	(*GetContainerStatusesResponseProto)(nil),        // 78: hadoop.yarn.GetContainerStatusesResponseProto
-	(*IncreaseContainersResourceRequestProto)(nil),   // 79: hadoop.yarn.IncreaseContainersResourceRequestProto
-	(*IncreaseContainersResourceResponseProto)(nil),  // 80: hadoop.yarn.IncreaseContainersResourceResponseProto
-	(*ContainerUpdateRequestProto)(nil),              // 81: hadoop.yarn.ContainerUpdateRequestProto
-	(*ContainerUpdateResponseProto)(nil),             // 82: hadoop.yarn.ContainerUpdateResponseProto
-	(*GetApplicationAttemptReportRequestProto)(nil),  // 83: hadoop.yarn.GetApplicationAttemptReportRequestProto
-	(*GetApplicationAttemptReportResponseProto)(nil), // 84: hadoop.yarn.GetApplicationAttemptReportResponseProto
-	(*GetApplicationAttemptsRequestProto)(nil),       // 85: hadoop.yarn.GetApplicationAttemptsRequestProto
-	(*GetApplicationAttemptsResponseProto)(nil),      // 86: hadoop.yarn.GetApplicationAttemptsResponseProto
-	(*GetContainerReportRequestProto)(nil),           // 87: hadoop.yarn.GetContainerReportRequestProto
-	(*GetContainerReportResponseProto)(nil),          // 88: hadoop.yarn.GetContainerReportResponseProto
-	(*GetContainersRequestProto)(nil),                // 89: hadoop.yarn.GetContainersRequestProto
-	(*GetContainersResponseProto)(nil),               // 90: hadoop.yarn.GetContainersResponseProto
-	(*UseSharedCacheResourceRequestProto)(nil),       // 91: hadoop.yarn.UseSharedCacheResourceRequestProto
-	(*UseSharedCacheResourceResponseProto)(nil),      // 92: hadoop.yarn.UseSharedCacheResourceResponseProto
-	(*ReleaseSharedCacheResourceRequestProto)(nil),   // 93: hadoop.yarn.ReleaseSharedCacheResourceRequestProto
-	(*ReleaseSharedCacheResourceResponseProto)(nil),  // 94: hadoop.yarn.ReleaseSharedCacheResourceResponseProto
-	(*GetNewReservationRequestProto)(nil),            // 95: hadoop.yarn.GetNewReservationRequestProto
-	(*GetNewReservationResponseProto)(nil),           // 96: hadoop.yarn.GetNewReservationResponseProto
-	(*ReservationSubmissionRequestProto)(nil),        // 97: hadoop.yarn.ReservationSubmissionRequestProto
-	(*ReservationSubmissionResponseProto)(nil),       // 98: hadoop.yarn.ReservationSubmissionResponseProto
-	(*ReservationUpdateRequestProto)(nil),            // 99: hadoop.yarn.ReservationUpdateRequestProto
-	(*ReservationUpdateResponseProto)(nil),           // 100: hadoop.yarn.ReservationUpdateResponseProto
-	(*ReservationDeleteRequestProto)(nil),            // 101: hadoop.yarn.ReservationDeleteRequestProto
-	(*ReservationDeleteResponseProto)(nil),           // 102: hadoop.yarn.ReservationDeleteResponseProto
-	(*ReservationListRequestProto)(nil),              // 103: hadoop.yarn.ReservationListRequestProto
-	(*ReservationListResponseProto)(nil),             // 104: hadoop.yarn.ReservationListResponseProto
-	(*RunSharedCacheCleanerTaskRequestProto)(nil),    // 105: hadoop.yarn.RunSharedCacheCleanerTaskRequestProto
-	(*RunSharedCacheCleanerTaskResponseProto)(nil),   // 106: hadoop.yarn.RunSharedCacheCleanerTaskResponseProto
-	(*GetLocalizationStatusesRequestProto)(nil),      // 107: hadoop.yarn.GetLocalizationStatusesRequestProto
-	(*GetLocalizationStatusesResponseProto)(nil),     // 108: hadoop.yarn.GetLocalizationStatusesResponseProto
-	(*LocalizationStatusProto)(nil),                  // 109: hadoop.yarn.LocalizationStatusProto
-	(*ContainerLocalizationStatusesProto)(nil),       // 110: hadoop.yarn.ContainerLocalizationStatusesProto
-	(*PlacementConstraintMapEntryProto)(nil),         // 111: hadoop.yarn.PlacementConstraintMapEntryProto
-	(*ResourceProto)(nil),                            // 112: hadoop.yarn.ResourceProto
-	(*ApplicationACLMapProto)(nil),                   // 113: hadoop.yarn.ApplicationACLMapProto
-	(*ContainerProto)(nil),                           // 114: hadoop.yarn.ContainerProto
-	(*ResourceProfilesProto)(nil),                    // 115: hadoop.yarn.ResourceProfilesProto
-	(*ResourceTypeInfoProto)(nil),                    // 116: hadoop.yarn.ResourceTypeInfoProto
-	(FinalApplicationStatusProto)(0),                 // 117: hadoop.yarn.FinalApplicationStatusProto
-	(*ContainerIdProto)(nil),                         // 118: hadoop.yarn.ContainerIdProto
-	(ExecutionTypeProto)(0),                          // 119: hadoop.yarn.ExecutionTypeProto
-	(*ResourceRequestProto)(nil),                     // 120: hadoop.yarn.ResourceRequestProto
-	(*ResourceBlacklistRequestProto)(nil),            // 121: hadoop.yarn.ResourceBlacklistRequestProto
-	(*SchedulingRequestProto)(nil),                   // 122: hadoop.yarn.SchedulingRequestProto
-	(*NodeIdProto)(nil),                              // 123: hadoop.yarn.NodeIdProto
-	(*TokenProto)(nil),                               // 124: hadoop.common.TokenProto
-	(AMCommandProto)(0),                              // 125: hadoop.yarn.AMCommandProto
-	(*ContainerStatusProto)(nil),                     // 126: hadoop.yarn.ContainerStatusProto
-	(*NodeReportProto)(nil),                          // 127: hadoop.yarn.NodeReportProto
-	(*PreemptionMessageProto)(nil),                   // 128: hadoop.yarn.PreemptionMessageProto
-	(*PriorityProto)(nil),                            // 129: hadoop.yarn.PriorityProto
-	(*CollectorInfoProto)(nil),                       // 130: hadoop.yarn.CollectorInfoProto
-	(*RejectedSchedulingRequestProto)(nil),           // 131: hadoop.yarn.RejectedSchedulingRequestProto
-	(*ApplicationIdProto)(nil),                       // 132: hadoop.yarn.ApplicationIdProto
-	(*ApplicationReportProto)(nil),                   // 133: hadoop.yarn.ApplicationReportProto
-	(*ApplicationSubmissionContextProto)(nil),        // 134: hadoop.yarn.ApplicationSubmissionContextProto
-	(*ApplicationAttemptIdProto)(nil),                // 135: hadoop.yarn.ApplicationAttemptIdProto
-	(*YarnClusterMetricsProto)(nil),                  // 136: hadoop.yarn.YarnClusterMetricsProto
-	(YarnApplicationStateProto)(0),                   // 137: hadoop.yarn.YarnApplicationStateProto
-	(NodeStateProto)(0),                              // 138: hadoop.yarn.NodeStateProto
-	(*QueueInfoProto)(nil),                           // 139: hadoop.yarn.QueueInfoProto
-	(*QueueUserACLInfoProto)(nil),                    // 140: hadoop.yarn.QueueUserACLInfoProto
-	(*NodeIdToLabelsProto)(nil),                      // 141: hadoop.yarn.NodeIdToLabelsProto
-	(*LabelsToNodeIdsProto)(nil),                     // 142: hadoop.yarn.LabelsToNodeIdsProto
-	(*NodeLabelProto)(nil),                           // 143: hadoop.yarn.NodeLabelProto
-	(*NodeAttributeInfoProto)(nil),                   // 144: hadoop.yarn.NodeAttributeInfoProto
-	(*NodeAttributeKeyProto)(nil),                    // 145: hadoop.yarn.NodeAttributeKeyProto
-	(*AttributeToNodesProto)(nil),                    // 146: hadoop.yarn.AttributeToNodesProto
-	(*NodeToAttributesProto)(nil),                    // 147: hadoop.yarn.NodeToAttributesProto
-	(SignalContainerCommandProto)(0),                 // 148: hadoop.yarn.SignalContainerCommandProto
-	(*ApplicationUpdateTimeoutMapProto)(nil),         // 149: hadoop.yarn.ApplicationUpdateTimeoutMapProto
-	(*ContainerLaunchContextProto)(nil),              // 150: hadoop.yarn.ContainerLaunchContextProto
-	(*StringBytesMapProto)(nil),                      // 151: hadoop.yarn.StringBytesMapProto
-	(*StringLocalResourceMapProto)(nil),              // 152: hadoop.yarn.StringLocalResourceMapProto
-	(*SerializedExceptionProto)(nil),                 // 153: hadoop.yarn.SerializedExceptionProto
-	(*ApplicationAttemptReportProto)(nil),            // 154: hadoop.yarn.ApplicationAttemptReportProto
-	(*ContainerReportProto)(nil),                     // 155: hadoop.yarn.ContainerReportProto
-	(*ReservationIdProto)(nil),                       // 156: hadoop.yarn.ReservationIdProto
-	(*ReservationDefinitionProto)(nil),               // 157: hadoop.yarn.ReservationDefinitionProto
-	(*ReservationAllocationStateProto)(nil),          // 158: hadoop.yarn.ReservationAllocationStateProto
+var file_yarn_hadoop_yarn_service_protos_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_yarn_hadoop_yarn_service_protos_proto_msgTypes = make([]protoimpl.MessageInfo, 107)
+var file_yarn_hadoop_yarn_service_protos_proto_goTypes = []any{
+	(ContainerUpdateTypeProto)(0),                    // 0: sluice.hadoop.yarn.ContainerUpdateTypeProto
+	(SchedulerResourceTypes)(0),                      // 1: sluice.hadoop.yarn.SchedulerResourceTypes
+	(ApplicationsRequestScopeProto)(0),               // 2: sluice.hadoop.yarn.ApplicationsRequestScopeProto
+	(LocalizationStateProto)(0),                      // 3: sluice.hadoop.yarn.LocalizationStateProto
+	(*RegisterApplicationMasterRequestProto)(nil),    // 4: sluice.hadoop.yarn.RegisterApplicationMasterRequestProto
+	(*RegisterApplicationMasterResponseProto)(nil),   // 5: sluice.hadoop.yarn.RegisterApplicationMasterResponseProto
+	(*FinishApplicationMasterRequestProto)(nil),      // 6: sluice.hadoop.yarn.FinishApplicationMasterRequestProto
+	(*FinishApplicationMasterResponseProto)(nil),     // 7: sluice.hadoop.yarn.FinishApplicationMasterResponseProto
+	(*UpdateContainerRequestProto)(nil),              // 8: sluice.hadoop.yarn.UpdateContainerRequestProto
+	(*UpdateContainerErrorProto)(nil),                // 9: sluice.hadoop.yarn.UpdateContainerErrorProto
+	(*AllocateRequestProto)(nil),                     // 10: sluice.hadoop.yarn.AllocateRequestProto
+	(*NMTokenProto)(nil),                             // 11: sluice.hadoop.yarn.NMTokenProto
+	(*UpdatedContainerProto)(nil),                    // 12: sluice.hadoop.yarn.UpdatedContainerProto
+	(*EnhancedHeadroomProto)(nil),                    // 13: sluice.hadoop.yarn.EnhancedHeadroomProto
+	(*AllocateResponseProto)(nil),                    // 14: sluice.hadoop.yarn.AllocateResponseProto
+	(*GetNewApplicationRequestProto)(nil),            // 15: sluice.hadoop.yarn.GetNewApplicationRequestProto
+	(*GetNewApplicationResponseProto)(nil),           // 16: sluice.hadoop.yarn.GetNewApplicationResponseProto
+	(*GetApplicationReportRequestProto)(nil),         // 17: sluice.hadoop.yarn.GetApplicationReportRequestProto
+	(*GetApplicationReportResponseProto)(nil),        // 18: sluice.hadoop.yarn.GetApplicationReportResponseProto
+	(*SubmitApplicationRequestProto)(nil),            // 19: sluice.hadoop.yarn.SubmitApplicationRequestProto
+	(*SubmitApplicationResponseProto)(nil),           // 20: sluice.hadoop.yarn.SubmitApplicationResponseProto
+	(*FailApplicationAttemptRequestProto)(nil),       // 21: sluice.hadoop.yarn.FailApplicationAttemptRequestProto
+	(*FailApplicationAttemptResponseProto)(nil),      // 22: sluice.hadoop.yarn.FailApplicationAttemptResponseProto
+	(*KillApplicationRequestProto)(nil),              // 23: sluice.hadoop.yarn.KillApplicationRequestProto
+	(*KillApplicationResponseProto)(nil),             // 24: sluice.hadoop.yarn.KillApplicationResponseProto
+	(*GetClusterMetricsRequestProto)(nil),            // 25: sluice.hadoop.yarn.GetClusterMetricsRequestProto
+	(*GetClusterMetricsResponseProto)(nil),           // 26: sluice.hadoop.yarn.GetClusterMetricsResponseProto
+	(*MoveApplicationAcrossQueuesRequestProto)(nil),  // 27: sluice.hadoop.yarn.MoveApplicationAcrossQueuesRequestProto
+	(*MoveApplicationAcrossQueuesResponseProto)(nil), // 28: sluice.hadoop.yarn.MoveApplicationAcrossQueuesResponseProto
+	(*GetApplicationsRequestProto)(nil),              // 29: sluice.hadoop.yarn.GetApplicationsRequestProto
+	(*GetApplicationsResponseProto)(nil),             // 30: sluice.hadoop.yarn.GetApplicationsResponseProto
+	(*GetClusterNodesRequestProto)(nil),              // 31: sluice.hadoop.yarn.GetClusterNodesRequestProto
+	(*GetClusterNodesResponseProto)(nil),             // 32: sluice.hadoop.yarn.GetClusterNodesResponseProto
+	(*GetQueueInfoRequestProto)(nil),                 // 33: sluice.hadoop.yarn.GetQueueInfoRequestProto
+	(*GetQueueInfoResponseProto)(nil),                // 34: sluice.hadoop.yarn.GetQueueInfoResponseProto
+	(*GetQueueUserAclsInfoRequestProto)(nil),         // 35: sluice.hadoop.yarn.GetQueueUserAclsInfoRequestProto
+	(*GetQueueUserAclsInfoResponseProto)(nil),        // 36: sluice.hadoop.yarn.GetQueueUserAclsInfoResponseProto
+	(*GetNodesToLabelsRequestProto)(nil),             // 37: sluice.hadoop.yarn.GetNodesToLabelsRequestProto
+	(*GetNodesToLabelsResponseProto)(nil),            // 38: sluice.hadoop.yarn.GetNodesToLabelsResponseProto
+	(*GetLabelsToNodesRequestProto)(nil),             // 39: sluice.hadoop.yarn.GetLabelsToNodesRequestProto
+	(*GetLabelsToNodesResponseProto)(nil),            // 40: sluice.hadoop.yarn.GetLabelsToNodesResponseProto
+	(*GetClusterNodeLabelsRequestProto)(nil),         // 41: sluice.hadoop.yarn.GetClusterNodeLabelsRequestProto
+	(*GetClusterNodeLabelsResponseProto)(nil),        // 42: sluice.hadoop.yarn.GetClusterNodeLabelsResponseProto
+	(*GetClusterNodeAttributesRequestProto)(nil),     // 43: sluice.hadoop.yarn.GetClusterNodeAttributesRequestProto
+	(*GetClusterNodeAttributesResponseProto)(nil),    // 44: sluice.hadoop.yarn.GetClusterNodeAttributesResponseProto
+	(*GetAttributesToNodesRequestProto)(nil),         // 45: sluice.hadoop.yarn.GetAttributesToNodesRequestProto
+	(*GetAttributesToNodesResponseProto)(nil),        // 46: sluice.hadoop.yarn.GetAttributesToNodesResponseProto
+	(*GetNodesToAttributesRequestProto)(nil),         // 47: sluice.hadoop.yarn.GetNodesToAttributesRequestProto
+	(*GetNodesToAttributesResponseProto)(nil),        // 48: sluice.hadoop.yarn.GetNodesToAttributesResponseProto
+	(*UpdateApplicationPriorityRequestProto)(nil),    // 49: sluice.hadoop.yarn.UpdateApplicationPriorityRequestProto
+	(*UpdateApplicationPriorityResponseProto)(nil),   // 50: sluice.hadoop.yarn.UpdateApplicationPriorityResponseProto
+	(*SignalContainerRequestProto)(nil),              // 51: sluice.hadoop.yarn.SignalContainerRequestProto
+	(*SignalContainerResponseProto)(nil),             // 52: sluice.hadoop.yarn.SignalContainerResponseProto
+	(*UpdateApplicationTimeoutsRequestProto)(nil),    // 53: sluice.hadoop.yarn.UpdateApplicationTimeoutsRequestProto
+	(*UpdateApplicationTimeoutsResponseProto)(nil),   // 54: sluice.hadoop.yarn.UpdateApplicationTimeoutsResponseProto
+	(*GetAllResourceProfilesRequestProto)(nil),       // 55: sluice.hadoop.yarn.GetAllResourceProfilesRequestProto
+	(*GetAllResourceProfilesResponseProto)(nil),      // 56: sluice.hadoop.yarn.GetAllResourceProfilesResponseProto
+	(*GetResourceProfileRequestProto)(nil),           // 57: sluice.hadoop.yarn.GetResourceProfileRequestProto
+	(*GetResourceProfileResponseProto)(nil),          // 58: sluice.hadoop.yarn.GetResourceProfileResponseProto
+	(*GetAllResourceTypeInfoRequestProto)(nil),       // 59: sluice.hadoop.yarn.GetAllResourceTypeInfoRequestProto
+	(*GetAllResourceTypeInfoResponseProto)(nil),      // 60: sluice.hadoop.yarn.GetAllResourceTypeInfoResponseProto
+	(*StartContainerRequestProto)(nil),               // 61: sluice.hadoop.yarn.StartContainerRequestProto
+	(*StartContainerResponseProto)(nil),              // 62: sluice.hadoop.yarn.StartContainerResponseProto
+	(*StopContainerRequestProto)(nil),                // 63: sluice.hadoop.yarn.StopContainerRequestProto
+	(*StopContainerResponseProto)(nil),               // 64: sluice.hadoop.yarn.StopContainerResponseProto
+	(*ResourceLocalizationRequestProto)(nil),         // 65: sluice.hadoop.yarn.ResourceLocalizationRequestProto
+	(*ResourceLocalizationResponseProto)(nil),        // 66: sluice.hadoop.yarn.ResourceLocalizationResponseProto
+	(*ReInitializeContainerRequestProto)(nil),        // 67: sluice.hadoop.yarn.ReInitializeContainerRequestProto
+	(*ReInitializeContainerResponseProto)(nil),       // 68: sluice.hadoop.yarn.ReInitializeContainerResponseProto
+	(*RestartContainerResponseProto)(nil),            // 69: sluice.hadoop.yarn.RestartContainerResponseProto
+	(*RollbackResponseProto)(nil),                    // 70: sluice.hadoop.yarn.RollbackResponseProto
+	(*CommitResponseProto)(nil),                      // 71: sluice.hadoop.yarn.CommitResponseProto
+	(*StartContainersRequestProto)(nil),              // 72: sluice.hadoop.yarn.StartContainersRequestProto
+	(*ContainerExceptionMapProto)(nil),               // 73: sluice.hadoop.yarn.ContainerExceptionMapProto
+	(*StartContainersResponseProto)(nil),             // 74: sluice.hadoop.yarn.StartContainersResponseProto
+	(*StopContainersRequestProto)(nil),               // 75: sluice.hadoop.yarn.StopContainersRequestProto
+	(*StopContainersResponseProto)(nil),              // 76: sluice.hadoop.yarn.StopContainersResponseProto
+	(*GetContainerStatusesRequestProto)(nil),         // 77: sluice.hadoop.yarn.GetContainerStatusesRequestProto
+	(*GetContainerStatusesResponseProto)(nil),        // 78: sluice.hadoop.yarn.GetContainerStatusesResponseProto
+	(*IncreaseContainersResourceRequestProto)(nil),   // 79: sluice.hadoop.yarn.IncreaseContainersResourceRequestProto
+	(*IncreaseContainersResourceResponseProto)(nil),  // 80: sluice.hadoop.yarn.IncreaseContainersResourceResponseProto
+	(*ContainerUpdateRequestProto)(nil),              // 81: sluice.hadoop.yarn.ContainerUpdateRequestProto
+	(*ContainerUpdateResponseProto)(nil),             // 82: sluice.hadoop.yarn.ContainerUpdateResponseProto
+	(*GetApplicationAttemptReportRequestProto)(nil),  // 83: sluice.hadoop.yarn.GetApplicationAttemptReportRequestProto
+	(*GetApplicationAttemptReportResponseProto)(nil), // 84: sluice.hadoop.yarn.GetApplicationAttemptReportResponseProto
+	(*GetApplicationAttemptsRequestProto)(nil),       // 85: sluice.hadoop.yarn.GetApplicationAttemptsRequestProto
+	(*GetApplicationAttemptsResponseProto)(nil),      // 86: sluice.hadoop.yarn.GetApplicationAttemptsResponseProto
+	(*GetContainerReportRequestProto)(nil),           // 87: sluice.hadoop.yarn.GetContainerReportRequestProto
+	(*GetContainerReportResponseProto)(nil),          // 88: sluice.hadoop.yarn.GetContainerReportResponseProto
+	(*GetContainersRequestProto)(nil),                // 89: sluice.hadoop.yarn.GetContainersRequestProto
+	(*GetContainersResponseProto)(nil),               // 90: sluice.hadoop.yarn.GetContainersResponseProto
+	(*UseSharedCacheResourceRequestProto)(nil),       // 91: sluice.hadoop.yarn.UseSharedCacheResourceRequestProto
+	(*UseSharedCacheResourceResponseProto)(nil),      // 92: sluice.hadoop.yarn.UseSharedCacheResourceResponseProto
+	(*ReleaseSharedCacheResourceRequestProto)(nil),   // 93: sluice.hadoop.yarn.ReleaseSharedCacheResourceRequestProto
+	(*ReleaseSharedCacheResourceResponseProto)(nil),  // 94: sluice.hadoop.yarn.ReleaseSharedCacheResourceResponseProto
+	(*GetNewReservationRequestProto)(nil),            // 95: sluice.hadoop.yarn.GetNewReservationRequestProto
+	(*GetNewReservationResponseProto)(nil),           // 96: sluice.hadoop.yarn.GetNewReservationResponseProto
+	(*ReservationSubmissionRequestProto)(nil),        // 97: sluice.hadoop.yarn.ReservationSubmissionRequestProto
+	(*ReservationSubmissionResponseProto)(nil),       // 98: sluice.hadoop.yarn.ReservationSubmissionResponseProto
+	(*ReservationUpdateRequestProto)(nil),            // 99: sluice.hadoop.yarn.ReservationUpdateRequestProto
+	(*ReservationUpdateResponseProto)(nil),           // 100: sluice.hadoop.yarn.ReservationUpdateResponseProto
+	(*ReservationDeleteRequestProto)(nil),            // 101: sluice.hadoop.yarn.ReservationDeleteRequestProto
+	(*ReservationDeleteResponseProto)(nil),           // 102: sluice.hadoop.yarn.ReservationDeleteResponseProto
+	(*ReservationListRequestProto)(nil),              // 103: sluice.hadoop.yarn.ReservationListRequestProto
+	(*ReservationListResponseProto)(nil),             // 104: sluice.hadoop.yarn.ReservationListResponseProto
+	(*RunSharedCacheCleanerTaskRequestProto)(nil),    // 105: sluice.hadoop.yarn.RunSharedCacheCleanerTaskRequestProto
+	(*RunSharedCacheCleanerTaskResponseProto)(nil),   // 106: sluice.hadoop.yarn.RunSharedCacheCleanerTaskResponseProto
+	(*GetLocalizationStatusesRequestProto)(nil),      // 107: sluice.hadoop.yarn.GetLocalizationStatusesRequestProto
+	(*GetLocalizationStatusesResponseProto)(nil),     // 108: sluice.hadoop.yarn.GetLocalizationStatusesResponseProto
+	(*LocalizationStatusProto)(nil),                  // 109: sluice.hadoop.yarn.LocalizationStatusProto
+	(*ContainerLocalizationStatusesProto)(nil),       // 110: sluice.hadoop.yarn.ContainerLocalizationStatusesProto
+	(*PlacementConstraintMapEntryProto)(nil),         // 111: sluice.hadoop.yarn.PlacementConstraintMapEntryProto
+	(*ResourceProto)(nil),                            // 112: sluice.hadoop.yarn.ResourceProto
+	(*ApplicationACLMapProto)(nil),                   // 113: sluice.hadoop.yarn.ApplicationACLMapProto
+	(*ContainerProto)(nil),                           // 114: sluice.hadoop.yarn.ContainerProto
+	(*ResourceProfilesProto)(nil),                    // 115: sluice.hadoop.yarn.ResourceProfilesProto
+	(*ResourceTypeInfoProto)(nil),                    // 116: sluice.hadoop.yarn.ResourceTypeInfoProto
+	(FinalApplicationStatusProto)(0),                 // 117: sluice.hadoop.yarn.FinalApplicationStatusProto
+	(*ContainerIdProto)(nil),                         // 118: sluice.hadoop.yarn.ContainerIdProto
+	(ExecutionTypeProto)(0),                          // 119: sluice.hadoop.yarn.ExecutionTypeProto
+	(*ResourceRequestProto)(nil),                     // 120: sluice.hadoop.yarn.ResourceRequestProto
+	(*ResourceBlacklistRequestProto)(nil),            // 121: sluice.hadoop.yarn.ResourceBlacklistRequestProto
+	(*SchedulingRequestProto)(nil),                   // 122: sluice.hadoop.yarn.SchedulingRequestProto
+	(*NodeIdProto)(nil),                              // 123: sluice.hadoop.yarn.NodeIdProto
+	(*TokenProto)(nil),                               // 124: sluice.hadoop.common.TokenProto
+	(AMCommandProto)(0),                              // 125: sluice.hadoop.yarn.AMCommandProto
+	(*ContainerStatusProto)(nil),                     // 126: sluice.hadoop.yarn.ContainerStatusProto
+	(*NodeReportProto)(nil),                          // 127: sluice.hadoop.yarn.NodeReportProto
+	(*PreemptionMessageProto)(nil),                   // 128: sluice.hadoop.yarn.PreemptionMessageProto
+	(*PriorityProto)(nil),                            // 129: sluice.hadoop.yarn.PriorityProto
+	(*CollectorInfoProto)(nil),                       // 130: sluice.hadoop.yarn.CollectorInfoProto
+	(*RejectedSchedulingRequestProto)(nil),           // 131: sluice.hadoop.yarn.RejectedSchedulingRequestProto
+	(*ApplicationIdProto)(nil),                       // 132: sluice.hadoop.yarn.ApplicationIdProto
+	(*ApplicationReportProto)(nil),                   // 133: sluice.hadoop.yarn.ApplicationReportProto
+	(*ApplicationSubmissionContextProto)(nil),        // 134: sluice.hadoop.yarn.ApplicationSubmissionContextProto
+	(*ApplicationAttemptIdProto)(nil),                // 135: sluice.hadoop.yarn.ApplicationAttemptIdProto
+	(*YarnClusterMetricsProto)(nil),                  // 136: sluice.hadoop.yarn.YarnClusterMetricsProto
+	(YarnApplicationStateProto)(0),                   // 137: sluice.hadoop.yarn.YarnApplicationStateProto
+	(NodeStateProto)(0),                              // 138: sluice.hadoop.yarn.NodeStateProto
+	(*QueueInfoProto)(nil),                           // 139: sluice.hadoop.yarn.QueueInfoProto
+	(*QueueUserACLInfoProto)(nil),                    // 140: sluice.hadoop.yarn.QueueUserACLInfoProto
+	(*NodeIdToLabelsProto)(nil),                      // 141: sluice.hadoop.yarn.NodeIdToLabelsProto
+	(*LabelsToNodeIdsProto)(nil),                     // 142: sluice.hadoop.yarn.LabelsToNodeIdsProto
+	(*NodeLabelProto)(nil),                           // 143: sluice.hadoop.yarn.NodeLabelProto
+	(*NodeAttributeInfoProto)(nil),                   // 144: sluice.hadoop.yarn.NodeAttributeInfoProto
+	(*NodeAttributeKeyProto)(nil),                    // 145: sluice.hadoop.yarn.NodeAttributeKeyProto
+	(*AttributeToNodesProto)(nil),                    // 146: sluice.hadoop.yarn.AttributeToNodesProto
+	(*NodeToAttributesProto)(nil),                    // 147: sluice.hadoop.yarn.NodeToAttributesProto
+	(SignalContainerCommandProto)(0),                 // 148: sluice.hadoop.yarn.SignalContainerCommandProto
+	(*ApplicationUpdateTimeoutMapProto)(nil),         // 149: sluice.hadoop.yarn.ApplicationUpdateTimeoutMapProto
+	(*ContainerLaunchContextProto)(nil),              // 150: sluice.hadoop.yarn.ContainerLaunchContextProto
+	(*StringBytesMapProto)(nil),                      // 151: sluice.hadoop.yarn.StringBytesMapProto
+	(*StringLocalResourceMapProto)(nil),              // 152: sluice.hadoop.yarn.StringLocalResourceMapProto
+	(*SerializedExceptionProto)(nil),                 // 153: sluice.hadoop.yarn.SerializedExceptionProto
+	(*ApplicationAttemptReportProto)(nil),            // 154: sluice.hadoop.yarn.ApplicationAttemptReportProto
+	(*ContainerReportProto)(nil),                     // 155: sluice.hadoop.yarn.ContainerReportProto
+	(*ReservationIdProto)(nil),                       // 156: sluice.hadoop.yarn.ReservationIdProto
+	(*ReservationDefinitionProto)(nil),               // 157: sluice.hadoop.yarn.ReservationDefinitionProto
+	(*ReservationAllocationStateProto)(nil),          // 158: sluice.hadoop.yarn.ReservationAllocationStateProto
 }
-var file_yarn_service_protos_proto_depIdxs = []int32{
-	111, // 0: hadoop.yarn.RegisterApplicationMasterRequestProto.placement_constraints:type_name -> hadoop.yarn.PlacementConstraintMapEntryProto
-	112, // 1: hadoop.yarn.RegisterApplicationMasterResponseProto.maximumCapability:type_name -> hadoop.yarn.ResourceProto
-	113, // 2: hadoop.yarn.RegisterApplicationMasterResponseProto.application_ACLs:type_name -> hadoop.yarn.ApplicationACLMapProto
-	114, // 3: hadoop.yarn.RegisterApplicationMasterResponseProto.containers_from_previous_attempts:type_name -> hadoop.yarn.ContainerProto
-	11,  // 4: hadoop.yarn.RegisterApplicationMasterResponseProto.nm_tokens_from_previous_attempts:type_name -> hadoop.yarn.NMTokenProto
-	1,   // 5: hadoop.yarn.RegisterApplicationMasterResponseProto.scheduler_resource_types:type_name -> hadoop.yarn.SchedulerResourceTypes
-	115, // 6: hadoop.yarn.RegisterApplicationMasterResponseProto.resource_profiles:type_name -> hadoop.yarn.ResourceProfilesProto
-	116, // 7: hadoop.yarn.RegisterApplicationMasterResponseProto.resource_types:type_name -> hadoop.yarn.ResourceTypeInfoProto
-	117, // 8: hadoop.yarn.FinishApplicationMasterRequestProto.final_application_status:type_name -> hadoop.yarn.FinalApplicationStatusProto
-	118, // 9: hadoop.yarn.UpdateContainerRequestProto.container_id:type_name -> hadoop.yarn.ContainerIdProto
-	0,   // 10: hadoop.yarn.UpdateContainerRequestProto.update_type:type_name -> hadoop.yarn.ContainerUpdateTypeProto
-	112, // 11: hadoop.yarn.UpdateContainerRequestProto.capability:type_name -> hadoop.yarn.ResourceProto
-	119, // 12: hadoop.yarn.UpdateContainerRequestProto.execution_type:type_name -> hadoop.yarn.ExecutionTypeProto
-	8,   // 13: hadoop.yarn.UpdateContainerErrorProto.update_request:type_name -> hadoop.yarn.UpdateContainerRequestProto
-	120, // 14: hadoop.yarn.AllocateRequestProto.ask:type_name -> hadoop.yarn.ResourceRequestProto
-	118, // 15: hadoop.yarn.AllocateRequestProto.release:type_name -> hadoop.yarn.ContainerIdProto
-	121, // 16: hadoop.yarn.AllocateRequestProto.blacklist_request:type_name -> hadoop.yarn.ResourceBlacklistRequestProto
-	8,   // 17: hadoop.yarn.AllocateRequestProto.update_requests:type_name -> hadoop.yarn.UpdateContainerRequestProto
-	122, // 18: hadoop.yarn.AllocateRequestProto.scheduling_requests:type_name -> hadoop.yarn.SchedulingRequestProto
-	123, // 19: hadoop.yarn.NMTokenProto.nodeId:type_name -> hadoop.yarn.NodeIdProto
-	124, // 20: hadoop.yarn.NMTokenProto.token:type_name -> hadoop.common.TokenProto
-	0,   // 21: hadoop.yarn.UpdatedContainerProto.update_type:type_name -> hadoop.yarn.ContainerUpdateTypeProto
-	114, // 22: hadoop.yarn.UpdatedContainerProto.container:type_name -> hadoop.yarn.ContainerProto
-	125, // 23: hadoop.yarn.AllocateResponseProto.a_m_command:type_name -> hadoop.yarn.AMCommandProto
-	114, // 24: hadoop.yarn.AllocateResponseProto.allocated_containers:type_name -> hadoop.yarn.ContainerProto
-	126, // 25: hadoop.yarn.AllocateResponseProto.completed_container_statuses:type_name -> hadoop.yarn.ContainerStatusProto
-	112, // 26: hadoop.yarn.AllocateResponseProto.limit:type_name -> hadoop.yarn.ResourceProto
-	127, // 27: hadoop.yarn.AllocateResponseProto.updated_nodes:type_name -> hadoop.yarn.NodeReportProto
-	128, // 28: hadoop.yarn.AllocateResponseProto.preempt:type_name -> hadoop.yarn.PreemptionMessageProto
-	11,  // 29: hadoop.yarn.AllocateResponseProto.nm_tokens:type_name -> hadoop.yarn.NMTokenProto
-	124, // 30: hadoop.yarn.AllocateResponseProto.am_rm_token:type_name -> hadoop.common.TokenProto
-	129, // 31: hadoop.yarn.AllocateResponseProto.application_priority:type_name -> hadoop.yarn.PriorityProto
-	130, // 32: hadoop.yarn.AllocateResponseProto.collector_info:type_name -> hadoop.yarn.CollectorInfoProto
-	9,   // 33: hadoop.yarn.AllocateResponseProto.update_errors:type_name -> hadoop.yarn.UpdateContainerErrorProto
-	12,  // 34: hadoop.yarn.AllocateResponseProto.updated_containers:type_name -> hadoop.yarn.UpdatedContainerProto
-	114, // 35: hadoop.yarn.AllocateResponseProto.containers_from_previous_attempts:type_name -> hadoop.yarn.ContainerProto
-	131, // 36: hadoop.yarn.AllocateResponseProto.rejected_scheduling_requests:type_name -> hadoop.yarn.RejectedSchedulingRequestProto
-	13,  // 37: hadoop.yarn.AllocateResponseProto.enhanced_headroom:type_name -> hadoop.yarn.EnhancedHeadroomProto
-	132, // 38: hadoop.yarn.GetNewApplicationResponseProto.application_id:type_name -> hadoop.yarn.ApplicationIdProto
-	112, // 39: hadoop.yarn.GetNewApplicationResponseProto.maximumCapability:type_name -> hadoop.yarn.ResourceProto
-	132, // 40: hadoop.yarn.GetApplicationReportRequestProto.application_id:type_name -> hadoop.yarn.ApplicationIdProto
-	133, // 41: hadoop.yarn.GetApplicationReportResponseProto.application_report:type_name -> hadoop.yarn.ApplicationReportProto
-	134, // 42: hadoop.yarn.SubmitApplicationRequestProto.application_submission_context:type_name -> hadoop.yarn.ApplicationSubmissionContextProto
-	135, // 43: hadoop.yarn.FailApplicationAttemptRequestProto.application_attempt_id:type_name -> hadoop.yarn.ApplicationAttemptIdProto
-	132, // 44: hadoop.yarn.KillApplicationRequestProto.application_id:type_name -> hadoop.yarn.ApplicationIdProto
-	136, // 45: hadoop.yarn.GetClusterMetricsResponseProto.cluster_metrics:type_name -> hadoop.yarn.YarnClusterMetricsProto
-	132, // 46: hadoop.yarn.MoveApplicationAcrossQueuesRequestProto.application_id:type_name -> hadoop.yarn.ApplicationIdProto
-	137, // 47: hadoop.yarn.GetApplicationsRequestProto.application_states:type_name -> hadoop.yarn.YarnApplicationStateProto
-	2,   // 48: hadoop.yarn.GetApplicationsRequestProto.scope:type_name -> hadoop.yarn.ApplicationsRequestScopeProto
-	133, // 49: hadoop.yarn.GetApplicationsResponseProto.applications:type_name -> hadoop.yarn.ApplicationReportProto
-	138, // 50: hadoop.yarn.GetClusterNodesRequestProto.nodeStates:type_name -> hadoop.yarn.NodeStateProto
-	127, // 51: hadoop.yarn.GetClusterNodesResponseProto.nodeReports:type_name -> hadoop.yarn.NodeReportProto
-	139, // 52: hadoop.yarn.GetQueueInfoResponseProto.queueInfo:type_name -> hadoop.yarn.QueueInfoProto
-	140, // 53: hadoop.yarn.GetQueueUserAclsInfoResponseProto.queueUserAcls:type_name -> hadoop.yarn.QueueUserACLInfoProto
-	141, // 54: hadoop.yarn.GetNodesToLabelsResponseProto.nodeToLabels:type_name -> hadoop.yarn.NodeIdToLabelsProto
-	142, // 55: hadoop.yarn.GetLabelsToNodesResponseProto.labelsToNodes:type_name -> hadoop.yarn.LabelsToNodeIdsProto
-	143, // 56: hadoop.yarn.GetClusterNodeLabelsResponseProto.nodeLabels:type_name -> hadoop.yarn.NodeLabelProto
-	144, // 57: hadoop.yarn.GetClusterNodeAttributesResponseProto.nodeAttributes:type_name -> hadoop.yarn.NodeAttributeInfoProto
-	145, // 58: hadoop.yarn.GetAttributesToNodesRequestProto.nodeAttributes:type_name -> hadoop.yarn.NodeAttributeKeyProto
-	146, // 59: hadoop.yarn.GetAttributesToNodesResponseProto.attributesToNodes:type_name -> hadoop.yarn.AttributeToNodesProto
-	147, // 60: hadoop.yarn.GetNodesToAttributesResponseProto.nodesToAttributes:type_name -> hadoop.yarn.NodeToAttributesProto
-	132, // 61: hadoop.yarn.UpdateApplicationPriorityRequestProto.applicationId:type_name -> hadoop.yarn.ApplicationIdProto
-	129, // 62: hadoop.yarn.UpdateApplicationPriorityRequestProto.applicationPriority:type_name -> hadoop.yarn.PriorityProto
-	129, // 63: hadoop.yarn.UpdateApplicationPriorityResponseProto.applicationPriority:type_name -> hadoop.yarn.PriorityProto
-	118, // 64: hadoop.yarn.SignalContainerRequestProto.container_id:type_name -> hadoop.yarn.ContainerIdProto
-	148, // 65: hadoop.yarn.SignalContainerRequestProto.command:type_name -> hadoop.yarn.SignalContainerCommandProto
-	132, // 66: hadoop.yarn.UpdateApplicationTimeoutsRequestProto.applicationId:type_name -> hadoop.yarn.ApplicationIdProto
-	149, // 67: hadoop.yarn.UpdateApplicationTimeoutsRequestProto.application_timeouts:type_name -> hadoop.yarn.ApplicationUpdateTimeoutMapProto
-	149, // 68: hadoop.yarn.UpdateApplicationTimeoutsResponseProto.application_timeouts:type_name -> hadoop.yarn.ApplicationUpdateTimeoutMapProto
-	115, // 69: hadoop.yarn.GetAllResourceProfilesResponseProto.resource_profiles:type_name -> hadoop.yarn.ResourceProfilesProto
-	112, // 70: hadoop.yarn.GetResourceProfileResponseProto.resources:type_name -> hadoop.yarn.ResourceProto
-	116, // 71: hadoop.yarn.GetAllResourceTypeInfoResponseProto.resource_type_info:type_name -> hadoop.yarn.ResourceTypeInfoProto
-	150, // 72: hadoop.yarn.StartContainerRequestProto.container_launch_context:type_name -> hadoop.yarn.ContainerLaunchContextProto
-	124, // 73: hadoop.yarn.StartContainerRequestProto.container_token:type_name -> hadoop.common.TokenProto
-	151, // 74: hadoop.yarn.StartContainerResponseProto.services_meta_data:type_name -> hadoop.yarn.StringBytesMapProto
-	118, // 75: hadoop.yarn.StopContainerRequestProto.container_id:type_name -> hadoop.yarn.ContainerIdProto
-	118, // 76: hadoop.yarn.ResourceLocalizationRequestProto.container_id:type_name -> hadoop.yarn.ContainerIdProto
-	152, // 77: hadoop.yarn.ResourceLocalizationRequestProto.local_resources:type_name -> hadoop.yarn.StringLocalResourceMapProto
-	118, // 78: hadoop.yarn.ReInitializeContainerRequestProto.container_id:type_name -> hadoop.yarn.ContainerIdProto
-	150, // 79: hadoop.yarn.ReInitializeContainerRequestProto.container_launch_context:type_name -> hadoop.yarn.ContainerLaunchContextProto
-	61,  // 80: hadoop.yarn.StartContainersRequestProto.start_container_request:type_name -> hadoop.yarn.StartContainerRequestProto
-	118, // 81: hadoop.yarn.ContainerExceptionMapProto.container_id:type_name -> hadoop.yarn.ContainerIdProto
-	153, // 82: hadoop.yarn.ContainerExceptionMapProto.exception:type_name -> hadoop.yarn.SerializedExceptionProto
-	151, // 83: hadoop.yarn.StartContainersResponseProto.services_meta_data:type_name -> hadoop.yarn.StringBytesMapProto
-	118, // 84: hadoop.yarn.StartContainersResponseProto.succeeded_requests:type_name -> hadoop.yarn.ContainerIdProto
-	73,  // 85: hadoop.yarn.StartContainersResponseProto.failed_requests:type_name -> hadoop.yarn.ContainerExceptionMapProto
-	118, // 86: hadoop.yarn.StopContainersRequestProto.container_id:type_name -> hadoop.yarn.ContainerIdProto
-	118, // 87: hadoop.yarn.StopContainersResponseProto.succeeded_requests:type_name -> hadoop.yarn.ContainerIdProto
-	73,  // 88: hadoop.yarn.StopContainersResponseProto.failed_requests:type_name -> hadoop.yarn.ContainerExceptionMapProto
-	118, // 89: hadoop.yarn.GetContainerStatusesRequestProto.container_id:type_name -> hadoop.yarn.ContainerIdProto
-	126, // 90: hadoop.yarn.GetContainerStatusesResponseProto.status:type_name -> hadoop.yarn.ContainerStatusProto
-	73,  // 91: hadoop.yarn.GetContainerStatusesResponseProto.failed_requests:type_name -> hadoop.yarn.ContainerExceptionMapProto
-	124, // 92: hadoop.yarn.IncreaseContainersResourceRequestProto.increase_containers:type_name -> hadoop.common.TokenProto
-	118, // 93: hadoop.yarn.IncreaseContainersResourceResponseProto.succeeded_requests:type_name -> hadoop.yarn.ContainerIdProto
-	73,  // 94: hadoop.yarn.IncreaseContainersResourceResponseProto.failed_requests:type_name -> hadoop.yarn.ContainerExceptionMapProto
-	124, // 95: hadoop.yarn.ContainerUpdateRequestProto.update_container_token:type_name -> hadoop.common.TokenProto
-	118, // 96: hadoop.yarn.ContainerUpdateResponseProto.succeeded_requests:type_name -> hadoop.yarn.ContainerIdProto
-	73,  // 97: hadoop.yarn.ContainerUpdateResponseProto.failed_requests:type_name -> hadoop.yarn.ContainerExceptionMapProto
-	135, // 98: hadoop.yarn.GetApplicationAttemptReportRequestProto.application_attempt_id:type_name -> hadoop.yarn.ApplicationAttemptIdProto
-	154, // 99: hadoop.yarn.GetApplicationAttemptReportResponseProto.application_attempt_report:type_name -> hadoop.yarn.ApplicationAttemptReportProto
-	132, // 100: hadoop.yarn.GetApplicationAttemptsRequestProto.application_id:type_name -> hadoop.yarn.ApplicationIdProto
-	154, // 101: hadoop.yarn.GetApplicationAttemptsResponseProto.application_attempts:type_name -> hadoop.yarn.ApplicationAttemptReportProto
-	118, // 102: hadoop.yarn.GetContainerReportRequestProto.container_id:type_name -> hadoop.yarn.ContainerIdProto
-	155, // 103: hadoop.yarn.GetContainerReportResponseProto.container_report:type_name -> hadoop.yarn.ContainerReportProto
-	135, // 104: hadoop.yarn.GetContainersRequestProto.application_attempt_id:type_name -> hadoop.yarn.ApplicationAttemptIdProto
-	155, // 105: hadoop.yarn.GetContainersResponseProto.containers:type_name -> hadoop.yarn.ContainerReportProto
-	132, // 106: hadoop.yarn.UseSharedCacheResourceRequestProto.applicationId:type_name -> hadoop.yarn.ApplicationIdProto
-	132, // 107: hadoop.yarn.ReleaseSharedCacheResourceRequestProto.applicationId:type_name -> hadoop.yarn.ApplicationIdProto
-	156, // 108: hadoop.yarn.GetNewReservationResponseProto.reservation_id:type_name -> hadoop.yarn.ReservationIdProto
-	157, // 109: hadoop.yarn.ReservationSubmissionRequestProto.reservation_definition:type_name -> hadoop.yarn.ReservationDefinitionProto
-	156, // 110: hadoop.yarn.ReservationSubmissionRequestProto.reservation_id:type_name -> hadoop.yarn.ReservationIdProto
-	157, // 111: hadoop.yarn.ReservationUpdateRequestProto.reservation_definition:type_name -> hadoop.yarn.ReservationDefinitionProto
-	156, // 112: hadoop.yarn.ReservationUpdateRequestProto.reservation_id:type_name -> hadoop.yarn.ReservationIdProto
-	156, // 113: hadoop.yarn.ReservationDeleteRequestProto.reservation_id:type_name -> hadoop.yarn.ReservationIdProto
-	158, // 114: hadoop.yarn.ReservationListResponseProto.reservations:type_name -> hadoop.yarn.ReservationAllocationStateProto
-	118, // 115: hadoop.yarn.GetLocalizationStatusesRequestProto.container_id:type_name -> hadoop.yarn.ContainerIdProto
-	110, // 116: hadoop.yarn.GetLocalizationStatusesResponseProto.cntn_localization_statuses:type_name -> hadoop.yarn.ContainerLocalizationStatusesProto
-	73,  // 117: hadoop.yarn.GetLocalizationStatusesResponseProto.failed_requests:type_name -> hadoop.yarn.ContainerExceptionMapProto
-	3,   // 118: hadoop.yarn.LocalizationStatusProto.localization_state:type_name -> hadoop.yarn.LocalizationStateProto
-	118, // 119: hadoop.yarn.ContainerLocalizationStatusesProto.container_id:type_name -> hadoop.yarn.ContainerIdProto
-	109, // 120: hadoop.yarn.ContainerLocalizationStatusesProto.localization_statuses:type_name -> hadoop.yarn.LocalizationStatusProto
+var file_yarn_hadoop_yarn_service_protos_proto_depIdxs = []int32{
+	111, // 0: sluice.hadoop.yarn.RegisterApplicationMasterRequestProto.placement_constraints:type_name -> sluice.hadoop.yarn.PlacementConstraintMapEntryProto
+	112, // 1: sluice.hadoop.yarn.RegisterApplicationMasterResponseProto.maximumCapability:type_name -> sluice.hadoop.yarn.ResourceProto
+	113, // 2: sluice.hadoop.yarn.RegisterApplicationMasterResponseProto.application_ACLs:type_name -> sluice.hadoop.yarn.ApplicationACLMapProto
+	114, // 3: sluice.hadoop.yarn.RegisterApplicationMasterResponseProto.containers_from_previous_attempts:type_name -> sluice.hadoop.yarn.ContainerProto
+	11,  // 4: sluice.hadoop.yarn.RegisterApplicationMasterResponseProto.nm_tokens_from_previous_attempts:type_name -> sluice.hadoop.yarn.NMTokenProto
+	1,   // 5: sluice.hadoop.yarn.RegisterApplicationMasterResponseProto.scheduler_resource_types:type_name -> sluice.hadoop.yarn.SchedulerResourceTypes
+	115, // 6: sluice.hadoop.yarn.RegisterApplicationMasterResponseProto.resource_profiles:type_name -> sluice.hadoop.yarn.ResourceProfilesProto
+	116, // 7: sluice.hadoop.yarn.RegisterApplicationMasterResponseProto.resource_types:type_name -> sluice.hadoop.yarn.ResourceTypeInfoProto
+	117, // 8: sluice.hadoop.yarn.FinishApplicationMasterRequestProto.final_application_status:type_name -> sluice.hadoop.yarn.FinalApplicationStatusProto
+	118, // 9: sluice.hadoop.yarn.UpdateContainerRequestProto.container_id:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	0,   // 10: sluice.hadoop.yarn.UpdateContainerRequestProto.update_type:type_name -> sluice.hadoop.yarn.ContainerUpdateTypeProto
+	112, // 11: sluice.hadoop.yarn.UpdateContainerRequestProto.capability:type_name -> sluice.hadoop.yarn.ResourceProto
+	119, // 12: sluice.hadoop.yarn.UpdateContainerRequestProto.execution_type:type_name -> sluice.hadoop.yarn.ExecutionTypeProto
+	8,   // 13: sluice.hadoop.yarn.UpdateContainerErrorProto.update_request:type_name -> sluice.hadoop.yarn.UpdateContainerRequestProto
+	120, // 14: sluice.hadoop.yarn.AllocateRequestProto.ask:type_name -> sluice.hadoop.yarn.ResourceRequestProto
+	118, // 15: sluice.hadoop.yarn.AllocateRequestProto.release:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	121, // 16: sluice.hadoop.yarn.AllocateRequestProto.blacklist_request:type_name -> sluice.hadoop.yarn.ResourceBlacklistRequestProto
+	8,   // 17: sluice.hadoop.yarn.AllocateRequestProto.update_requests:type_name -> sluice.hadoop.yarn.UpdateContainerRequestProto
+	122, // 18: sluice.hadoop.yarn.AllocateRequestProto.scheduling_requests:type_name -> sluice.hadoop.yarn.SchedulingRequestProto
+	123, // 19: sluice.hadoop.yarn.NMTokenProto.nodeId:type_name -> sluice.hadoop.yarn.NodeIdProto
+	124, // 20: sluice.hadoop.yarn.NMTokenProto.token:type_name -> sluice.hadoop.common.TokenProto
+	0,   // 21: sluice.hadoop.yarn.UpdatedContainerProto.update_type:type_name -> sluice.hadoop.yarn.ContainerUpdateTypeProto
+	114, // 22: sluice.hadoop.yarn.UpdatedContainerProto.container:type_name -> sluice.hadoop.yarn.ContainerProto
+	125, // 23: sluice.hadoop.yarn.AllocateResponseProto.a_m_command:type_name -> sluice.hadoop.yarn.AMCommandProto
+	114, // 24: sluice.hadoop.yarn.AllocateResponseProto.allocated_containers:type_name -> sluice.hadoop.yarn.ContainerProto
+	126, // 25: sluice.hadoop.yarn.AllocateResponseProto.completed_container_statuses:type_name -> sluice.hadoop.yarn.ContainerStatusProto
+	112, // 26: sluice.hadoop.yarn.AllocateResponseProto.limit:type_name -> sluice.hadoop.yarn.ResourceProto
+	127, // 27: sluice.hadoop.yarn.AllocateResponseProto.updated_nodes:type_name -> sluice.hadoop.yarn.NodeReportProto
+	128, // 28: sluice.hadoop.yarn.AllocateResponseProto.preempt:type_name -> sluice.hadoop.yarn.PreemptionMessageProto
+	11,  // 29: sluice.hadoop.yarn.AllocateResponseProto.nm_tokens:type_name -> sluice.hadoop.yarn.NMTokenProto
+	124, // 30: sluice.hadoop.yarn.AllocateResponseProto.am_rm_token:type_name -> sluice.hadoop.common.TokenProto
+	129, // 31: sluice.hadoop.yarn.AllocateResponseProto.application_priority:type_name -> sluice.hadoop.yarn.PriorityProto
+	130, // 32: sluice.hadoop.yarn.AllocateResponseProto.collector_info:type_name -> sluice.hadoop.yarn.CollectorInfoProto
+	9,   // 33: sluice.hadoop.yarn.AllocateResponseProto.update_errors:type_name -> sluice.hadoop.yarn.UpdateContainerErrorProto
+	12,  // 34: sluice.hadoop.yarn.AllocateResponseProto.updated_containers:type_name -> sluice.hadoop.yarn.UpdatedContainerProto
+	114, // 35: sluice.hadoop.yarn.AllocateResponseProto.containers_from_previous_attempts:type_name -> sluice.hadoop.yarn.ContainerProto
+	131, // 36: sluice.hadoop.yarn.AllocateResponseProto.rejected_scheduling_requests:type_name -> sluice.hadoop.yarn.RejectedSchedulingRequestProto
+	13,  // 37: sluice.hadoop.yarn.AllocateResponseProto.enhanced_headroom:type_name -> sluice.hadoop.yarn.EnhancedHeadroomProto
+	132, // 38: sluice.hadoop.yarn.GetNewApplicationResponseProto.application_id:type_name -> sluice.hadoop.yarn.ApplicationIdProto
+	112, // 39: sluice.hadoop.yarn.GetNewApplicationResponseProto.maximumCapability:type_name -> sluice.hadoop.yarn.ResourceProto
+	132, // 40: sluice.hadoop.yarn.GetApplicationReportRequestProto.application_id:type_name -> sluice.hadoop.yarn.ApplicationIdProto
+	133, // 41: sluice.hadoop.yarn.GetApplicationReportResponseProto.application_report:type_name -> sluice.hadoop.yarn.ApplicationReportProto
+	134, // 42: sluice.hadoop.yarn.SubmitApplicationRequestProto.application_submission_context:type_name -> sluice.hadoop.yarn.ApplicationSubmissionContextProto
+	135, // 43: sluice.hadoop.yarn.FailApplicationAttemptRequestProto.application_attempt_id:type_name -> sluice.hadoop.yarn.ApplicationAttemptIdProto
+	132, // 44: sluice.hadoop.yarn.KillApplicationRequestProto.application_id:type_name -> sluice.hadoop.yarn.ApplicationIdProto
+	136, // 45: sluice.hadoop.yarn.GetClusterMetricsResponseProto.cluster_metrics:type_name -> sluice.hadoop.yarn.YarnClusterMetricsProto
+	132, // 46: sluice.hadoop.yarn.MoveApplicationAcrossQueuesRequestProto.application_id:type_name -> sluice.hadoop.yarn.ApplicationIdProto
+	137, // 47: sluice.hadoop.yarn.GetApplicationsRequestProto.application_states:type_name -> sluice.hadoop.yarn.YarnApplicationStateProto
+	2,   // 48: sluice.hadoop.yarn.GetApplicationsRequestProto.scope:type_name -> sluice.hadoop.yarn.ApplicationsRequestScopeProto
+	133, // 49: sluice.hadoop.yarn.GetApplicationsResponseProto.applications:type_name -> sluice.hadoop.yarn.ApplicationReportProto
+	138, // 50: sluice.hadoop.yarn.GetClusterNodesRequestProto.nodeStates:type_name -> sluice.hadoop.yarn.NodeStateProto
+	127, // 51: sluice.hadoop.yarn.GetClusterNodesResponseProto.nodeReports:type_name -> sluice.hadoop.yarn.NodeReportProto
+	139, // 52: sluice.hadoop.yarn.GetQueueInfoResponseProto.queueInfo:type_name -> sluice.hadoop.yarn.QueueInfoProto
+	140, // 53: sluice.hadoop.yarn.GetQueueUserAclsInfoResponseProto.queueUserAcls:type_name -> sluice.hadoop.yarn.QueueUserACLInfoProto
+	141, // 54: sluice.hadoop.yarn.GetNodesToLabelsResponseProto.nodeToLabels:type_name -> sluice.hadoop.yarn.NodeIdToLabelsProto
+	142, // 55: sluice.hadoop.yarn.GetLabelsToNodesResponseProto.labelsToNodes:type_name -> sluice.hadoop.yarn.LabelsToNodeIdsProto
+	143, // 56: sluice.hadoop.yarn.GetClusterNodeLabelsResponseProto.nodeLabels:type_name -> sluice.hadoop.yarn.NodeLabelProto
+	144, // 57: sluice.hadoop.yarn.GetClusterNodeAttributesResponseProto.nodeAttributes:type_name -> sluice.hadoop.yarn.NodeAttributeInfoProto
+	145, // 58: sluice.hadoop.yarn.GetAttributesToNodesRequestProto.nodeAttributes:type_name -> sluice.hadoop.yarn.NodeAttributeKeyProto
+	146, // 59: sluice.hadoop.yarn.GetAttributesToNodesResponseProto.attributesToNodes:type_name -> sluice.hadoop.yarn.AttributeToNodesProto
+	147, // 60: sluice.hadoop.yarn.GetNodesToAttributesResponseProto.nodesToAttributes:type_name -> sluice.hadoop.yarn.NodeToAttributesProto
+	132, // 61: sluice.hadoop.yarn.UpdateApplicationPriorityRequestProto.applicationId:type_name -> sluice.hadoop.yarn.ApplicationIdProto
+	129, // 62: sluice.hadoop.yarn.UpdateApplicationPriorityRequestProto.applicationPriority:type_name -> sluice.hadoop.yarn.PriorityProto
+	129, // 63: sluice.hadoop.yarn.UpdateApplicationPriorityResponseProto.applicationPriority:type_name -> sluice.hadoop.yarn.PriorityProto
+	118, // 64: sluice.hadoop.yarn.SignalContainerRequestProto.container_id:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	148, // 65: sluice.hadoop.yarn.SignalContainerRequestProto.command:type_name -> sluice.hadoop.yarn.SignalContainerCommandProto
+	132, // 66: sluice.hadoop.yarn.UpdateApplicationTimeoutsRequestProto.applicationId:type_name -> sluice.hadoop.yarn.ApplicationIdProto
+	149, // 67: sluice.hadoop.yarn.UpdateApplicationTimeoutsRequestProto.application_timeouts:type_name -> sluice.hadoop.yarn.ApplicationUpdateTimeoutMapProto
+	149, // 68: sluice.hadoop.yarn.UpdateApplicationTimeoutsResponseProto.application_timeouts:type_name -> sluice.hadoop.yarn.ApplicationUpdateTimeoutMapProto
+	115, // 69: sluice.hadoop.yarn.GetAllResourceProfilesResponseProto.resource_profiles:type_name -> sluice.hadoop.yarn.ResourceProfilesProto
+	112, // 70: sluice.hadoop.yarn.GetResourceProfileResponseProto.resources:type_name -> sluice.hadoop.yarn.ResourceProto
+	116, // 71: sluice.hadoop.yarn.GetAllResourceTypeInfoResponseProto.resource_type_info:type_name -> sluice.hadoop.yarn.ResourceTypeInfoProto
+	150, // 72: sluice.hadoop.yarn.StartContainerRequestProto.container_launch_context:type_name -> sluice.hadoop.yarn.ContainerLaunchContextProto
+	124, // 73: sluice.hadoop.yarn.StartContainerRequestProto.container_token:type_name -> sluice.hadoop.common.TokenProto
+	151, // 74: sluice.hadoop.yarn.StartContainerResponseProto.services_meta_data:type_name -> sluice.hadoop.yarn.StringBytesMapProto
+	118, // 75: sluice.hadoop.yarn.StopContainerRequestProto.container_id:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	118, // 76: sluice.hadoop.yarn.ResourceLocalizationRequestProto.container_id:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	152, // 77: sluice.hadoop.yarn.ResourceLocalizationRequestProto.local_resources:type_name -> sluice.hadoop.yarn.StringLocalResourceMapProto
+	118, // 78: sluice.hadoop.yarn.ReInitializeContainerRequestProto.container_id:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	150, // 79: sluice.hadoop.yarn.ReInitializeContainerRequestProto.container_launch_context:type_name -> sluice.hadoop.yarn.ContainerLaunchContextProto
+	61,  // 80: sluice.hadoop.yarn.StartContainersRequestProto.start_container_request:type_name -> sluice.hadoop.yarn.StartContainerRequestProto
+	118, // 81: sluice.hadoop.yarn.ContainerExceptionMapProto.container_id:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	153, // 82: sluice.hadoop.yarn.ContainerExceptionMapProto.exception:type_name -> sluice.hadoop.yarn.SerializedExceptionProto
+	151, // 83: sluice.hadoop.yarn.StartContainersResponseProto.services_meta_data:type_name -> sluice.hadoop.yarn.StringBytesMapProto
+	118, // 84: sluice.hadoop.yarn.StartContainersResponseProto.succeeded_requests:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	73,  // 85: sluice.hadoop.yarn.StartContainersResponseProto.failed_requests:type_name -> sluice.hadoop.yarn.ContainerExceptionMapProto
+	118, // 86: sluice.hadoop.yarn.StopContainersRequestProto.container_id:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	118, // 87: sluice.hadoop.yarn.StopContainersResponseProto.succeeded_requests:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	73,  // 88: sluice.hadoop.yarn.StopContainersResponseProto.failed_requests:type_name -> sluice.hadoop.yarn.ContainerExceptionMapProto
+	118, // 89: sluice.hadoop.yarn.GetContainerStatusesRequestProto.container_id:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	126, // 90: sluice.hadoop.yarn.GetContainerStatusesResponseProto.status:type_name -> sluice.hadoop.yarn.ContainerStatusProto
+	73,  // 91: sluice.hadoop.yarn.GetContainerStatusesResponseProto.failed_requests:type_name -> sluice.hadoop.yarn.ContainerExceptionMapProto
+	124, // 92: sluice.hadoop.yarn.IncreaseContainersResourceRequestProto.increase_containers:type_name -> sluice.hadoop.common.TokenProto
+	118, // 93: sluice.hadoop.yarn.IncreaseContainersResourceResponseProto.succeeded_requests:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	73,  // 94: sluice.hadoop.yarn.IncreaseContainersResourceResponseProto.failed_requests:type_name -> sluice.hadoop.yarn.ContainerExceptionMapProto
+	124, // 95: sluice.hadoop.yarn.ContainerUpdateRequestProto.update_container_token:type_name -> sluice.hadoop.common.TokenProto
+	118, // 96: sluice.hadoop.yarn.ContainerUpdateResponseProto.succeeded_requests:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	73,  // 97: sluice.hadoop.yarn.ContainerUpdateResponseProto.failed_requests:type_name -> sluice.hadoop.yarn.ContainerExceptionMapProto
+	135, // 98: sluice.hadoop.yarn.GetApplicationAttemptReportRequestProto.application_attempt_id:type_name -> sluice.hadoop.yarn.ApplicationAttemptIdProto
+	154, // 99: sluice.hadoop.yarn.GetApplicationAttemptReportResponseProto.application_attempt_report:type_name -> sluice.hadoop.yarn.ApplicationAttemptReportProto
+	132, // 100: sluice.hadoop.yarn.GetApplicationAttemptsRequestProto.application_id:type_name -> sluice.hadoop.yarn.ApplicationIdProto
+	154, // 101: sluice.hadoop.yarn.GetApplicationAttemptsResponseProto.application_attempts:type_name -> sluice.hadoop.yarn.ApplicationAttemptReportProto
+	118, // 102: sluice.hadoop.yarn.GetContainerReportRequestProto.container_id:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	155, // 103: sluice.hadoop.yarn.GetContainerReportResponseProto.container_report:type_name -> sluice.hadoop.yarn.ContainerReportProto
+	135, // 104: sluice.hadoop.yarn.GetContainersRequestProto.application_attempt_id:type_name -> sluice.hadoop.yarn.ApplicationAttemptIdProto
+	155, // 105: sluice.hadoop.yarn.GetContainersResponseProto.containers:type_name -> sluice.hadoop.yarn.ContainerReportProto
+	132, // 106: sluice.hadoop.yarn.UseSharedCacheResourceRequestProto.applicationId:type_name -> sluice.hadoop.yarn.ApplicationIdProto
+	132, // 107: sluice.hadoop.yarn.ReleaseSharedCacheResourceRequestProto.applicationId:type_name -> sluice.hadoop.yarn.ApplicationIdProto
+	156, // 108: sluice.hadoop.yarn.GetNewReservationResponseProto.reservation_id:type_name -> sluice.hadoop.yarn.ReservationIdProto
+	157, // 109: sluice.hadoop.yarn.ReservationSubmissionRequestProto.reservation_definition:type_name -> sluice.hadoop.yarn.ReservationDefinitionProto
+	156, // 110: sluice.hadoop.yarn.ReservationSubmissionRequestProto.reservation_id:type_name -> sluice.hadoop.yarn.ReservationIdProto
+	157, // 111: sluice.hadoop.yarn.ReservationUpdateRequestProto.reservation_definition:type_name -> sluice.hadoop.yarn.ReservationDefinitionProto
+	156, // 112: sluice.hadoop.yarn.ReservationUpdateRequestProto.reservation_id:type_name -> sluice.hadoop.yarn.ReservationIdProto
+	156, // 113: sluice.hadoop.yarn.ReservationDeleteRequestProto.reservation_id:type_name -> sluice.hadoop.yarn.ReservationIdProto
+	158, // 114: sluice.hadoop.yarn.ReservationListResponseProto.reservations:type_name -> sluice.hadoop.yarn.ReservationAllocationStateProto
+	118, // 115: sluice.hadoop.yarn.GetLocalizationStatusesRequestProto.container_id:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	110, // 116: sluice.hadoop.yarn.GetLocalizationStatusesResponseProto.cntn_localization_statuses:type_name -> sluice.hadoop.yarn.ContainerLocalizationStatusesProto
+	73,  // 117: sluice.hadoop.yarn.GetLocalizationStatusesResponseProto.failed_requests:type_name -> sluice.hadoop.yarn.ContainerExceptionMapProto
+	3,   // 118: sluice.hadoop.yarn.LocalizationStatusProto.localization_state:type_name -> sluice.hadoop.yarn.LocalizationStateProto
+	118, // 119: sluice.hadoop.yarn.ContainerLocalizationStatusesProto.container_id:type_name -> sluice.hadoop.yarn.ContainerIdProto
+	109, // 120: sluice.hadoop.yarn.ContainerLocalizationStatusesProto.localization_statuses:type_name -> sluice.hadoop.yarn.LocalizationStatusProto
 	121, // [121:121] is the sub-list for method output_type
 	121, // [121:121] is the sub-list for method input_type
 	121, // [121:121] is the sub-list for extension type_name
@@ -6150,29 +6151,29 @@ var file_yarn_service_protos_proto_depIdxs = []int32{
 	0,   // [0:121] is the sub-list for field type_name
 }
 
-func init() { file_yarn_service_protos_proto_init() }
-func file_yarn_service_protos_proto_init() {
-	if File_yarn_service_protos_proto != nil {
+func init() { file_yarn_hadoop_yarn_service_protos_proto_init() }
+func file_yarn_hadoop_yarn_service_protos_proto_init() {
+	if File_yarn_hadoop_yarn_service_protos_proto != nil {
 		return
 	}
-	file_Security_proto_init()
-	file_yarn_protos_proto_init()
+	file_yarn_hadoop_Security_proto_init()
+	file_yarn_hadoop_yarn_protos_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_yarn_service_protos_proto_rawDesc), len(file_yarn_service_protos_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_yarn_hadoop_yarn_service_protos_proto_rawDesc), len(file_yarn_hadoop_yarn_service_protos_proto_rawDesc)),
 			NumEnums:      4,
 			NumMessages:   107,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_yarn_service_protos_proto_goTypes,
-		DependencyIndexes: file_yarn_service_protos_proto_depIdxs,
-		EnumInfos:         file_yarn_service_protos_proto_enumTypes,
-		MessageInfos:      file_yarn_service_protos_proto_msgTypes,
+		GoTypes:           file_yarn_hadoop_yarn_service_protos_proto_goTypes,
+		DependencyIndexes: file_yarn_hadoop_yarn_service_protos_proto_depIdxs,
+		EnumInfos:         file_yarn_hadoop_yarn_service_protos_proto_enumTypes,
+		MessageInfos:      file_yarn_hadoop_yarn_service_protos_proto_msgTypes,
 	}.Build()
-	File_yarn_service_protos_proto = out.File
-	file_yarn_service_protos_proto_goTypes = nil
-	file_yarn_service_protos_proto_depIdxs = nil
+	File_yarn_hadoop_yarn_service_protos_proto = out.File
+	file_yarn_hadoop_yarn_service_protos_proto_goTypes = nil
+	file_yarn_hadoop_yarn_service_protos_proto_depIdxs = nil
 }

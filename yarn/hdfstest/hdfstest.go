@@ -15,8 +15,6 @@ import (
 	"time"
 
 	"github.com/colinmarc/hdfs/v2"
-
-	_ "github.com/sluice-scheduler/sluice/yarn/localize/twice" // Tests have package hadoop too.
 )
 
 const (

@@ -18,11 +18,7 @@ import (
 
 	"github.com/colinmarc/hdfs/v2"
 	"github.com/colinmarc/hdfs/v2/hadoopconf"
-
-	"github.com/sluice-scheduler/sluice/yarn/localize/twice"
 )
-
-func init() { twice.Registered() }
 
 const defaultNameNodePort = "8020"
 

@@ -1,10 +1,11 @@
 GOLANGCI_LINT ?= golangci-lint
 PROTOS = $(shell git ls-files --cached --others --exclude-standard '*.proto')
 PYTHON = $(shell git ls-files '*.py')
+JAVA = $(shell git ls-files '*.java')
 DESCRIPTORS = google.protobuf.FileDescriptorSet google/protobuf/descriptor.proto
 HADOOP_PROTOS = RpcHeader IpcConnectionContext ProtobufRpcEngine2 Security yarn_protos yarn_service_protos yarn_security_token
 
-.PHONY: build demo test test-cgroup2 lint bench generate
+.PHONY: build demo test test-cgroup2 soak lint bench generate
 
 build: ## One static binary, bin/sluice.
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/sluice ./cmd/sluice
@@ -18,12 +19,19 @@ test: ## Every test that this machine can run. TESTFLAGS=-race adds the race det
 test-cgroup2: build ## The tests of cgroups again, on a kernel with only cgroup v2; needs QEMU.
 	.ci/test-cgroup2
 
-lint:
+soak: ## The simulation on 10,000 seeds, and real processes killed 200 times.
+	go test ./rm -run 'TestSimulation$$' -timeout 0 -sim.seeds 10000
+	SLUICE_SOAK_KILLS=200 go test ./integration -run Soak -v -timeout 2h
+
+lint: ## Compiling the Java needs SLUICE_TEST_SPARK_HOME.
 	go vet ./... && $(GOLANGCI_LINT) run
 	cd bench && go vet ./... && $(GOLANGCI_LINT) run
 	shellcheck .ci/run .ci/test-cgroup2 .ci/with-cgroup2 $(shell git ls-files '*.sh')
 	flake8 $(PYTHON)
-	mypy --strict --cache-dir=/dev/null $(PYTHON)
+	mypy --strict --cache-dir=/dev/null $(filter-out integration/testdata/%,$(PYTHON))
+	@# Google's rules only warn.
+	checkstyle -c /google_checks.xml $(JAVA) | awk '{ print } /^\[/ { bad = 1 } /^Audit done/ { done = 1 } END { exit bad || !done }'
+	javac -Xlint:all,-path -Werror -proc:none -d bin/classes -cp "$$SLUICE_TEST_SPARK_HOME/jars/*" $(JAVA)
 	cppcheck --quiet --error-exitcode=1 --enable=warning,style,portability $(shell git ls-files '*.c')
 
 bench: build ## Each target beside its baseline. ONLY=pattern picks some.

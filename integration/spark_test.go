@@ -26,7 +26,7 @@ import (
 // These tests run one at a time, since each starts several JVMs.
 
 const (
-	sparkPatience = 5 * time.Minute
+	sparkPatience = 3 * time.Minute
 	quickJVM      = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 )
 
@@ -98,7 +98,11 @@ func (s sparkCluster) startDriver(settings ...string) *driver {
 	d := &driver{t: s.t, process: &process{Cmd: exec.Command(args[0], args[1:]...), logFile: filepath.Join(s.t.TempDir(), "log"), exited: make(chan struct{})}}
 	log := must(os.Create(d.logFile))(s.t)
 	defer log.Close()
-	d.Env, d.Stdout, d.Stderr, d.SysProcAttr, d.input = s.env, log, log, &syscall.SysProcAttr{Setpgid: true}, must(d.StdinPipe())(s.t)
+	// spark-submit does not pass its standard input on to Python.
+	commands := filepath.Join(s.t.TempDir(), "commands")
+	check(s.t, syscall.Mkfifo(commands, 0o600))
+	d.input = must(os.OpenFile(commands, os.O_RDWR, 0))(s.t)
+	d.Env, d.Stdout, d.Stderr, d.SysProcAttr = append(slices.Clone(s.env), "COMMANDS="+commands), log, log, &syscall.SysProcAttr{Setpgid: true}
 	check(s.t, d.Start())
 	go func() {
 		_ = d.Wait() // Tests read ProcessState.
@@ -190,7 +194,7 @@ func TestSparkInClusterModeUnderDevWithItsOwnJarsUploaded(t *testing.T) {
 }
 
 func TestSparkShufflesOverTwoNodesAndGivesItsExecutorsBack(t *testing.T) {
-	s := startSpark(t, []string{"cpus:2.11;mem:4096", "cpus:1.11;mem:4096"})
+	s := startSpark(t, slices.Repeat([]string{"cpus:1.11;mem:4096"}, 3))
 	d := s.startDriver("spark.ui.enabled=true", "spark.ui.port=0", "spark.dynamicAllocation.enabled=true", "spark.dynamicAllocation.shuffleTracking.enabled=true",
 		"spark.dynamicAllocation.shuffleTracking.timeout=2s", "spark.dynamicAllocation.executorIdleTimeout=5s", "spark.dynamicAllocation.maxExecutors=2")
 	id := d.application()

@@ -1,4 +1,4 @@
-"""A Spark driver that does what each line of its input says, and answers."""
+"""A Spark driver that does what each argument or line of $COMMANDS says."""
 
 import os
 import signal
@@ -41,7 +41,7 @@ def shuffle(spark: Any, nodes: int) -> str:
 def main() -> None:
     spark = SparkContext()
     print("answer:", spark.applicationId, flush=True)
-    for line in sys.argv[1:] or sys.stdin:
+    for line in sys.argv[1:] or open(os.environ["COMMANDS"]):
         verb, _, argument = line.strip().partition(" ")
         if verb == "shuffle":
             answer = shuffle(spark, int(argument))

@@ -1,3 +1,4 @@
+// Package api has the messages and services of Sluice, generated from the .proto files beside it.
 package api
 
 // Headers that make a call safe to repeat.

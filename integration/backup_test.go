@@ -66,7 +66,7 @@ func TestAnOldBackupKeepsItsNodesAndRunsNoJobAgain(t *testing.T) {
 	}
 	wantError(t, c.as("alice").Backup(c.ctx, new(strings.Builder)), "only an administrator")
 	wantError(t, c.operate("backup", filepath.Join(c.dir, "sluice.db")), "left alone")
-	job.finish(api.App_FINISHED, "012")
+	job.finish(api.App_FINISHED)
 	// The node sees epochs that the backup has not.
 	for range 2 {
 		c.serve.stop(syscall.SIGTERM)
@@ -77,7 +77,7 @@ func TestAnOldBackupKeepsItsNodesAndRunsNoJobAgain(t *testing.T) {
 	c.serve.stop(syscall.SIGKILL)
 	check(t, c.operate("restore", "--dir", c.dir, "--overwrite", file))
 	c.start()
-	job.finish(api.App_FINISHED, "012")
+	job.finish(api.App_FINISHED)
 
 	c.serve.stop(syscall.SIGKILL)
 	check(t, os.Remove(filepath.Join(c.dir, "sluice.db")))
@@ -85,7 +85,7 @@ func TestAnOldBackupKeepsItsNodesAndRunsNoJobAgain(t *testing.T) {
 	wantError(t, c.operate("restore", "--dir", c.dir, file), "unfinished jobs", job.id)
 	check(t, c.operate("restore", "--dir", c.dir, "--jobs=stop", file))
 	c.start()
-	job.finish(api.App_KILLED, "012")
+	job.finish(api.App_KILLED)
 	c.acquire(app, size(250, 64), 1)
 	if output, _ := c.sh(lease, "echo alive"); output != "alive" {
 		t.Errorf("got %q", output)

@@ -90,8 +90,9 @@ func (j gatedJob) started() string {
 	return strings.ReplaceAll(string(text), "\n", "")
 }
 
-func (j gatedJob) finish(want api.App_State, started string) {
+func (j gatedJob) finish(want api.App_State) {
 	j.t.Helper()
+	const started = "012"
 	check(j.t, os.WriteFile(filepath.Join(j.dir, "go"), nil, 0o600))
 	if ended := must(j.Wait(j.ctx, j.id))(j.t).GetApp(); ended.GetState() != want || j.started() != started {
 		j.t.Errorf("the job is %v, and started %q; want %v and %q", ended, j.started(), want, started)
@@ -113,7 +114,7 @@ func (c *cluster) underWork(disturb func()) {
 
 	hog.Release()
 	must(waiting.Next(c.ctx))(c.t).Release()
-	job.finish(api.App_FINISHED, "012")
+	job.finish(api.App_FINISHED)
 	output, _ := c.sh(lease, "echo alive")
 	if nodes := c.nodes(); output != "alive" || !running(pid) || c.status().GetFrameworkId() != framework || nodes[0].GetId() != node {
 		c.t.Errorf("afterwards: output %q, process running %v, nodes %v, status %v", output, running(pid), nodes, c.status())

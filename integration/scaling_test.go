@@ -41,9 +41,9 @@ func startConfigured(t *testing.T, m *mesos, text string) *cluster {
 	return startClusterOn(t, m, "--config", file)
 }
 
-func (c *cluster) flexUp(profile string, count int, constraints ...string) []string {
+func (c *cluster) flexUp(profile string, count int, constraints ...string) {
 	c.t.Helper()
-	return must(c.FlexUp(c.ctx, client.Flex{Profile: profile, Instances: count, Constraints: constraints}))(c.t)
+	must(c.FlexUp(c.ctx, client.Flex{Profile: profile, Instances: count, Constraints: constraints}))(c.t)
 }
 
 // awaitInstances waits for exactly these states, in this order.

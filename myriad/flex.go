@@ -70,7 +70,7 @@ func flexDownService(x exchange) error {
 	return nil
 }
 
-var errNoService = errors.New("Service does not exist") //nolint:staticcheck // Myriad's words.
+var errNoService = errors.New("Service does not exist") // Myriad's words.
 
 // flex makes one call if all is well. Only to word a refusal does it make a second, which also keeps the
 // reasons from those without a token.

@@ -42,7 +42,8 @@ func Follow(ctx context.Context, address Address, found func(url string)) error 
 	defer c.Close()
 	for {
 		url, changed, err := c.Leader(ctx)
-		if errors.Is(err, zk.ErrNoNode) {
+		switch {
+		case errors.Is(err, zk.ErrNoNode):
 			var back bool
 			if known, _, err := c.Exists(address.Path); err == nil && !known {
 				return fmt.Errorf("no Sluice has run at %s", address)
@@ -51,9 +52,9 @@ func Follow(ctx context.Context, address Address, found func(url string)) error 
 			} else if err != nil {
 				return err
 			}
-		} else if err != nil {
+		case err != nil:
 			return err
-		} else if url != "" {
+		case url != "":
 			found(url)
 		}
 		select {

@@ -60,11 +60,12 @@ func Open(path string) (*Store, error) {
 // openFile returns a file that has been checked from end to end.
 func openFile(path string, readOnly bool) (*file, error) {
 	info, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("%w at %s", ErrAbsent, path)
-	} else if err != nil {
+	case err != nil:
 		return nil, err
-	} else if info.Size() == 0 {
+	case info.Size() == 0:
 		return nil, Damaged(path, "the file is empty")
 	}
 	f := &file{path: path}

@@ -65,8 +65,8 @@ func WriteCredentials(credentials *hadoop.CredentialsProto) []byte {
 
 // Put adds a token in place of any of its kind.
 func Put(credentials *hadoop.CredentialsProto, t *hadoop.TokenProto) {
-	others := slices.DeleteFunc(credentials.GetTokens(), func(entry *hadoop.CredentialsKVProto) bool { return entry.GetToken().GetKind() == t.GetKind() })
-	credentials.Tokens = append(others, &hadoop.CredentialsKVProto{Alias: t.Kind, Token: t})
+	credentials.Tokens = slices.DeleteFunc(credentials.GetTokens(), func(entry *hadoop.CredentialsKVProto) bool { return entry.GetToken().GetKind() == t.GetKind() })
+	credentials.Tokens = append(credentials.Tokens, &hadoop.CredentialsKVProto{Alias: t.Kind, Token: t})
 }
 
 // Hadoop writes a length below 128 as one byte. A longer one is a byte that counts down from this, and that many more.

@@ -62,8 +62,7 @@ func serveRig(r *rig, adjust func(*gate, *http.Server)) *front {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	r.check(err)
 	f.address = listener.Addr().String()
-	f.http, err = transport.NewClient(f.url(), transport.Trust{})
-	r.check(err)
+	f.http = pinglessClient()
 	go func() { _ = server.Serve(listener) }()
 	go func() { _ = r.Run(r.t.Context(), r) }()
 	r.t.Cleanup(func() {
@@ -71,6 +70,13 @@ func serveRig(r *rig, adjust func(*gate, *http.Server)) *front {
 		<-r.stopped
 	})
 	return f
+}
+
+// A ping's timer outlives its connection, and would then draw from the simulation's seeded crypto/rand.
+func pinglessClient() *http.Client {
+	var protocols http.Protocols
+	protocols.SetUnencryptedHTTP2(true)
+	return &http.Client{Transport: &http.Transport{Protocols: &protocols}}
 }
 
 func (f *front) url() string { return "http://" + f.address }
@@ -284,7 +290,7 @@ func TestSilentCrowdsKeepNobodyOut(t *testing.T) {
 	f.check(session.Send(&api.SessionRequest{Sync: 1}))
 	_, err = session.Receive()
 	f.check(err)
-	f.http, _ = transport.NewClient(f.url(), transport.Trust{})
+	f.http = pinglessClient()
 	_, err = f.joinWith(&nodelink.Report{Hello: r.hello})
 	f.check(err)
 }

@@ -105,6 +105,7 @@ func (w *workspace) passTo(l *lease) {
 	l.files = newFiles(&w.node.sandbox, l.id)
 	w.lease.workspace = nil
 	w.lease, l.workspace, l.files.dir = l, w, w.dir
+	w.tab.billTo(l.grant)
 }
 
 // fitEnclosure puts the size of a lease that took a worker in force, unless that has been done.

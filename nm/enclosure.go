@@ -68,7 +68,9 @@ func (w *workspace) newEnclosure() (enclosure, error) {
 			w.end(w.outOfMemory())
 		}
 	}()
+	w.tab.open(n.usage, group.Group)
 	n.groups.tenants.Store(group.name, w)
+	n.usage.rouse()
 	return &enforced{
 		Group: group.Group, w: w, name: group.name, due: size, inForce: size, limits: limitsFor(size, group.Version()),
 	}, nil
@@ -160,6 +162,7 @@ func (e *enforced) set(size resource.Vector) error {
 }
 
 func (e *enforced) Destroy() error {
+	e.w.tab.close()
 	err := e.w.returnAll(e.w.ending().GetCause() == api.Ending_OUT_OF_MEMORY)
 	switch {
 	case err != nil:

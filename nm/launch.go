@@ -205,5 +205,6 @@ func (w *workspace) spawn(p *program, s *streams) (child children.Child, err err
 	if err != nil {
 		return child, p.explain(err)
 	}
+	w.tab.started(child)
 	return child, nil
 }

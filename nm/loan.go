@@ -99,6 +99,9 @@ func (o *loan) announce() {
 // setRecord needs the node's lock.
 func (l *lease) setRecord(record *nodelink.Grant) {
 	l.grant, l.loan.record = record, record
+	if l.workspace != nil {
+		l.workspace.tab.billTo(record)
+	}
 	l.loan.announce()
 }
 

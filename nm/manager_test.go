@@ -36,6 +36,7 @@ type link struct {
 	killed  chan string
 	devices chan []string
 	ready   chan string
+	usage   chan *nodelink.Usage
 	// hangUp ends the stream with an error.
 	hangUp chan error
 
@@ -59,7 +60,7 @@ func (m fakeManager) Join(ctx context.Context, stream *connect.BidiStream[nodeli
 	l := &link{
 		stream: stream, hangUp: make(chan error, 2),
 		arrived: make(chan *nodelink.Block, room), ended: make(chan *nodelink.Ended, room), killed: make(chan string, room),
-		devices: make(chan []string, room), ready: make(chan string, room),
+		devices: make(chan []string, room), ready: make(chan string, room), usage: make(chan *nodelink.Usage, room),
 	}
 	defer func() {
 		l.mu.Lock()
@@ -72,6 +73,9 @@ func (m fakeManager) Join(ctx context.Context, stream *connect.BidiStream[nodeli
 		for ; err == nil; report, err = stream.Receive() {
 			if devices := report.GetDevices(); len(devices) > 0 {
 				l.devices <- devices
+			}
+			if usage := report.GetUsage(); usage != nil {
+				l.usage <- usage
 			}
 			forward(l.arrived, report.GetArrived())
 			forward(l.ended, report.GetEnded())

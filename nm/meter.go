@@ -84,7 +84,7 @@ func (m *meter) leasesCPU() time.Duration {
 	for _, pid := range append([]int{os.Getpid()}, children.Descendants()...) {
 		ours[pid] = true
 		if stat, err := statOf(m.proc.Proc(pid)); err == nil {
-			spent += (time.Duration(stat.UTime+stat.STime) + time.Duration(stat.CUTime+stat.CSTime)) * clockTick
+			spent += timeWithChildren(stat)
 		}
 	}
 	if m.container != nil {
@@ -105,6 +105,11 @@ func (m *meter) countGuests(threads []int) {
 			}
 		}
 	}
+}
+
+// timeWithChildren is the CPU time of a process and of the children that it has reaped.
+func timeWithChildren(stat procfs.ProcStat) time.Duration {
+	return (time.Duration(stat.UTime+stat.STime) + time.Duration(stat.CUTime+stat.CSTime)) * clockTick
 }
 
 func statOf(process procfs.Proc, err error) (procfs.ProcStat, error) {

@@ -75,6 +75,8 @@ type Node struct {
 	quiet   *time.Timer
 	// load is nil unless scheduling is load-aware.
 	load *loadWatch
+	// usage is nil unless the node enforces.
+	usage *usageWatch
 	// hasHeldGPUs stays set, because a GPU that went back to Mesos may now be someone else's.
 	hasHeldGPUs atomic.Bool
 
@@ -135,7 +137,7 @@ func Start(config Config, outer Outer, log *slog.Logger) (*Node, error) {
 	n.stopping, n.stop = context.WithCancelCause(context.Background())
 	n.collector = &collector{retention: retention, maxKept: maxKept, forget: n.forget, name: n.nameLog}
 	n.quiet = time.AfterFunc(quietPeriod, returnMemory)
-	n.load = n.watchLoad()
+	n.load, n.usage = n.watchLoad(), n.watchUsage()
 	if err := n.listen(); err != nil {
 		return nil, err
 	}
@@ -180,7 +182,7 @@ func (n *Node) shutDown() {
 	}
 	n.blocks, n.held = map[string]block{}, resource.Vector{}
 	n.manager.farewell = true
-	n.report(func(*nodelink.Report) {})
+	n.report(n.usage.addTo)
 	n.mu.Unlock()
 
 	if !n.awaitFor(stopKillTimeout, func() bool { return len(n.dying) == 0 }) {

@@ -110,6 +110,7 @@ func (n *Node) beginReports() {
 		r.Hello, r.Ended, r.Ready = hello, ended, ready
 		r.Load = n.load.latest()
 		n.addStoppingIn(r)
+		n.usage.addTo(r)
 		for id, b := range n.blocks {
 			r.Arrived = append(r.Arrived, b.proto(id))
 		}

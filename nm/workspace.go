@@ -30,6 +30,7 @@ type workspace struct {
 	user  string
 	// berth is nil unless the workspace has a pool's worker.
 	berth *berth
+	tab   tab
 
 	// The lease ends; then its processes are dead; then its log is complete and the workspace is settled.
 	ended, dead         context.Context
@@ -54,6 +55,7 @@ func newWorkspace(n *Node, l *lease) *workspace {
 		node: n, lease: l, dir: l.files.dir, user: l.grant.GetUser(),
 		settled: make(chan struct{}), running: map[int]bool{}, outputPace: newOutputPace(),
 	}
+	w.tab.billTo(l.grant)
 	w.ended, w.markEnded = context.WithCancel(context.Background())
 	w.dead, w.markDead = context.WithCancel(context.Background())
 	return w

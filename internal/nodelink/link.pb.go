@@ -182,7 +182,9 @@ type Report struct {
 	// Repeated for as long as the host stays short of memory.
 	Pressure *Pressure `protobuf:"bytes,10,opt,name=pressure,proto3" json:"pressure,omitempty"`
 	// Mesos wants the node gone, and it will stop after this long. Also in the first report of each later stream.
-	StoppingIn    *durationpb.Duration `protobuf:"bytes,11,opt,name=stopping_in,json=stoppingIn,proto3" json:"stopping_in,omitempty"`
+	StoppingIn *durationpb.Duration `protobuf:"bytes,11,opt,name=stopping_in,json=stoppingIn,proto3" json:"stopping_in,omitempty"`
+	// From a node that says `meters`: in a stream's first report, and every few seconds while anything runs.
+	Usage         *Usage `protobuf:"bytes,12,opt,name=usage,proto3" json:"usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -294,6 +296,136 @@ func (x *Report) GetStoppingIn() *durationpb.Duration {
 	return nil
 }
 
+func (x *Report) GetUsage() *Usage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+type Usage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the node's leases use at present.
+	Now *api.Resources `protobuf:"bytes,1,opt,name=now,proto3" json:"now,omitempty"`
+	// What they have used since the last Usage. It is never sent again, so a broken stream may lose it, but not double it.
+	Spent         []*Spent `protobuf:"bytes,2,rep,name=spent,proto3" json:"spent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Usage) Reset() {
+	*x = Usage{}
+	mi := &file_internal_nodelink_link_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Usage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Usage) ProtoMessage() {}
+
+func (x *Usage) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_nodelink_link_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Usage.ProtoReflect.Descriptor instead.
+func (*Usage) Descriptor() ([]byte, []int) {
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Usage) GetNow() *api.Resources {
+	if x != nil {
+		return x.Now
+	}
+	return nil
+}
+
+func (x *Usage) GetSpent() []*Spent {
+	if x != nil {
+		return x.Spent
+	}
+	return nil
+}
+
+type Spent struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Queue     string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	User      string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	CpuMicros uint64                 `protobuf:"varint,3,opt,name=cpu_micros,json=cpuMicros,proto3" json:"cpu_micros,omitempty"`
+	// Page cache is not counted.
+	MibMillis     uint64 `protobuf:"varint,4,opt,name=mib_millis,json=mibMillis,proto3" json:"mib_millis,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Spent) Reset() {
+	*x = Spent{}
+	mi := &file_internal_nodelink_link_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Spent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Spent) ProtoMessage() {}
+
+func (x *Spent) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_nodelink_link_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Spent.ProtoReflect.Descriptor instead.
+func (*Spent) Descriptor() ([]byte, []int) {
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Spent) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *Spent) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Spent) GetCpuMicros() uint64 {
+	if x != nil {
+		return x.CpuMicros
+	}
+	return 0
+}
+
+func (x *Spent) GetMibMillis() uint64 {
+	if x != nil {
+		return x.MibMillis
+	}
+	return 0
+}
+
 type Reshaped struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The first of Reshape.grants.
@@ -306,7 +438,7 @@ type Reshaped struct {
 
 func (x *Reshaped) Reset() {
 	*x = Reshaped{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[2]
+	mi := &file_internal_nodelink_link_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -318,7 +450,7 @@ func (x *Reshaped) String() string {
 func (*Reshaped) ProtoMessage() {}
 
 func (x *Reshaped) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[2]
+	mi := &file_internal_nodelink_link_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -331,7 +463,7 @@ func (x *Reshaped) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reshaped.ProtoReflect.Descriptor instead.
 func (*Reshaped) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{2}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Reshaped) GetLease() string {
@@ -361,7 +493,7 @@ type Pressure struct {
 
 func (x *Pressure) Reset() {
 	*x = Pressure{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[3]
+	mi := &file_internal_nodelink_link_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -373,7 +505,7 @@ func (x *Pressure) String() string {
 func (*Pressure) ProtoMessage() {}
 
 func (x *Pressure) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[3]
+	mi := &file_internal_nodelink_link_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -386,7 +518,7 @@ func (x *Pressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pressure.ProtoReflect.Descriptor instead.
 func (*Pressure) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{3}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Pressure) GetShortMib() int64 {
@@ -435,14 +567,16 @@ type Hello struct {
 	// What the node understands: see Protocol.
 	Protocol uint32 `protobuf:"varint,13,opt,name=protocol,proto3" json:"protocol,omitempty"`
 	// Of the Local service.
-	Socket        string `protobuf:"bytes,14,opt,name=socket,proto3" json:"socket,omitempty"`
+	Socket string `protobuf:"bytes,14,opt,name=socket,proto3" json:"socket,omitempty"`
+	// The node measures what its leases use, and reports `usage`.
+	Meters        bool `protobuf:"varint,15,opt,name=meters,proto3" json:"meters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[4]
+	mi := &file_internal_nodelink_link_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -454,7 +588,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[4]
+	mi := &file_internal_nodelink_link_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -467,7 +601,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{4}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Hello) GetNode() string {
@@ -568,6 +702,13 @@ func (x *Hello) GetSocket() string {
 	return ""
 }
 
+func (x *Hello) GetMeters() bool {
+	if x != nil {
+		return x.Meters
+	}
+	return false
+}
+
 type Block struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -582,7 +723,7 @@ type Block struct {
 
 func (x *Block) Reset() {
 	*x = Block{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[5]
+	mi := &file_internal_nodelink_link_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -594,7 +735,7 @@ func (x *Block) String() string {
 func (*Block) ProtoMessage() {}
 
 func (x *Block) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[5]
+	mi := &file_internal_nodelink_link_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -607,7 +748,7 @@ func (x *Block) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Block.ProtoReflect.Descriptor instead.
 func (*Block) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{5}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Block) GetId() string {
@@ -650,7 +791,7 @@ type Ended struct {
 
 func (x *Ended) Reset() {
 	*x = Ended{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[6]
+	mi := &file_internal_nodelink_link_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -662,7 +803,7 @@ func (x *Ended) String() string {
 func (*Ended) ProtoMessage() {}
 
 func (x *Ended) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[6]
+	mi := &file_internal_nodelink_link_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -675,7 +816,7 @@ func (x *Ended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ended.ProtoReflect.Descriptor instead.
 func (*Ended) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{6}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Ended) GetGrant() *Grant {
@@ -713,7 +854,7 @@ type Orders struct {
 
 func (x *Orders) Reset() {
 	*x = Orders{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[7]
+	mi := &file_internal_nodelink_link_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -725,7 +866,7 @@ func (x *Orders) String() string {
 func (*Orders) ProtoMessage() {}
 
 func (x *Orders) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[7]
+	mi := &file_internal_nodelink_link_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -738,7 +879,7 @@ func (x *Orders) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Orders.ProtoReflect.Descriptor instead.
 func (*Orders) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{7}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Orders) GetEpoch() uint64 {
@@ -776,7 +917,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[8]
+	mi := &file_internal_nodelink_link_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -788,7 +929,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[8]
+	mi := &file_internal_nodelink_link_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -801,7 +942,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{8}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Welcome) GetTokenKey() []byte {
@@ -837,7 +978,7 @@ type Yarn struct {
 
 func (x *Yarn) Reset() {
 	*x = Yarn{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[9]
+	mi := &file_internal_nodelink_link_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -849,7 +990,7 @@ func (x *Yarn) String() string {
 func (*Yarn) ProtoMessage() {}
 
 func (x *Yarn) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[9]
+	mi := &file_internal_nodelink_link_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -862,7 +1003,7 @@ func (x *Yarn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Yarn.ProtoReflect.Descriptor instead.
 func (*Yarn) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{9}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Yarn) GetEnv() []string {
@@ -896,7 +1037,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[10]
+	mi := &file_internal_nodelink_link_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -908,7 +1049,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[10]
+	mi := &file_internal_nodelink_link_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -921,7 +1062,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{10}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Order) GetOrder() isOrder_Order {
@@ -1058,7 +1199,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[11]
+	mi := &file_internal_nodelink_link_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1070,7 +1211,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[11]
+	mi := &file_internal_nodelink_link_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1083,7 +1224,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{11}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Grant) GetLease() string {
@@ -1208,7 +1349,7 @@ type Delegation struct {
 
 func (x *Delegation) Reset() {
 	*x = Delegation{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[12]
+	mi := &file_internal_nodelink_link_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1220,7 +1361,7 @@ func (x *Delegation) String() string {
 func (*Delegation) ProtoMessage() {}
 
 func (x *Delegation) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[12]
+	mi := &file_internal_nodelink_link_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1233,7 +1374,7 @@ func (x *Delegation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delegation.ProtoReflect.Descriptor instead.
 func (*Delegation) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{12}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Delegation) GetInfo() *api.Delegation {
@@ -1274,7 +1415,7 @@ type Worker struct {
 
 func (x *Worker) Reset() {
 	*x = Worker{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[13]
+	mi := &file_internal_nodelink_link_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1286,7 +1427,7 @@ func (x *Worker) String() string {
 func (*Worker) ProtoMessage() {}
 
 func (x *Worker) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[13]
+	mi := &file_internal_nodelink_link_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1299,7 +1440,7 @@ func (x *Worker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Worker.ProtoReflect.Descriptor instead.
 func (*Worker) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{13}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Worker) GetPool() string {
@@ -1365,7 +1506,7 @@ type Reshape struct {
 
 func (x *Reshape) Reset() {
 	*x = Reshape{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[14]
+	mi := &file_internal_nodelink_link_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1377,7 +1518,7 @@ func (x *Reshape) String() string {
 func (*Reshape) ProtoMessage() {}
 
 func (x *Reshape) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[14]
+	mi := &file_internal_nodelink_link_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1390,7 +1531,7 @@ func (x *Reshape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reshape.ProtoReflect.Descriptor instead.
 func (*Reshape) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{14}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Reshape) GetGrants() []*Grant {
@@ -1418,7 +1559,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[15]
+	mi := &file_internal_nodelink_link_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1430,7 +1571,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[15]
+	mi := &file_internal_nodelink_link_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1443,7 +1584,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{15}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Release) GetLease() string {
@@ -1473,7 +1614,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[16]
+	mi := &file_internal_nodelink_link_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1485,7 +1626,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[16]
+	mi := &file_internal_nodelink_link_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1498,7 +1639,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{16}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Start) GetLease() string {
@@ -1544,7 +1685,7 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\x12memory_reserve_mib\x18\t \x01(\x03R\x10memoryReserveMib\x12\x1c\n" +
 	"\tdiscovery\x18\n" +
 	" \x01(\tR\tdiscovery\x12$\n" +
-	"\x0edisk_limit_mib\x18\v \x01(\x03R\fdiskLimitMib\"\xd6\x03\n" +
+	"\x0edisk_limit_mib\x18\v \x01(\x03R\fdiskLimitMib\"\x87\x04\n" +
 	"\x06Report\x12/\n" +
 	"\x05hello\x18\x01 \x01(\v2\x19.sluice.nodelink.v1.HelloR\x05hello\x123\n" +
 	"\aarrived\x18\x02 \x03(\v2\x19.sluice.nodelink.v1.BlockR\aarrived\x12/\n" +
@@ -1558,7 +1699,18 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\bpressure\x18\n" +
 	" \x01(\v2\x1c.sluice.nodelink.v1.PressureR\bpressure\x12:\n" +
 	"\vstopping_in\x18\v \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"stoppingIn\":\n" +
+	"stoppingIn\x12/\n" +
+	"\x05usage\x18\f \x01(\v2\x19.sluice.nodelink.v1.UsageR\x05usage\"`\n" +
+	"\x05Usage\x12&\n" +
+	"\x03now\x18\x01 \x01(\v2\x14.sluice.v1.ResourcesR\x03now\x12/\n" +
+	"\x05spent\x18\x02 \x03(\v2\x19.sluice.nodelink.v1.SpentR\x05spent\"o\n" +
+	"\x05Spent\x12\x14\n" +
+	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12\x1d\n" +
+	"\n" +
+	"cpu_micros\x18\x03 \x01(\x04R\tcpuMicros\x12\x1d\n" +
+	"\n" +
+	"mib_millis\x18\x04 \x01(\x04R\tmibMillis\":\n" +
 	"\bReshaped\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x18\n" +
 	"\arefusal\x18\x02 \x01(\tR\arefusal\"\xce\x01\n" +
@@ -1568,7 +1720,7 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\bused_mib\x18\x03 \x03(\v2).sluice.nodelink.v1.Pressure.UsedMibEntryR\ausedMib\x1a:\n" +
 	"\fUsedMibEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x98\x03\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xb0\x03\n" +
 	"\x05Hello\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x16\n" +
@@ -1584,7 +1736,8 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\x06leases\x18\v \x03(\v2\x19.sluice.nodelink.v1.GrantR\x06leases\x12\x14\n" +
 	"\x05epoch\x18\f \x01(\x04R\x05epoch\x12\x1a\n" +
 	"\bprotocol\x18\r \x01(\rR\bprotocol\x12\x16\n" +
-	"\x06socket\x18\x0e \x01(\tR\x06socket\"\x84\x01\n" +
+	"\x06socket\x18\x0e \x01(\tR\x06socket\x12\x16\n" +
+	"\x06meters\x18\x0f \x01(\bR\x06meters\"\x84\x01\n" +
 	"\x05Block\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12(\n" +
 	"\x04size\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\x04size\x12+\n" +
@@ -1671,76 +1824,81 @@ func file_internal_nodelink_link_proto_rawDescGZIP() []byte {
 	return file_internal_nodelink_link_proto_rawDescData
 }
 
-var file_internal_nodelink_link_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_internal_nodelink_link_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_internal_nodelink_link_proto_goTypes = []any{
 	(*Bootstrap)(nil),             // 0: sluice.nodelink.v1.Bootstrap
 	(*Report)(nil),                // 1: sluice.nodelink.v1.Report
-	(*Reshaped)(nil),              // 2: sluice.nodelink.v1.Reshaped
-	(*Pressure)(nil),              // 3: sluice.nodelink.v1.Pressure
-	(*Hello)(nil),                 // 4: sluice.nodelink.v1.Hello
-	(*Block)(nil),                 // 5: sluice.nodelink.v1.Block
-	(*Ended)(nil),                 // 6: sluice.nodelink.v1.Ended
-	(*Orders)(nil),                // 7: sluice.nodelink.v1.Orders
-	(*Welcome)(nil),               // 8: sluice.nodelink.v1.Welcome
-	(*Yarn)(nil),                  // 9: sluice.nodelink.v1.Yarn
-	(*Order)(nil),                 // 10: sluice.nodelink.v1.Order
-	(*Grant)(nil),                 // 11: sluice.nodelink.v1.Grant
-	(*Delegation)(nil),            // 12: sluice.nodelink.v1.Delegation
-	(*Worker)(nil),                // 13: sluice.nodelink.v1.Worker
-	(*Reshape)(nil),               // 14: sluice.nodelink.v1.Reshape
-	(*Release)(nil),               // 15: sluice.nodelink.v1.Release
-	(*Start)(nil),                 // 16: sluice.nodelink.v1.Start
-	nil,                           // 17: sluice.nodelink.v1.Pressure.UsedMibEntry
-	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
-	(*api.Load)(nil),              // 19: sluice.v1.Load
-	(*api.Resources)(nil),         // 20: sluice.v1.Resources
-	(*api.Ending)(nil),            // 21: sluice.v1.Ending
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(*api.Delegation)(nil),        // 23: sluice.v1.Delegation
-	(*api.Command)(nil),           // 24: sluice.v1.Command
+	(*Usage)(nil),                 // 2: sluice.nodelink.v1.Usage
+	(*Spent)(nil),                 // 3: sluice.nodelink.v1.Spent
+	(*Reshaped)(nil),              // 4: sluice.nodelink.v1.Reshaped
+	(*Pressure)(nil),              // 5: sluice.nodelink.v1.Pressure
+	(*Hello)(nil),                 // 6: sluice.nodelink.v1.Hello
+	(*Block)(nil),                 // 7: sluice.nodelink.v1.Block
+	(*Ended)(nil),                 // 8: sluice.nodelink.v1.Ended
+	(*Orders)(nil),                // 9: sluice.nodelink.v1.Orders
+	(*Welcome)(nil),               // 10: sluice.nodelink.v1.Welcome
+	(*Yarn)(nil),                  // 11: sluice.nodelink.v1.Yarn
+	(*Order)(nil),                 // 12: sluice.nodelink.v1.Order
+	(*Grant)(nil),                 // 13: sluice.nodelink.v1.Grant
+	(*Delegation)(nil),            // 14: sluice.nodelink.v1.Delegation
+	(*Worker)(nil),                // 15: sluice.nodelink.v1.Worker
+	(*Reshape)(nil),               // 16: sluice.nodelink.v1.Reshape
+	(*Release)(nil),               // 17: sluice.nodelink.v1.Release
+	(*Start)(nil),                 // 18: sluice.nodelink.v1.Start
+	nil,                           // 19: sluice.nodelink.v1.Pressure.UsedMibEntry
+	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
+	(*api.Load)(nil),              // 21: sluice.v1.Load
+	(*api.Resources)(nil),         // 22: sluice.v1.Resources
+	(*api.Ending)(nil),            // 23: sluice.v1.Ending
+	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
+	(*api.Delegation)(nil),        // 25: sluice.v1.Delegation
+	(*api.Command)(nil),           // 26: sluice.v1.Command
 }
 var file_internal_nodelink_link_proto_depIdxs = []int32{
-	18, // 0: sluice.nodelink.v1.Bootstrap.cutoff:type_name -> google.protobuf.Duration
-	4,  // 1: sluice.nodelink.v1.Report.hello:type_name -> sluice.nodelink.v1.Hello
-	5,  // 2: sluice.nodelink.v1.Report.arrived:type_name -> sluice.nodelink.v1.Block
-	6,  // 3: sluice.nodelink.v1.Report.ended:type_name -> sluice.nodelink.v1.Ended
-	2,  // 4: sluice.nodelink.v1.Report.reshaped:type_name -> sluice.nodelink.v1.Reshaped
-	19, // 5: sluice.nodelink.v1.Report.load:type_name -> sluice.v1.Load
-	3,  // 6: sluice.nodelink.v1.Report.pressure:type_name -> sluice.nodelink.v1.Pressure
-	18, // 7: sluice.nodelink.v1.Report.stopping_in:type_name -> google.protobuf.Duration
-	17, // 8: sluice.nodelink.v1.Pressure.used_mib:type_name -> sluice.nodelink.v1.Pressure.UsedMibEntry
-	11, // 9: sluice.nodelink.v1.Hello.leases:type_name -> sluice.nodelink.v1.Grant
-	20, // 10: sluice.nodelink.v1.Block.size:type_name -> sluice.v1.Resources
-	18, // 11: sluice.nodelink.v1.Block.age:type_name -> google.protobuf.Duration
-	11, // 12: sluice.nodelink.v1.Ended.grant:type_name -> sluice.nodelink.v1.Grant
-	21, // 13: sluice.nodelink.v1.Ended.ending:type_name -> sluice.v1.Ending
-	8,  // 14: sluice.nodelink.v1.Orders.welcome:type_name -> sluice.nodelink.v1.Welcome
-	10, // 15: sluice.nodelink.v1.Orders.orders:type_name -> sluice.nodelink.v1.Order
-	22, // 16: sluice.nodelink.v1.Welcome.now:type_name -> google.protobuf.Timestamp
-	9,  // 17: sluice.nodelink.v1.Welcome.yarn:type_name -> sluice.nodelink.v1.Yarn
-	11, // 18: sluice.nodelink.v1.Order.grant:type_name -> sluice.nodelink.v1.Grant
-	15, // 19: sluice.nodelink.v1.Order.release:type_name -> sluice.nodelink.v1.Release
-	16, // 20: sluice.nodelink.v1.Order.start:type_name -> sluice.nodelink.v1.Start
-	14, // 21: sluice.nodelink.v1.Order.reshape:type_name -> sluice.nodelink.v1.Reshape
-	20, // 22: sluice.nodelink.v1.Grant.size:type_name -> sluice.v1.Resources
-	22, // 23: sluice.nodelink.v1.Grant.granted_at:type_name -> google.protobuf.Timestamp
-	18, // 24: sluice.nodelink.v1.Grant.ttl:type_name -> google.protobuf.Duration
-	12, // 25: sluice.nodelink.v1.Grant.delegations:type_name -> sluice.nodelink.v1.Delegation
-	22, // 26: sluice.nodelink.v1.Grant.preempt_at:type_name -> google.protobuf.Timestamp
-	13, // 27: sluice.nodelink.v1.Grant.worker:type_name -> sluice.nodelink.v1.Worker
-	23, // 28: sluice.nodelink.v1.Delegation.info:type_name -> sluice.v1.Delegation
-	24, // 29: sluice.nodelink.v1.Worker.command:type_name -> sluice.v1.Command
-	11, // 30: sluice.nodelink.v1.Worker.returns_as:type_name -> sluice.nodelink.v1.Grant
-	11, // 31: sluice.nodelink.v1.Reshape.grants:type_name -> sluice.nodelink.v1.Grant
-	21, // 32: sluice.nodelink.v1.Release.ending:type_name -> sluice.v1.Ending
-	24, // 33: sluice.nodelink.v1.Start.command:type_name -> sluice.v1.Command
-	1,  // 34: sluice.nodelink.v1.Link.Join:input_type -> sluice.nodelink.v1.Report
-	7,  // 35: sluice.nodelink.v1.Link.Join:output_type -> sluice.nodelink.v1.Orders
-	35, // [35:36] is the sub-list for method output_type
-	34, // [34:35] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	20, // 0: sluice.nodelink.v1.Bootstrap.cutoff:type_name -> google.protobuf.Duration
+	6,  // 1: sluice.nodelink.v1.Report.hello:type_name -> sluice.nodelink.v1.Hello
+	7,  // 2: sluice.nodelink.v1.Report.arrived:type_name -> sluice.nodelink.v1.Block
+	8,  // 3: sluice.nodelink.v1.Report.ended:type_name -> sluice.nodelink.v1.Ended
+	4,  // 4: sluice.nodelink.v1.Report.reshaped:type_name -> sluice.nodelink.v1.Reshaped
+	21, // 5: sluice.nodelink.v1.Report.load:type_name -> sluice.v1.Load
+	5,  // 6: sluice.nodelink.v1.Report.pressure:type_name -> sluice.nodelink.v1.Pressure
+	20, // 7: sluice.nodelink.v1.Report.stopping_in:type_name -> google.protobuf.Duration
+	2,  // 8: sluice.nodelink.v1.Report.usage:type_name -> sluice.nodelink.v1.Usage
+	22, // 9: sluice.nodelink.v1.Usage.now:type_name -> sluice.v1.Resources
+	3,  // 10: sluice.nodelink.v1.Usage.spent:type_name -> sluice.nodelink.v1.Spent
+	19, // 11: sluice.nodelink.v1.Pressure.used_mib:type_name -> sluice.nodelink.v1.Pressure.UsedMibEntry
+	13, // 12: sluice.nodelink.v1.Hello.leases:type_name -> sluice.nodelink.v1.Grant
+	22, // 13: sluice.nodelink.v1.Block.size:type_name -> sluice.v1.Resources
+	20, // 14: sluice.nodelink.v1.Block.age:type_name -> google.protobuf.Duration
+	13, // 15: sluice.nodelink.v1.Ended.grant:type_name -> sluice.nodelink.v1.Grant
+	23, // 16: sluice.nodelink.v1.Ended.ending:type_name -> sluice.v1.Ending
+	10, // 17: sluice.nodelink.v1.Orders.welcome:type_name -> sluice.nodelink.v1.Welcome
+	12, // 18: sluice.nodelink.v1.Orders.orders:type_name -> sluice.nodelink.v1.Order
+	24, // 19: sluice.nodelink.v1.Welcome.now:type_name -> google.protobuf.Timestamp
+	11, // 20: sluice.nodelink.v1.Welcome.yarn:type_name -> sluice.nodelink.v1.Yarn
+	13, // 21: sluice.nodelink.v1.Order.grant:type_name -> sluice.nodelink.v1.Grant
+	17, // 22: sluice.nodelink.v1.Order.release:type_name -> sluice.nodelink.v1.Release
+	18, // 23: sluice.nodelink.v1.Order.start:type_name -> sluice.nodelink.v1.Start
+	16, // 24: sluice.nodelink.v1.Order.reshape:type_name -> sluice.nodelink.v1.Reshape
+	22, // 25: sluice.nodelink.v1.Grant.size:type_name -> sluice.v1.Resources
+	24, // 26: sluice.nodelink.v1.Grant.granted_at:type_name -> google.protobuf.Timestamp
+	20, // 27: sluice.nodelink.v1.Grant.ttl:type_name -> google.protobuf.Duration
+	14, // 28: sluice.nodelink.v1.Grant.delegations:type_name -> sluice.nodelink.v1.Delegation
+	24, // 29: sluice.nodelink.v1.Grant.preempt_at:type_name -> google.protobuf.Timestamp
+	15, // 30: sluice.nodelink.v1.Grant.worker:type_name -> sluice.nodelink.v1.Worker
+	25, // 31: sluice.nodelink.v1.Delegation.info:type_name -> sluice.v1.Delegation
+	26, // 32: sluice.nodelink.v1.Worker.command:type_name -> sluice.v1.Command
+	13, // 33: sluice.nodelink.v1.Worker.returns_as:type_name -> sluice.nodelink.v1.Grant
+	13, // 34: sluice.nodelink.v1.Reshape.grants:type_name -> sluice.nodelink.v1.Grant
+	23, // 35: sluice.nodelink.v1.Release.ending:type_name -> sluice.v1.Ending
+	26, // 36: sluice.nodelink.v1.Start.command:type_name -> sluice.v1.Command
+	1,  // 37: sluice.nodelink.v1.Link.Join:input_type -> sluice.nodelink.v1.Report
+	9,  // 38: sluice.nodelink.v1.Link.Join:output_type -> sluice.nodelink.v1.Orders
+	38, // [38:39] is the sub-list for method output_type
+	37, // [37:38] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_internal_nodelink_link_proto_init() }
@@ -1748,7 +1906,7 @@ func file_internal_nodelink_link_proto_init() {
 	if File_internal_nodelink_link_proto != nil {
 		return
 	}
-	file_internal_nodelink_link_proto_msgTypes[10].OneofWrappers = []any{
+	file_internal_nodelink_link_proto_msgTypes[12].OneofWrappers = []any{
 		(*Order_Grant)(nil),
 		(*Order_Release)(nil),
 		(*Order_Start)(nil),
@@ -1762,7 +1920,7 @@ func file_internal_nodelink_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_nodelink_link_proto_rawDesc), len(file_internal_nodelink_link_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -11,6 +11,8 @@ import (
 	"os/exec"
 	"os/signal"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,16 +22,41 @@ type Child struct {
 	Pid int
 	// Exit receives its status once it has been reaped.
 	Exit <-chan unix.WaitStatus
+	fate *fate
+}
+
+// CPUTime returns what the process and the children that it reaped have spent, once it has itself been reaped.
+func (c Child) CPUTime() (spent time.Duration, reaped bool) {
+	if d := c.fate.death.Load(); d != nil {
+		return d.cpu, true
+	}
+	return 0, false
+}
+
+type death struct {
+	status unix.WaitStatus
+	cpu    time.Duration
+}
+
+// fate is where a child's death is told.
+type fate struct {
+	exit  chan unix.WaitStatus
+	death atomic.Pointer[death]
+}
+
+func (f *fate) seal(d *death) {
+	f.death.Store(d)
+	f.exit <- d.status
 }
 
 // birth collects what is reaped during one start, since a child may exit before its pid is known.
-type birth struct{ missed map[int]unix.WaitStatus }
+type birth struct{ missed map[int]*death }
 
 var reaper = struct {
 	sync.Mutex
-	awaited map[int]chan<- unix.WaitStatus
+	awaited map[int]*fate
 	births  map[*birth]bool
-}{awaited: map[int]chan<- unix.WaitStatus{}, births: map[*birth]bool{}}
+}{awaited: map[int]*fate{}, births: map[*birth]bool{}}
 
 var adoptOrphans = sync.OnceValue(func() error {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
@@ -50,17 +77,19 @@ func reapOne() (more bool) {
 	reaper.Lock()
 	defer reaper.Unlock()
 	var status unix.WaitStatus
-	pid, err := unix.Wait4(-1, &status, unix.WNOHANG, nil)
+	var usage unix.Rusage
+	pid, err := unix.Wait4(-1, &status, unix.WNOHANG, &usage)
 	if pid <= 0 {
 		return errors.Is(err, unix.EINTR)
 	}
-	if exit, ok := reaper.awaited[pid]; ok {
+	d := &death{status, time.Duration(usage.Utime.Nano() + usage.Stime.Nano())}
+	if f, ok := reaper.awaited[pid]; ok {
 		delete(reaper.awaited, pid)
-		exit <- status
+		f.seal(d)
 		return true
 	}
 	for b := range reaper.births {
-		b.missed[pid] = status
+		b.missed[pid] = d
 	}
 	return true
 }
@@ -70,7 +99,7 @@ func Start(cmd *exec.Cmd, start func(*exec.Cmd) error) (Child, error) {
 	if err := adoptOrphans(); err != nil {
 		return Child{}, err
 	}
-	b := &birth{missed: map[int]unix.WaitStatus{}}
+	b := &birth{missed: map[int]*death{}}
 	reaper.Lock()
 	reaper.births[b] = true
 	reaper.Unlock()
@@ -83,11 +112,11 @@ func Start(cmd *exec.Cmd, start func(*exec.Cmd) error) (Child, error) {
 	if err != nil {
 		return Child{}, err
 	}
-	pid, exit := cmd.Process.Pid, make(chan unix.WaitStatus, 1)
-	if status, gone := b.missed[pid]; gone {
-		exit <- status
+	pid, f := cmd.Process.Pid, &fate{exit: make(chan unix.WaitStatus, 1)}
+	if d, gone := b.missed[pid]; gone {
+		f.seal(d)
 	} else {
-		reaper.awaited[pid] = exit
+		reaper.awaited[pid] = f
 	}
-	return Child{Pid: pid, Exit: exit}, cmd.Process.Release()
+	return Child{Pid: pid, Exit: f.exit, fate: f}, cmd.Process.Release()
 }

@@ -1,0 +1,79 @@
+//go:build linux
+
+package nm
+
+import (
+	"os"
+	"slices"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/sluice-scheduler/sluice/nm/cgroup"
+	"github.com/sluice-scheduler/sluice/nm/children"
+)
+
+// processClock keeps a lease's CPU time on a v1 host whose cpuacct is mounted apart from cpu. The time of a process
+// that ends passes to its parent, so it is enough to add up the living and the node's own children.
+type processClock struct {
+	group *cgroup.Group
+	// commands has those that were started in the group, until they have been reaped.
+	commands []children.Child
+	// tops has the time of each of the node's children in the group, orphans too, as last seen. gone sums those that have ended.
+	tops map[int]time.Duration
+	gone time.Duration
+	// meter counts what is attached, which brings time that it spent elsewhere.
+	meter meter
+}
+
+// procRoot cannot fail on a node, which has found its cgroup there.
+var procRoot, _ = procfs.NewDefaultFS()
+
+func newProcessClock(group *cgroup.Group) *processClock {
+	return &processClock{group: group, tops: map[int]time.Duration{}, meter: meter{proc: procRoot}}
+}
+
+// read returns a running total, which may dip for as long as a process is between its end and its reaping.
+func (c *processClock) read(last bool) (total time.Duration) {
+	self, members := os.Getpid(), c.group.Processes()
+	spent, below := map[int]time.Duration{}, map[int][]int{}
+	for _, pid := range members {
+		if stat, err := statOf(procRoot.Proc(pid)); err == nil {
+			spent[pid], below[stat.PPID] = timeWithChildren(stat), append(below[stat.PPID], pid)
+		}
+	}
+	ours := map[int]bool{self: true}
+	for next := slices.Clone(below[self]); len(next) > 0; next = next[1:] {
+		if pid := next[0]; !ours[pid] {
+			ours[pid], total, next = true, total+spent[pid], append(next, below[pid]...)
+		}
+	}
+	for _, pid := range below[self] {
+		c.tops[pid] = spent[pid]
+	}
+	unreaped := map[int]bool{}
+	c.commands = slices.DeleteFunc(c.commands, func(command children.Child) bool {
+		final, reaped := command.CPUTime()
+		if unreaped[command.Pid] = !reaped; reaped {
+			c.gone, total = c.gone+final, total-spent[command.Pid]
+			delete(c.tops, command.Pid)
+		}
+		return reaped
+	})
+	for pid, seen := range c.tops {
+		if ours[pid] {
+			continue
+		}
+		if _, err := procRoot.Proc(pid); err == nil || unreaped[pid] {
+			total += seen
+		} else {
+			c.gone += seen
+			delete(c.tops, pid)
+		}
+	}
+	// A guest counts from the first reading that sees it, so the last has no new ones to look for.
+	if !last || len(c.meter.guests) > 0 {
+		c.meter.countGuests(c.group.ThreadsBut(ours))
+	}
+	return total + c.gone + c.meter.guestTime
+}

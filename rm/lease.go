@@ -28,6 +28,9 @@ type lease struct {
 	attempt   *attempt
 	master    bool
 
+	// unmeasured says that it is counted as on a node that does not report what it uses.
+	unmeasured bool
+
 	*shape
 	serial uint64
 	// charge is set while the lease is live, and for as long as reshape is.
@@ -156,6 +159,7 @@ func (m *Manager) tally(l *lease, sign int) {
 	}
 	l.app.live, l.app.leased = l.app.live+sign, l.app.leased.Add(size)
 	m.liveLeases, m.leased = m.liveLeases+sign, m.leased.Add(size)
+	m.meter(l, sign)
 }
 
 func (n *node) hold(s *shape, busy bool) {

@@ -74,8 +74,13 @@ func (m *Manager) moveApp(a *app, queue string, forced bool) error {
 	if err := m.scheduler.Move(a.share, queue, forced); err != nil {
 		return connect.NewError(connect.CodeFailedPrecondition, err)
 	}
+	live := a.leases.where((*lease).live)
+	for _, l := range live {
+		m.meter(l, -1)
+	}
 	a.queue, a.moved = queue, true
-	for _, l := range a.leases.where((*lease).live) {
+	for _, l := range live {
+		m.meter(l, +1)
 		m.order(l.node, grantOf(l))
 	}
 	if a.job != nil {

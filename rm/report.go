@@ -48,6 +48,7 @@ func (m *Manager) join(n *node, first *nodelink.Report) (*link, error) {
 	n.link, n.facts = newLink(), m.factsOf(hello)
 	m.order(n, order{kind: welcomeOrder, facts: n.facts})
 
+	m.usageJoined(n, first)
 	m.catchUpReshapes(n, first)
 	reported := make(map[*lease]*nodelink.Grant, len(hello.GetLeases()))
 	for _, grant := range hello.GetLeases() {
@@ -161,6 +162,7 @@ func (m *Manager) report(n *node, from *link, r *nodelink.Report) {
 		m.expectNews(n)
 	}
 	m.loadReported(n, r)
+	m.usageReported(n, r.GetUsage())
 	m.stoppingReported(n, r)
 	if len(r.GetKilled()) > 0 {
 		m.shake(n.agent)

@@ -705,11 +705,131 @@ func (x *PoolRecord) GetSpec() *api.PoolSpec {
 	return nil
 }
 
+// What one user had in one queue during one hour or day, by all four. The key "extent" has only the last three fields.
+type UsageRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Queue string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	User  string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	Start *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=start,proto3" json:"start,omitempty"`
+	// 1 or 24. Everything is counted in both.
+	Hours      uint32             `protobuf:"varint,4,opt,name=hours,proto3" json:"hours,omitempty"`
+	Leased     *api.ResourceHours `protobuf:"bytes,5,opt,name=leased,proto3" json:"leased,omitempty"`
+	Used       *api.ResourceHours `protobuf:"bytes,6,opt,name=used,proto3" json:"used,omitempty"`
+	Unmeasured *api.ResourceHours `protobuf:"bytes,7,opt,name=unmeasured,proto3" json:"unmeasured,omitempty"`
+	// No lease has been counted beyond this.
+	CountedUntil *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=counted_until,json=countedUntil,proto3" json:"counted_until,omitempty"`
+	// Earlier hours and days have been dropped.
+	HoursFrom     *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=hours_from,json=hoursFrom,proto3" json:"hours_from,omitempty"`
+	DaysFrom      *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=days_from,json=daysFrom,proto3" json:"days_from,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UsageRecord) Reset() {
+	*x = UsageRecord{}
+	mi := &file_rm_store_records_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UsageRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UsageRecord) ProtoMessage() {}
+
+func (x *UsageRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_rm_store_records_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UsageRecord.ProtoReflect.Descriptor instead.
+func (*UsageRecord) Descriptor() ([]byte, []int) {
+	return file_rm_store_records_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *UsageRecord) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *UsageRecord) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *UsageRecord) GetStart() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+func (x *UsageRecord) GetHours() uint32 {
+	if x != nil {
+		return x.Hours
+	}
+	return 0
+}
+
+func (x *UsageRecord) GetLeased() *api.ResourceHours {
+	if x != nil {
+		return x.Leased
+	}
+	return nil
+}
+
+func (x *UsageRecord) GetUsed() *api.ResourceHours {
+	if x != nil {
+		return x.Used
+	}
+	return nil
+}
+
+func (x *UsageRecord) GetUnmeasured() *api.ResourceHours {
+	if x != nil {
+		return x.Unmeasured
+	}
+	return nil
+}
+
+func (x *UsageRecord) GetCountedUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CountedUntil
+	}
+	return nil
+}
+
+func (x *UsageRecord) GetHoursFrom() *timestamppb.Timestamp {
+	if x != nil {
+		return x.HoursFrom
+	}
+	return nil
+}
+
+func (x *UsageRecord) GetDaysFrom() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DaysFrom
+	}
+	return nil
+}
+
 var File_rm_store_records_proto protoreflect.FileDescriptor
 
 const file_rm_store_records_proto_rawDesc = "" +
 	"\n" +
-	"\x16rm/store/records.proto\x12\x0fsluice.store.v1\x1a\x11api/manager.proto\x1a\x0eapi/pool.proto\x1a\x11api/scaling.proto\x1a\x0fapi/types.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x82\x01\n" +
+	"\x16rm/store/records.proto\x12\x0fsluice.store.v1\x1a\x11api/manager.proto\x1a\x0eapi/pool.proto\x1a\x11api/scaling.proto\x1a\x0fapi/types.proto\x1a\x0fapi/usage.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x82\x01\n" +
 	"\rClusterRecord\x12!\n" +
 	"\fframework_id\x18\x01 \x01(\tR\vframeworkId\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12%\n" +
@@ -771,7 +891,22 @@ const file_rm_store_records_proto_rawDesc = "" +
 	"\n" +
 	"PoolRecord\x12\x14\n" +
 	"\x05owner\x18\x01 \x01(\tR\x05owner\x12'\n" +
-	"\x04spec\x18\x02 \x01(\v2\x13.sluice.v1.PoolSpecR\x04specB-Z+github.com/sluice-scheduler/sluice/rm/storeb\x06proto3"
+	"\x04spec\x18\x02 \x01(\v2\x13.sluice.v1.PoolSpecR\x04spec\"\xce\x03\n" +
+	"\vUsageRecord\x12\x14\n" +
+	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x120\n" +
+	"\x05start\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05start\x12\x14\n" +
+	"\x05hours\x18\x04 \x01(\rR\x05hours\x120\n" +
+	"\x06leased\x18\x05 \x01(\v2\x18.sluice.v1.ResourceHoursR\x06leased\x12,\n" +
+	"\x04used\x18\x06 \x01(\v2\x18.sluice.v1.ResourceHoursR\x04used\x128\n" +
+	"\n" +
+	"unmeasured\x18\a \x01(\v2\x18.sluice.v1.ResourceHoursR\n" +
+	"unmeasured\x12?\n" +
+	"\rcounted_until\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\fcountedUntil\x129\n" +
+	"\n" +
+	"hours_from\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\thoursFrom\x127\n" +
+	"\tdays_from\x18\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\bdaysFromB-Z+github.com/sluice-scheduler/sluice/rm/storeb\x06proto3"
 
 var (
 	file_rm_store_records_proto_rawDescOnce sync.Once
@@ -785,7 +920,7 @@ func file_rm_store_records_proto_rawDescGZIP() []byte {
 	return file_rm_store_records_proto_rawDescData
 }
 
-var file_rm_store_records_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_rm_store_records_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_rm_store_records_proto_goTypes = []any{
 	(*ClusterRecord)(nil),         // 0: sluice.store.v1.ClusterRecord
 	(*TokenRecord)(nil),           // 1: sluice.store.v1.TokenRecord
@@ -796,40 +931,49 @@ var file_rm_store_records_proto_goTypes = []any{
 	(*FlexRecord)(nil),            // 6: sluice.store.v1.FlexRecord
 	(*ReleasedRecord)(nil),        // 7: sluice.store.v1.ReleasedRecord
 	(*PoolRecord)(nil),            // 8: sluice.store.v1.PoolRecord
-	nil,                           // 9: sluice.store.v1.FlexRecord.StartupEntry
-	(*api.TokenInfo)(nil),         // 10: sluice.v1.TokenInfo
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(*api.NodeDrain)(nil),         // 12: sluice.v1.NodeDrain
-	(*api.SubmitRequest)(nil),     // 13: sluice.v1.SubmitRequest
-	(api.App_State)(0),            // 14: sluice.v1.App.State
-	(*api.Attempt)(nil),           // 15: sluice.v1.Attempt
-	(*api.Ending)(nil),            // 16: sluice.v1.Ending
-	(*api.Resources)(nil),         // 17: sluice.v1.Resources
-	(*api.PoolSpec)(nil),          // 18: sluice.v1.PoolSpec
+	(*UsageRecord)(nil),           // 9: sluice.store.v1.UsageRecord
+	nil,                           // 10: sluice.store.v1.FlexRecord.StartupEntry
+	(*api.TokenInfo)(nil),         // 11: sluice.v1.TokenInfo
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*api.NodeDrain)(nil),         // 13: sluice.v1.NodeDrain
+	(*api.SubmitRequest)(nil),     // 14: sluice.v1.SubmitRequest
+	(api.App_State)(0),            // 15: sluice.v1.App.State
+	(*api.Attempt)(nil),           // 16: sluice.v1.Attempt
+	(*api.Ending)(nil),            // 17: sluice.v1.Ending
+	(*api.Resources)(nil),         // 18: sluice.v1.Resources
+	(*api.PoolSpec)(nil),          // 19: sluice.v1.PoolSpec
+	(*api.ResourceHours)(nil),     // 20: sluice.v1.ResourceHours
 }
 var file_rm_store_records_proto_depIdxs = []int32{
-	10, // 0: sluice.store.v1.TokenRecord.info:type_name -> sluice.v1.TokenInfo
-	11, // 1: sluice.store.v1.NodeRecord.outdated_at:type_name -> google.protobuf.Timestamp
-	12, // 2: sluice.store.v1.NodeRecord.drain:type_name -> sluice.v1.NodeDrain
-	13, // 3: sluice.store.v1.JobRecord.request:type_name -> sluice.v1.SubmitRequest
-	11, // 4: sluice.store.v1.JobRecord.started_at:type_name -> google.protobuf.Timestamp
-	11, // 5: sluice.store.v1.JobRecord.ended_at:type_name -> google.protobuf.Timestamp
-	14, // 6: sluice.store.v1.JobRecord.state:type_name -> sluice.v1.App.State
-	15, // 7: sluice.store.v1.AttemptRecord.attempt:type_name -> sluice.v1.Attempt
-	11, // 8: sluice.store.v1.AttemptRecord.granted_at:type_name -> google.protobuf.Timestamp
-	16, // 9: sluice.store.v1.AttemptRecord.ending:type_name -> sluice.v1.Ending
-	17, // 10: sluice.store.v1.AttemptRecord.size:type_name -> sluice.v1.Resources
-	17, // 11: sluice.store.v1.InstanceRecord.size:type_name -> sluice.v1.Resources
-	11, // 12: sluice.store.v1.InstanceRecord.created_at:type_name -> google.protobuf.Timestamp
-	11, // 13: sluice.store.v1.FlexRecord.at:type_name -> google.protobuf.Timestamp
-	9,  // 14: sluice.store.v1.FlexRecord.startup:type_name -> sluice.store.v1.FlexRecord.StartupEntry
-	16, // 15: sluice.store.v1.ReleasedRecord.ending:type_name -> sluice.v1.Ending
-	18, // 16: sluice.store.v1.PoolRecord.spec:type_name -> sluice.v1.PoolSpec
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	11, // 0: sluice.store.v1.TokenRecord.info:type_name -> sluice.v1.TokenInfo
+	12, // 1: sluice.store.v1.NodeRecord.outdated_at:type_name -> google.protobuf.Timestamp
+	13, // 2: sluice.store.v1.NodeRecord.drain:type_name -> sluice.v1.NodeDrain
+	14, // 3: sluice.store.v1.JobRecord.request:type_name -> sluice.v1.SubmitRequest
+	12, // 4: sluice.store.v1.JobRecord.started_at:type_name -> google.protobuf.Timestamp
+	12, // 5: sluice.store.v1.JobRecord.ended_at:type_name -> google.protobuf.Timestamp
+	15, // 6: sluice.store.v1.JobRecord.state:type_name -> sluice.v1.App.State
+	16, // 7: sluice.store.v1.AttemptRecord.attempt:type_name -> sluice.v1.Attempt
+	12, // 8: sluice.store.v1.AttemptRecord.granted_at:type_name -> google.protobuf.Timestamp
+	17, // 9: sluice.store.v1.AttemptRecord.ending:type_name -> sluice.v1.Ending
+	18, // 10: sluice.store.v1.AttemptRecord.size:type_name -> sluice.v1.Resources
+	18, // 11: sluice.store.v1.InstanceRecord.size:type_name -> sluice.v1.Resources
+	12, // 12: sluice.store.v1.InstanceRecord.created_at:type_name -> google.protobuf.Timestamp
+	12, // 13: sluice.store.v1.FlexRecord.at:type_name -> google.protobuf.Timestamp
+	10, // 14: sluice.store.v1.FlexRecord.startup:type_name -> sluice.store.v1.FlexRecord.StartupEntry
+	17, // 15: sluice.store.v1.ReleasedRecord.ending:type_name -> sluice.v1.Ending
+	19, // 16: sluice.store.v1.PoolRecord.spec:type_name -> sluice.v1.PoolSpec
+	12, // 17: sluice.store.v1.UsageRecord.start:type_name -> google.protobuf.Timestamp
+	20, // 18: sluice.store.v1.UsageRecord.leased:type_name -> sluice.v1.ResourceHours
+	20, // 19: sluice.store.v1.UsageRecord.used:type_name -> sluice.v1.ResourceHours
+	20, // 20: sluice.store.v1.UsageRecord.unmeasured:type_name -> sluice.v1.ResourceHours
+	12, // 21: sluice.store.v1.UsageRecord.counted_until:type_name -> google.protobuf.Timestamp
+	12, // 22: sluice.store.v1.UsageRecord.hours_from:type_name -> google.protobuf.Timestamp
+	12, // 23: sluice.store.v1.UsageRecord.days_from:type_name -> google.protobuf.Timestamp
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_rm_store_records_proto_init() }
@@ -843,7 +987,7 @@ func file_rm_store_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rm_store_records_proto_rawDesc), len(file_rm_store_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -26,6 +26,7 @@ const (
 	Instances Table = "instances"
 	Flexes    Table = "flexes"
 	Released  Table = "released"
+	Usage     Table = "usage"
 
 	// These two are described in yarn/records.proto.
 	YarnApplications Table = "yarn-applications"
@@ -33,7 +34,7 @@ const (
 )
 
 // Tables lists them all, in the order in which they were introduced.
-var Tables = []Table{Cluster, Tokens, Nodes, Jobs, Attempts, Pools, Instances, Flexes, Released, YarnApplications, YarnCancelled}
+var Tables = []Table{Cluster, Tokens, Nodes, Jobs, Attempts, Pools, Instances, Flexes, Released, YarnApplications, YarnCancelled, Usage}
 
 // Store queues writes to a Backend.
 type Store struct {

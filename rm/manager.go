@@ -94,6 +94,7 @@ type Manager struct {
 	apps    table[*app]
 	leases  table[*lease]
 	history history
+	usage   usage
 
 	pools     pools
 	instances instances
@@ -146,12 +147,13 @@ func New(config Config, s *store.Store, tokens *auth.Tokens, key []byte) (*Manag
 	m.scheduler.SetTotalGuessed(true)
 	m.scheduler.Advance(m.now)
 	m.setPolicy(config.Queues)
-	return m, m.restore()
+	return m, errors.Join(m.restoreUsage(), m.restore())
 }
 
 // Run is the event loop. It returns when ctx ends, or with an error when the store fails or after a teardown.
 func (m *Manager) Run(ctx context.Context, outer Outer) error {
 	defer close(m.stopped)
+	defer m.keepUsage()()
 	m.outer = outer
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()

@@ -8,8 +8,9 @@ import (
 
 // budget keeps all that Mesos counts as Sluice's under Config.Ceiling. Without a ceiling it is left empty.
 type budget struct {
-	// committed is the sum of the agents' commitments.
+	// committed is the sum of the agents' commitments, and of the executors of the nodes in exiting.
 	committed resource.Vector
+	exiting   map[string]struct{}
 	// offered has the agents with open offers, and largestOffer the most that any of them has.
 	offered      []*Agent
 	largestOffer resource.Vector
@@ -34,6 +35,26 @@ func (c *Cluster) Pinched() bool { return c.budget.pinched }
 
 // Committed returns what counts against the ceiling.
 func (c *Cluster) Committed() resource.Vector { return c.budget.committed }
+
+// Exiting follows Gone. Mesos counts the node's executor for a moment longer than its tasks, and so does the ceiling, until Exited.
+func (c *Cluster) Exiting(node string) {
+	if b := &c.budget; c.hasCeiling() {
+		if b.exiting == nil {
+			b.exiting = map[string]struct{}{}
+		}
+		b.exiting[node], b.committed = struct{}{}, b.committed.Add(ExecutorSize)
+	}
+}
+
+// Exited may be repeated.
+func (c *Cluster) Exited(node string) {
+	b := &c.budget
+	if _, counted := b.exiting[node]; counted {
+		delete(b.exiting, node)
+		b.committed, b.pinched = b.committed.Sub(ExecutorSize), false
+		c.LookAgain()
+	}
+}
 
 // Tighten follows a placement, which may have left less for other agents. It reports whether any Room has changed.
 func (c *Cluster) Tighten() bool {

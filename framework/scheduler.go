@@ -53,6 +53,7 @@ type Listener interface {
 	Offers([]offers.Offer)
 	Rescind(id string)
 	Update(rm.Update)
+	Exited(node string)
 	Maintenance(agent string, w rm.Window)
 	Agents(list []rm.AgentInfo, asked time.Time, err error)
 }

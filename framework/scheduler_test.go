@@ -26,6 +26,7 @@ type recorder chan any
 func (r recorder) Subscribed(s rm.Subscription)                     { r <- s }
 func (r recorder) Disconnected(_ string, problem error)             { r <- problem }
 func (r recorder) Offers(list []offers.Offer)                       { r <- list }
+func (r recorder) Exited(string)                                    {}
 func (r recorder) Rescind(id string)                                { r <- id }
 func (r recorder) Update(u rm.Update)                               { r <- u }
 func (r recorder) Maintenance(_ string, w rm.Window)                { r <- w }

@@ -119,7 +119,9 @@ func (c *connection) handle(ctx context.Context, event *scheduler.Event) error {
 			})
 		}
 	case scheduler.Event_FAILURE:
-		if event.GetFailure().GetExecutorID() == nil {
+		if executor := event.GetFailure().GetExecutorID(); executor != nil {
+			c.listener.Exited(executor.Value)
+		} else {
 			c.ListAgents()
 		}
 	case scheduler.Event_ERROR:

@@ -2,11 +2,31 @@ package rm
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/elastic"
+	"github.com/sluice-scheduler/sluice/internal/deadline"
 	"github.com/sluice-scheduler/sluice/rm/fair"
 )
+
+// exitPatience is twice what Mesos gives an executor to shut down. Its word of an exit is not retried, so it may never come.
+const exitPatience = 10 * time.Second
+
+// awaitExit counts a lost node's executor against the ceiling for as long as Mesos does.
+func (m *Manager) awaitExit(n *node) {
+	if id := n.id; !n.exited && !m.config.Scaling.Ceiling.IsZero() {
+		m.cluster.Exiting(id)
+		m.timers.Set(&deadline.Entry[func()]{Value: func() { m.cluster.Exited(id) }}, m.now.Add(exitPatience))
+	}
+}
+
+func (m *Manager) noteExit(node string) {
+	if n := m.nodes.byID[node]; n != nil {
+		n.exited = true
+	}
+	m.cluster.Exited(node)
+}
 
 // leasable is the ceiling as it bears on leases: less the one node that any lease needs.
 func (s Scaling) leasable() (limit fair.Limit) {

@@ -32,3 +32,30 @@ func TestABlockCountsAgainstTheCeilingUntilMesosLetsGoOfIt(t *testing.T) {
 		})
 	}
 }
+
+func TestAnExecutorCountsAgainstTheCeilingUntilItHasExited(t *testing.T) {
+	for _, news := range []string{"before its anchor's end", "after it", "never"} {
+		t.Run(news, func(t *testing.T) {
+			r := scaledRig(t, Scaling{Ceiling: resource.Vector{MilliCPU: 2000}})
+			r.request(r.connect(nil), &api.SessionRequest{Asks: []*api.Ask{askFor(1, 1)}})
+			r.grow()
+			n, want := r.nodes.byID[r.hello.GetNode()], elastic.ExecutorSize
+			if news == "before its anchor's end" {
+				r.Events().Exited(n.id)
+				want = resource.Vector{}
+			}
+			r.Events().Update(Update{Task: n.anchor(), State: TaskEnded})
+			if r.run(); r.cluster.Committed() != want {
+				t.Fatalf("%v counts; want %v", r.cluster.Committed(), want)
+			}
+			if news == "never" {
+				r.wait(exitPatience)
+			} else {
+				r.Events().Exited(n.id)
+			}
+			if r.run(); !r.cluster.Committed().IsZero() {
+				t.Fatalf("%v still counts", r.cluster.Committed())
+			}
+		})
+	}
+}

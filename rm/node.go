@@ -41,6 +41,8 @@ type node struct {
 	link *link
 	// unheard is set in a node of an earlier manager until it reports.
 	unheard bool
+	// exited is set if Mesos told of its executor's end before its anchor's.
+	exited bool
 	// facts is from the latest join, or nil if the node has not reported to this manager or has gone.
 	facts  *nodeFacts
 	leases roll[*lease]
@@ -287,6 +289,7 @@ func (m *Manager) loseNode(n *node, why string) {
 		m.store.Delete(store.Nodes, n.id)
 	}
 	n.agent.Gone()
+	m.awaitExit(n)
 	m.forgetLoad(n.agent)
 	n.agent.node, n.facts, n.spent = nil, nil, nil
 	if i := n.agent.instance; i != nil {

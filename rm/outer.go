@@ -152,6 +152,9 @@ func (e Events) Rescind(id string) { e.m.post(func() { e.m.cluster.Rescind(id) }
 // Update reports a task's state. Repeats are harmless.
 func (e Events) Update(u Update) { e.m.post(func() { e.m.taskUpdate(u) }) }
 
+// Exited reports that a node's executor has ended. This news may be lost.
+func (e Events) Exited(node string) { e.m.post(func() { e.m.noteExit(node) }) }
+
 // Maintenance reports an agent's next window, or with the zero Window that it has none. Repeats are harmless.
 func (e Events) Maintenance(agent string, w Window) { e.m.post(func() { e.m.setWindow(agent, w) }) }
 

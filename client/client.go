@@ -35,6 +35,7 @@ type Client struct {
 	manager api.ManagerClient
 	yarn    api.YarnClient
 	backups api.BackupsClient
+	events  api.EventsClient
 	nodes   nodePool
 	// answered tells a manager that went away from an address that never was one.
 	answered atomic.Bool
@@ -53,6 +54,7 @@ func New(config Config) (*Client, error) {
 	caller := bearer{httpClient, func(context.Context) string { return config.Token }}
 	observed := connect.WithInterceptors(connect.UnaryInterceptorFunc(c.observe))
 	c.manager = api.NewManagerClient(caller, url, noCompression, observed)
+	c.events = api.NewEventsClient(caller, url, noCompression, observed)
 	c.backups = api.NewBackupsClient(caller, url, noCompression)
 	c.yarn = api.NewYarnClient(caller, url, noCompression, observed)
 	return c, nil

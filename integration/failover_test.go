@@ -166,6 +166,11 @@ func TestAStandbyPassesOnCallsAndStreams(t *testing.T) {
 			t.Errorf("got %s; want %s", body, want)
 		}
 	}
+	for path, want := range map[string]string{"/healthz": "standing by\n", "/readyz": "ready\n", "/metrics": "\nsluice_leading 0\n"} {
+		if status, body := get(t, &curl, "https://"+address+path, ""); status != http.StatusOK || !strings.HasSuffix(body, want) {
+			t.Errorf("%s gives %d: %s", path, status, body)
+		}
+	}
 }
 
 func TestAPausedLeaderIsReplacedAndThenStandsBy(t *testing.T) {

@@ -71,11 +71,13 @@ func gunzip(files []byte) func() (io.Reader, error) {
 
 // launch starts a reserved command. Otherwise it returns the ending that says why not, and may end the lease.
 func (w *workspace) launch(ctx context.Context, request launch) (*command, *api.Ending) {
+	began := time.Now()
 	owner, err := w.owner()
 	fatal := err != nil || request.GetEndsLease()
 	if err == nil {
 		var c *command
 		if c, err = w.start(ctx, request, owner); err == nil {
+			w.node.noteStart(time.Since(began))
 			return c, nil
 		}
 	}

@@ -17,6 +17,8 @@ import (
 // reportPatience is how long a stalled link may hold back what Mesos is to be told after a report.
 const reportPatience = time.Second
 
+const startsInReport = 1000
+
 // managerState is what the node knows of the resource manager, and what it has yet to tell it.
 type managerState struct {
 	epoch uint64
@@ -33,7 +35,8 @@ type managerState struct {
 	nextSent    receipt
 	reportReady chan struct{}
 	// farewell says that the next report is the last.
-	farewell bool
+	farewell     bool
+	startSeconds []float32
 }
 
 func newManagerState() managerState {
@@ -78,11 +81,22 @@ func (n *Node) reportUntilAcknowledged(ended *nodelink.Ended) receipt {
 	return n.report(func(r *nodelink.Report) { r.Ended = append(r.Ended, ended) })
 }
 
+// noteStart takes the node's lock itself.
+func (n *Node) noteStart(took time.Duration) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if m := &n.manager; len(m.startSeconds) < startsInReport {
+		m.startSeconds = append(m.startSeconds, float32(took.Seconds()))
+	}
+}
+
 func (n *Node) takeReport() (report *nodelink.Report, sent receipt, farewell bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	m := &n.manager
-	report, m.next = m.next, nil
+	if report, m.next = m.next, nil; report != nil {
+		report.StartSeconds, m.startSeconds = m.startSeconds, nil
+	}
 	return report, m.nextSent, m.farewell
 }
 

@@ -102,6 +102,7 @@ func (m *Manager) openApp(who identity, queue string) *app {
 		a.queue, a.moved = queue, false
 		a.share, a.ended, a.endedAt = m.scheduler.AddApp(queue, a.user, a.id), make(chan struct{}), time.Time{}
 		m.liveApps++
+		m.note(event{kind: api.Event_APP_OPENED, app: a, id: a.id, queue: queue, message: a.name})
 	}
 	return a
 }
@@ -127,6 +128,7 @@ func (m *Manager) finishIfIdle(a *app) {
 		return
 	}
 	m.closeApp(a, m.now)
+	m.noteAppEnded(a)
 	if a.job != nil {
 		m.endJob(a.job)
 	} else {

@@ -69,6 +69,7 @@ func (m *Manager) announceDrain(n *node) {
 	if n.drain == nil {
 		m.log.Info("a node no longer drains", "node", n.id, "host", n.host)
 	} else {
+		m.noteNode(api.Event_NODE_DRAINING, n, n.drain.GetReason())
 		m.log.Info("draining a node", "node", n.id, "host", n.host, "why", n.drain.GetReason(), "leases", n.leases.size(),
 			"deadline", n.drain.GetDeadline().AsTime().Format(time.RFC3339))
 	}

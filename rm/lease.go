@@ -116,6 +116,8 @@ func (m *Manager) grant(k *ask, charge *fair.Lease, era elastic.Era) {
 	}
 	m.book(l)
 	m.setTTL(l, k.ttl)
+	m.meters.grants++
+	m.noteLease(api.Event_LEASE_GRANTED, l, "", "")
 	if job := k.app.job; job != nil {
 		m.beginAttempt(job, l)
 	} else {
@@ -217,6 +219,7 @@ func (m *Manager) endLease(l *lease, ending *api.Ending) {
 		m.dropTake(l)
 	}
 	l.ending = ending
+	m.noteLeaseEnded(l)
 	m.stopGrowth(l, func() error { return hasEnded(l) })
 	// The node may have reshaped it first, so its room is not free until the node says.
 	if l.reshape == nil && l.charge != nil {

@@ -95,6 +95,8 @@ type Manager struct {
 	leases  table[*lease]
 	history history
 	usage   usage
+	journal journal
+	meters  meters
 
 	pools     pools
 	instances instances
@@ -135,6 +137,7 @@ func New(config Config, s *store.Store, tokens *auth.Tokens, key []byte) (*Manag
 		now:       time.Now(),
 		startedAt: time.Now(),
 		scheduler: fair.New(),
+		meters:    newMeters(),
 		cluster: elastic.New(elastic.Config{
 			Linger: config.Linger, BlockAge: config.BlockAge, Ceiling: config.Scaling.Ceiling, Prefix: strings.ToLower(rand.Text()[:6]),
 		}),
@@ -147,7 +150,9 @@ func New(config Config, s *store.Store, tokens *auth.Tokens, key []byte) (*Manag
 	m.scheduler.SetTotalGuessed(true)
 	m.scheduler.Advance(m.now)
 	m.setPolicy(config.Queues)
-	return m, errors.Join(m.restoreUsage(), m.restore())
+	err := errors.Join(m.restoreUsage(), m.restore())
+	m.journal = journal{} // What was restored is no news.
+	return m, err
 }
 
 // Run is the event loop. It returns when ctx ends, or with an error when the store fails or after a teardown.

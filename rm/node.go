@@ -132,6 +132,7 @@ func (m *Manager) launch(accept elastic.Accept) {
 		launch.Anchor = &Anchor{
 			ID: n.anchor().ID, Parts: start.Anchor, Port: start.Port, Data: m.bootstrap(n, start.Port.First), Enforcing: !m.config.Unenforced,
 		}
+		m.noteNode(api.Event_NODE_STARTING, n, "")
 		m.log.Info("starting a node", "node", n.id, "host", a.host)
 	}
 	launch.Executor = a.node.executor
@@ -257,6 +258,7 @@ func (m *Manager) giveUp(n *node) {
 }
 
 func (m *Manager) loseNode(n *node, why string) {
+	m.noteNode(api.Event_NODE_GONE, n, why)
 	m.log.Info("a node is gone", "node", n.id, "host", n.host, "why", why)
 	if n.keyDigest == nil {
 		// An executor that lacks only its anchor would sit on these.

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/elastic"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/offers"
@@ -122,6 +123,8 @@ func (e Events) Subscribed(s Subscription) {
 			e.m.log.Warn(openMasterWarning)
 		}
 		e.m.link = outerLink{Subscription: s, up: true}
+		e.m.meters.subscriptions++
+		e.m.note(event{kind: api.Event_MESOS_CONNECTED, id: s.Master})
 		e.m.cluster.Subscribed()
 		e.m.reconcileAll()
 	})
@@ -130,6 +133,9 @@ func (e Events) Subscribed(s Subscription) {
 // Disconnected reports that there is no connection, and why. All offers are void.
 func (e Events) Disconnected(master string, problem error) {
 	e.m.post(func() {
+		if e.m.link.up {
+			e.m.note(event{kind: api.Event_MESOS_DISCONNECTED, id: master, message: strings.ToValidUTF8(problem.Error(), "?")})
+		}
 		e.m.link.Master, e.m.link.up, e.m.link.problem = master, false, problem.Error()
 		e.m.cluster.Disconnected()
 	})
@@ -139,6 +145,7 @@ func (e Events) Disconnected(master string, problem error) {
 func (e Events) Offers(list []offers.Offer) {
 	e.m.post(func() {
 		e.m.link.lastOffer = e.m.now
+		e.m.meters.offers += uint64(len(list))
 		for _, offer := range list {
 			e.m.noteOffer(offer)
 			e.m.cluster.Offer(offer)

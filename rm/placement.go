@@ -2,6 +2,7 @@ package rm
 
 import (
 	"slices"
+	"time"
 
 	"github.com/sluice-scheduler/sluice/elastic"
 	"github.com/sluice-scheduler/sluice/internal/resource"
@@ -15,6 +16,7 @@ type placement struct {
 	era    elastic.Era
 	// room is what it adds to its agent: the ask's size, less that of any worker that it takes.
 	room resource.Vector
+	at   time.Time
 	// backed is set in a gang's member once its blocks have arrived. settled is set once it is granted or taken back.
 	backed, settled bool
 }
@@ -35,11 +37,14 @@ func (m *Manager) place(k *ask, charge *fair.Lease) {
 	} else {
 		era = a.Place(room)
 	}
+	if !k.Spare && k.part == nil { // Those asks stand for good, so their age says nothing.
+		m.meters.placement.Observe(m.now.Sub(k.since).Seconds())
+	}
 	if !k.Gang && a.Grant(room) {
 		m.grant(k, charge, era)
 		return
 	}
-	p := &placement{ask: k, charge: charge, era: era, room: room}
+	p := &placement{ask: k, charge: charge, era: era, room: room, at: m.now}
 	if len(a.pending) == cap(a.pending) {
 		// A gang on held room is granted with no report from the node, and so with no settle to sweep up after it.
 		a.pending = slices.DeleteFunc(a.pending, isSettled)
@@ -68,6 +73,7 @@ func (m *Manager) back(p *placement) {
 	}
 	for _, member := range ready {
 		m.markSettled(member)
+		m.meters.growth.Observe(m.now.Sub(member.at).Seconds())
 		m.grant(k, member.charge, member.era)
 	}
 }

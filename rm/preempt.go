@@ -1,6 +1,7 @@
 package rm
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/sluice-scheduler/sluice/api"
@@ -18,6 +19,9 @@ func (m *Manager) obeyScheduler() {
 		}
 		for _, charge := range effects.Notices {
 			if l := charge.Owner.(*lease); l.live() {
+				if at, _ := charge.Notice(); !at.IsZero() {
+					m.meters.notices++
+				}
 				m.announceNotice(l)
 			}
 		}
@@ -60,7 +64,9 @@ func (l *lease) underNotice() bool {
 
 // announceNotice tells a lease's owner and its node that a notice was given or withdrawn.
 func (m *Manager) announceNotice(l *lease) {
-	m.tell(l.app, preemptionNotice(l))
+	news := preemptionNotice(l)
+	m.noteLease(api.Event_LEASE_NOTICE, l, "", cmp.Or(news.preemption.GetReason(), "the notice was withdrawn"))
+	m.tell(l.app, news)
 	m.order(l.node, grantOf(l))
 }
 

@@ -47,6 +47,7 @@ func (m *Manager) join(n *node, first *nodelink.Report) (*link, error) {
 	grantsSent := n.facts != nil
 	n.link, n.facts = newLink(), m.factsOf(hello)
 	m.order(n, order{kind: welcomeOrder, facts: n.facts})
+	m.noteNode(api.Event_NODE_JOINED, n, n.facts.problem)
 
 	m.usageJoined(n, first)
 	m.catchUpReshapes(n, first)
@@ -137,6 +138,7 @@ func (m *Manager) report(n *node, from *link, r *nodelink.Report) {
 	if n.link != from {
 		return
 	}
+	m.meters.noteStarts(r)
 	for _, b := range r.GetArrived() {
 		n.agent.Arrived(blockOf(b), m.now)
 	}

@@ -136,17 +136,21 @@ var nodeStates = map[elastic.State]api.NodeInfo_State{
 	elastic.Unfit:    api.NodeInfo_UNFIT,
 }
 
+func (n *node) state() api.NodeInfo_State {
+	if n.drain != nil && n.agent.State() == elastic.Ready {
+		return api.NodeInfo_DRAINING
+	}
+	return nodeStates[n.agent.State()]
+}
+
 func (m *Manager) describeNode(n *node) *api.NodeInfo {
 	held, blocks := n.agent.Held()
 	message := &api.NodeInfo{
-		Id: n.id, Host: n.host, Agent: n.agent.ID, State: nodeStates[n.agent.State()], Problem: n.agent.problem,
+		Id: n.id, Host: n.host, Agent: n.agent.ID, State: n.state(), Problem: n.agent.problem,
 		Held: held.Proto(), Leased: n.agent.Leased().Proto(), Blocks: uint32(blocks), Leases: uint32(n.leases.size()),
 		Attributes: n.agent.attributes, Workers: n.readyWorkers(),
 	}
 	message.Drain, message.Maintenance, message.Outdated = n.drain, m.describeWindow(n.agent), !n.outdatedAt.IsZero()
-	if n.drain != nil && message.GetState() == api.NodeInfo_READY {
-		message.State = api.NodeInfo_DRAINING
-	}
 	if i := cmp.Or(n.agent.instance, n.flexedDown); i != nil {
 		message.Profile = i.profile
 	}

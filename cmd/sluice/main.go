@@ -46,7 +46,7 @@ func rootCommand() *cobra.Command {
 	})
 	root.AddCommand(
 		runCommand(), leaseCommand(), poolCommand(), logsCommand(), waitCommand(), killCommand(), moveCommand(),
-		statusCommand(), nodesCommand(), appsCommand(), queuesCommand(), whyCommand(),
+		statusCommand(), nodesCommand(), appsCommand(), queuesCommand(), whyCommand(), eventsCommand(),
 		flexCommand(), drainCommand(), teardownCommand(), configCommand(),
 		tokenCommand(), loginCommand(), versionCommand(),
 		yarnCommand(), devCommand(), serveCommand(), nodeCommand(),

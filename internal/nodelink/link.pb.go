@@ -184,7 +184,9 @@ type Report struct {
 	// Mesos wants the node gone, and it will stop after this long. Also in the first report of each later stream.
 	StoppingIn *durationpb.Duration `protobuf:"bytes,11,opt,name=stopping_in,json=stoppingIn,proto3" json:"stopping_in,omitempty"`
 	// From a node that says `meters`: in a stream's first report, and every few seconds while anything runs.
-	Usage         *Usage `protobuf:"bytes,12,opt,name=usage,proto3" json:"usage,omitempty"`
+	Usage *Usage `protobuf:"bytes,12,opt,name=usage,proto3" json:"usage,omitempty"`
+	// How long commands took from their request to running. They wait for a report that has another cause.
+	StartSeconds  []float32 `protobuf:"fixed32,13,rep,packed,name=start_seconds,json=startSeconds,proto3" json:"start_seconds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -299,6 +301,13 @@ func (x *Report) GetStoppingIn() *durationpb.Duration {
 func (x *Report) GetUsage() *Usage {
 	if x != nil {
 		return x.Usage
+	}
+	return nil
+}
+
+func (x *Report) GetStartSeconds() []float32 {
+	if x != nil {
+		return x.StartSeconds
 	}
 	return nil
 }
@@ -1685,7 +1694,7 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\x12memory_reserve_mib\x18\t \x01(\x03R\x10memoryReserveMib\x12\x1c\n" +
 	"\tdiscovery\x18\n" +
 	" \x01(\tR\tdiscovery\x12$\n" +
-	"\x0edisk_limit_mib\x18\v \x01(\x03R\fdiskLimitMib\"\x87\x04\n" +
+	"\x0edisk_limit_mib\x18\v \x01(\x03R\fdiskLimitMib\"\xac\x04\n" +
 	"\x06Report\x12/\n" +
 	"\x05hello\x18\x01 \x01(\v2\x19.sluice.nodelink.v1.HelloR\x05hello\x123\n" +
 	"\aarrived\x18\x02 \x03(\v2\x19.sluice.nodelink.v1.BlockR\aarrived\x12/\n" +
@@ -1700,7 +1709,8 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	" \x01(\v2\x1c.sluice.nodelink.v1.PressureR\bpressure\x12:\n" +
 	"\vstopping_in\x18\v \x01(\v2\x19.google.protobuf.DurationR\n" +
 	"stoppingIn\x12/\n" +
-	"\x05usage\x18\f \x01(\v2\x19.sluice.nodelink.v1.UsageR\x05usage\"`\n" +
+	"\x05usage\x18\f \x01(\v2\x19.sluice.nodelink.v1.UsageR\x05usage\x12#\n" +
+	"\rstart_seconds\x18\r \x03(\x02R\fstartSeconds\"`\n" +
 	"\x05Usage\x12&\n" +
 	"\x03now\x18\x01 \x01(\v2\x14.sluice.v1.ResourcesR\x03now\x12/\n" +
 	"\x05spent\x18\x02 \x03(\v2\x19.sluice.nodelink.v1.SpentR\x05spent\"o\n" +

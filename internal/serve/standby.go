@@ -65,7 +65,7 @@ func (r *runner) startStandby(ctx context.Context, s *Server, leader string) err
 	if err != nil {
 		return err
 	}
-	s.serveAPI(ctx, s.forwarder(leader), certificates, site)
+	s.serveAPI(ctx, standbyRoutes(s.forwarder(leader)), certificates, site)
 	return nil
 }
 

@@ -208,8 +208,11 @@ func TestALeaderStopsWithoutZooKeeperAndResumesWithIt(t *testing.T) {
 	c.standby()
 	c.underWork(func() {
 		s.Kill()
+		late, _ := c.another()
 		c.serve.awaitLog(t, "has not heard from ZooKeeper")
+		late.awaitLog(t, "waiting for ZooKeeper")
 		check(t, s.Restart())
+		late.awaitLog(t, "address=")
 	})
 }
 

@@ -45,6 +45,9 @@ func (r *runner) takeTurns(ctx context.Context) (err error) {
 		return err
 	}
 	conn, err := r.place.Connect(ctx, log)
+	for ; errors.Is(err, zookeeper.ErrSilent); conn, err = r.place.Connect(ctx, log) {
+		log.Warn("waiting for ZooKeeper", "error", err)
+	}
 	if err != nil {
 		return err
 	}

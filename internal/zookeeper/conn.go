@@ -27,6 +27,9 @@ type Conn struct {
 	timeout atomic.Int64
 }
 
+// ErrSilent means that no server has answered, which may pass.
+var ErrSilent = errors.New("no answer")
+
 // Connect returns once there is a session. It gives up when ctx ends, or after the session's timeout. The log may be nil.
 func Connect(ctx context.Context, address Address, timeout time.Duration, log *slog.Logger) (*Conn, error) {
 	if log == nil {
@@ -39,7 +42,7 @@ func Connect(ctx context.Context, address Address, timeout time.Duration, log *s
 		return nil, err
 	}
 	greeted := make(chan error, 1)
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer in %v", timeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("%w in %v", ErrSilent, timeout))
 	defer cancel()
 	go func() { greeted <- Retry(ctx, c.greet) }()
 	select {

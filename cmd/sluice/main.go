@@ -51,6 +51,7 @@ func rootCommand() *cobra.Command {
 		tokenCommand(), loginCommand(), versionCommand(),
 		yarnCommand(), devCommand(), serveCommand(), nodeCommand(),
 	)
+	root.AddCommand(usageCommand())
 	root.AddCommand(backupCommands()...)
 	return root
 }

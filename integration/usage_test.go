@@ -30,8 +30,8 @@ func TestUsageShowsWhatLeasesReallyUsedAndSurvivesARestart(t *testing.T) {
 	c.sh(lease, burn+"; "+burn)
 	lease.Release()
 	eventually(t, func() string {
-		total := c.totalUsage()
-		return unless(total.GetUsed().GetCpuHours()*3600 >= 0.95, "less than a second of CPU time is counted in %v", total)
+		live, total := c.status().GetLeased().GetMilliCpu(), c.totalUsage()
+		return unless(live == 0 && total.GetUsed().GetCpuHours()*3600 >= 0.95, "%d mCPU are leased, and the total is %v", live, total)
 	})
 	before := c.totalUsage()
 	if used, leased := before.GetUsed(), before.GetLeased(); used.GetCpuHours() > leased.GetCpuHours() ||

@@ -17,7 +17,7 @@ const (
 	longestUsageGap = 30 * time.Second
 )
 
-// usageNoise is a change in present use that is not worth a report of its own.
+// usageNoise is a change in present use that is not worth a report of its own. Nor is one of under a quarter.
 var usageNoise = resource.Vector{MilliCPU: 100, MemMiB: 32}
 
 // payer is who a lease's use is counted for.
@@ -96,7 +96,7 @@ func (u *usageWatch) round(span time.Duration) (busy bool) {
 		u.now = resource.Vector{}
 	}
 	change := u.now.Beyond(u.told).Add(u.told.Beyond(u.now))
-	marked := !change.Fits(usageNoise) && !change.Times(4).Fits(u.told.Max(usageNoise.Times(4)))
+	marked := u.told.IsZero() && !change.IsZero() || !change.Times(4).Fits(u.told.Max(usageNoise.Times(4)))
 	due := u.ended || marked || !busy || time.Since(u.toldAt) >= usageReportGap
 	u.mu.Unlock()
 	if due {

@@ -108,6 +108,7 @@ type outerLink struct {
 	problem string
 	// lastOffer is when any offer last came.
 	lastOffer time.Time
+	offered   offerTally
 }
 
 // Events takes an Outer's news, from any goroutine, and applies it in order.
@@ -122,7 +123,7 @@ func (e Events) Subscribed(s Subscription) {
 		if s.Open && !e.m.link.Open {
 			e.m.log.Warn(openMasterWarning)
 		}
-		e.m.link = outerLink{Subscription: s, up: true}
+		e.m.link = outerLink{Subscription: s, up: true, offered: e.m.link.offered}
 		e.m.meters.subscriptions++
 		e.m.note(event{kind: api.Event_MESOS_CONNECTED, id: s.Master})
 		e.m.cluster.Subscribed()
@@ -146,6 +147,7 @@ func (e Events) Offers(list []offers.Offer) {
 	e.m.post(func() {
 		e.m.link.lastOffer = e.m.now
 		e.m.meters.offers += uint64(len(list))
+		e.m.link.offered.add(list)
 		for _, offer := range list {
 			e.m.noteOffer(offer)
 			e.m.cluster.Offer(offer)

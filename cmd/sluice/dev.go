@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/dev"
 	"github.com/sluice-scheduler/sluice/myriad"
 	"github.com/sluice-scheduler/sluice/rm"
+	"github.com/sluice-scheduler/sluice/rm/dashboard"
 )
 
 func devCommand() *cobra.Command {
@@ -64,6 +65,8 @@ func devCommand() *cobra.Command {
 				return errors.Join(err, cluster.Close())
 			}
 			terminal.Sayf("serving at %s, on Mesos at %s; try `sluice run -- echo hello` in another terminal", cluster.URL, cluster.Master)
+			// Given a command, dev keeps the token to itself: that output ends up in the logs of CI.
+			terminal.Sayf("the dashboard is at %s", dashboard.Link(cluster.URL, cluster.Login.Token))
 			select {
 			case <-signals:
 			case <-cluster.Failed():

@@ -50,7 +50,7 @@ const (
 type DashboardClient interface {
 	// The manager's status, and how it came about.
 	Status(context.Context, *TimelineRequest) (*TimelineResponse, error)
-	// Searches hosts, node and agent ids, profiles and attributes' values.
+	// Searches hosts, node and agent ids, profiles and attributes' values. Unless scheduling is load-aware, `load` has only `leases`.
 	ListNodes(context.Context, *SearchRequest) (*ListNodesResponse, error)
 	// Searches ids, names, users and queues.
 	ListApps(context.Context, *SearchRequest) (*ListAppsResponse, error)
@@ -179,7 +179,7 @@ func (c *dashboardClient) Logs(ctx context.Context, req *LeaseLogsRequest) (*Log
 type DashboardHandler interface {
 	// The manager's status, and how it came about.
 	Status(context.Context, *TimelineRequest) (*TimelineResponse, error)
-	// Searches hosts, node and agent ids, profiles and attributes' values.
+	// Searches hosts, node and agent ids, profiles and attributes' values. Unless scheduling is load-aware, `load` has only `leases`.
 	ListNodes(context.Context, *SearchRequest) (*ListNodesResponse, error)
 	// Searches ids, names, users and queues.
 	ListApps(context.Context, *SearchRequest) (*ListAppsResponse, error)

@@ -138,7 +138,7 @@ type TimelinePoint struct {
 	Offered *Resources `protobuf:"bytes,2,opt,name=offered,proto3" json:"offered,omitempty"`
 	Held    *Resources `protobuf:"bytes,3,opt,name=held,proto3" json:"held,omitempty"`
 	Leased  *Resources `protobuf:"bytes,4,opt,name=leased,proto3" json:"leased,omitempty"`
-	// What leases really use, on the nodes that report it. Unset if there are nodes and none does.
+	// What leases really use, on the nodes that report it. Unset if that is unknown, as with enforcement off.
 	Used          *Resources `protobuf:"bytes,5,opt,name=used,proto3" json:"used,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -35,6 +35,9 @@ func TestDashboardShowsAndChangesACluster(t *testing.T) {
 	b.do(chromedp.SetUploadFiles("#file", []string{filepath.Join(c.dir, "admin.json")}))
 	b.sees("From offer to use", "Fair share", hostileName, "What would help")
 	b.await(`document.querySelectorAll(".readout dd")[2].innerText === "0.8"`)
+	if enforcing {
+		b.await(`/^[0-9]/.test(document.querySelectorAll(".readout dd")[7].innerText)`)
+	}
 	b.press(".plot svg", kb.ArrowLeft)
 	b.counts(".cursor", 2)
 
@@ -123,7 +126,7 @@ func TestDashboardLinkOfDevSignsInAndStaysOutOfLogs(t *testing.T) {
 	b.do(chromedp.Reload())
 	b.sees("From offer to use")
 	b.press("#sign-out", kb.Enter)
-	b.await("sessionStorage.length === 0")
+	b.await(`sessionStorage.length === 0 && !document.body.innerText.includes("Overview")`)
 
 	page := must(must(transport.NewClient(link, transport.Trust{}))(t).Get(link))(t)
 	defer page.Body.Close()

@@ -87,8 +87,17 @@ func (o *Observer) ListNodes(_ context.Context, request *api.SearchRequest) (*ap
 	}
 	return onLoop(o.m, func() (*api.ListNodesResponse, error) {
 		nodes, next := o.m.nodes.page(request.GetPage(), wanted.findsNode)
-		return &api.ListNodesResponse{Nodes: mapAll(nodes, o.m.describeNode), Next: next}, nil
+		return &api.ListNodesResponse{Nodes: mapAll(nodes, o.describeNode), Next: next}, nil
 	})
+}
+
+// describeNode has the leases' real use also where scheduling is not load-aware.
+func (o *Observer) describeNode(n *node) *api.NodeInfo {
+	info := o.m.describeNode(n)
+	if used, known := o.m.usage.present[n]; known && n.link != nil && info.GetLoad() == nil {
+		info.Load = &api.Load{Leases: used.Proto()}
+	}
+	return info
 }
 
 // ListApps returns a page of the apps that match.

@@ -56,15 +56,12 @@ func (m *Manager) sample() point {
 		p.offered = p.offered.Add(size)
 	}
 	m.link.offered = offerTally{}
-	if m.nodes.size() == 0 {
-		p.measured = 1
+	if used, known := m.reallyUsed(); known {
+		p.used, p.measured = used, 1
 	}
 	for _, n := range m.nodes.byID {
 		held, _ := n.agent.Held()
 		p.held = p.held.Add(cpuAndMem(held))
-		if load := &n.agent.load; load.measured {
-			p.used, p.measured = p.used.Add(cpuAndMem(load.Leases)), 1
-		}
 	}
 	return p
 }

@@ -34,8 +34,7 @@ func TestASampleKnowsUseOnlyWhereItIsMeasured(t *testing.T) {
 	if p.leased != want || !want.Fits(p.held) || p.proto().GetUsed() != nil {
 		t.Errorf("with %v leased and nothing measured: %v", want, p.proto())
 	}
-	load := &r.agents[testAgent.ID].load
-	load.Leases, load.measured = milliCPUs(120), true
+	r.usage.present = map[*node]resource.Vector{r.nodes.byID[leases[0].GetNode()]: milliCPUs(120)}
 	if got := r.sample().proto(); got.GetUsed().GetMilliCpu() != 120 {
 		t.Errorf("with 0.12 CPU in use: %v", got)
 	}

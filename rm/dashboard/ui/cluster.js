@@ -52,8 +52,8 @@ export async function nodes() {
   /** @param {Dimension} d */
   const use = (d) => (/** @type {NodeInfo} */ { load, held, leased }) => {
     const amounts = { held: d.of(held), leased: d.of(leased), used: d.of(load?.leases), outside: d.of(load?.outside) };
-    const measured = load ? ` · ${d.format(amounts.used)} used · ${d.format(amounts.outside)} outside` : ` of ${d.format(amounts.held)} held`;
-    return meter(Math.max(d.of(load?.host), amounts.held), amounts, `${d.format(amounts.leased)} leased${measured}`);
+    const known = Object.entries(amounts).filter(([kind]) => (kind !== "used" || load) && (kind !== "outside" || load?.host));
+    return meter(Math.max(d.of(load?.host), amounts.held), amounts, known.map(([kind, amount]) => `${d.format(amount)} ${kind}`).join(" · "));
   };
   return card("Nodes", [legend({ held: "Held", leased: "Leased", used: "Really used", outside: "Outside load" }), filters("host, id or attribute")],
     table(rows, (n) => n.id, {
@@ -91,7 +91,7 @@ export async function pools() {
 export async function flex({ admin }) {
   const { instances = [], profiles = {}, services = [] } = await call("Manager/ListInstances");
   /** @param {string} kind @param {string} id @param {string} text */
-  const option = (kind, id, text) => h("option", { value: JSON.stringify({ [kind]: id }) }, `${id} (${text})`);
+  const option = (kind, id, text) => h("option", { "data-key": `${kind} ${id}`, value: JSON.stringify({ [kind]: id }) }, `${id} (${text})`);
   const options = [
     ...Object.keys(profiles).sort().map((id) => option("profile", id, size(profiles[id]))),
     ...services.map((id) => option("service", id, "service")),

@@ -128,7 +128,8 @@ func TestDashboardLinkOfDevSignsInAndStaysOutOfLogs(t *testing.T) {
 	b.press("#sign-out", kb.Enter)
 	b.await(`sessionStorage.length === 0 && !document.body.innerText.includes("Overview")`)
 
-	page := must(must(transport.NewClient(link, transport.Trust{}))(t).Get(link))(t)
+	page, err := must(transport.NewClient(link, transport.Trust{}))(t).Get(link)
+	check(t, err)
 	defer page.Body.Close()
 	if policy := page.Header.Get("Content-Security-Policy"); !strings.Contains(policy, "default-src 'none'") {
 		t.Errorf("the policy is %q", policy)

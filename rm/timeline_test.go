@@ -13,7 +13,7 @@ func milliCPUs(milli int64) resource.Vector { return resource.Vector{MilliCPU: m
 func TestASampleCountsEachAgentsLargestOfferOnce(t *testing.T) {
 	r := newRig(t)
 	offer := func(list ...offers.Offer) { r.Events().Offers(list); r.run() }
-	if offer(offerOf("0", "a", milliCPUs(9000))); r.Manager.link.offered != nil {
+	if offer(offerOf("0", "a", milliCPUs(9000))); r.link.offered != nil {
 		t.Fatal("offers are tallied though nothing samples")
 	}
 	r.sample()

@@ -36,6 +36,7 @@ type Client struct {
 	yarn    api.YarnClient
 	backups api.BackupsClient
 	events  api.EventsClient
+	usage   api.AccountingClient
 	nodes   nodePool
 	// answered tells a manager that went away from an address that never was one.
 	answered atomic.Bool
@@ -55,6 +56,7 @@ func New(config Config) (*Client, error) {
 	observed := connect.WithInterceptors(connect.UnaryInterceptorFunc(c.observe))
 	c.manager = api.NewManagerClient(caller, url, noCompression, observed)
 	c.events = api.NewEventsClient(caller, url, noCompression, observed)
+	c.usage = api.NewAccountingClient(caller, url, noCompression, observed)
 	c.backups = api.NewBackupsClient(caller, url, noCompression)
 	c.yarn = api.NewYarnClient(caller, url, noCompression, observed)
 	return c, nil

@@ -5,13 +5,10 @@ import (
 	"testing"
 
 	"github.com/sluice-scheduler/sluice/api"
-	"github.com/sluice-scheduler/sluice/client"
 )
 
 func (c *cluster) totalUsage() *api.UsageRow {
-	accounting := must(client.NewAccounting(c.login))(c.t)
-	defer accounting.Close()
-	return must(accounting.Usage(c.ctx, &api.UsageRequest{}))(c.t).GetTotal()
+	return must(c.Usage(c.ctx, &api.UsageRequest{}))(c.t).GetTotal()
 }
 
 // burn spends half a second of CPU time in a child, by the kernel's count, however busy the machine is.

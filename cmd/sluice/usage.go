@@ -34,16 +34,8 @@ func usageCommand() *cobra.Command {
 	flags.StringVar(&request.User, "user", "", "only this `USER`")
 	flags.Var(flagvalue.Parsed(&request.By, "queue|user", parseBy, func(api.UsageRequest_By) string { return "" }),
 		"by", "one row for each queue, or for each user (default: for each pair)")
-	return localAction(cmd, func(in invocation) error {
-		config, err := client.FindConfig()
-		if err != nil {
-			return err
-		}
-		accounting, err := client.NewAccounting(config)
-		if err != nil {
-			return err
-		}
-		usage, err := accounting.Usage(in.ctx, request)
+	return clusterAction(cmd, func(in invocation, c *client.Client) error {
+		usage, err := c.Usage(in.ctx, request)
 		if err != nil {
 			return err
 		}

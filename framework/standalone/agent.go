@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	mesos "github.com/mesos/mesos-go/api/v1/lib"
@@ -33,7 +34,9 @@ type agent struct {
 
 	sandboxes       map[string]string // by virtual path
 	sandboxesDenied bool
-	socket          string // empty without domain sockets
+	// fetchesBlocked is read without the lock.
+	fetchesBlocked atomic.Bool
+	socket         string // empty without domain sockets
 
 	deactivated bool
 	drain       *mesos.DrainInfo // replaced, never changed

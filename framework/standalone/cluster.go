@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	mesos "github.com/mesos/mesos-go/api/v1/lib"
 	"github.com/mesos/mesos-go/api/v1/lib/maintenance"
 
 	"github.com/sluice-scheduler/sluice/nm/cgroup"
@@ -85,6 +86,7 @@ type Cluster struct {
 	offersMade, frameworksAdded int
 	tick                        timer
 	calls                       map[string]int
+	misreport                   func([]mesos.Task) []mesos.Task
 	heartbeatsMuted             bool
 	callsToFail, failureStatus  int
 }

@@ -108,8 +108,12 @@ func (c *Cluster) runContainer(ctx context.Context, ct *container, sandbox strin
 		return nil, err
 	}
 	for _, uri := range ct.info.Command.URIs {
-		if err := fetch(ctx, uri, sandbox); err != nil {
-			return nil, fmt.Errorf("fetching %s: %w", uri.Value, err)
+		err := error(syscall.EHOSTUNREACH)
+		if !ct.agent.fetchesBlocked.Load() {
+			err = fetch(ctx, uri, sandbox)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("Failed to fetch all URIs for container '%s': fetching %s: %w", ct.id, uri.Value, err) //nolint:staticcheck // Mesos's words.
 		}
 	}
 	home, err := c.isolate(ct)

@@ -145,6 +145,25 @@ func (c *Cluster) DenySandboxes(hostname string, denied bool) error {
 	return c.withAgent(hostname, func(a *agent) { a.sandboxesDenied = denied })
 }
 
+// BlockFetches makes an agent's fetcher fail or work again, as a firewall can.
+func (c *Cluster) BlockFetches(hostname string, blocked bool) error {
+	return c.withAgent(hostname, func(a *agent) { a.fetchesBlocked.Store(blocked) })
+}
+
+// RevokeCredential makes the masters and agents refuse a principal. Streams that are open stay so.
+func (c *Cluster) RevokeCredential(principal string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.secrets, principal)
+}
+
+// MisreportTasks passes each answer to GET_TASKS through edit, which must not call the cluster. Nil ends that.
+func (c *Cluster) MisreportTasks(edit func([]mesos.Task) []mesos.Task) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.misreport = edit
+}
+
 // FailOverMaster kills the leading master, and returns at once. After election the next of Config.Masters leads, or
 // the only one is back; the old leader then follows. After reregistration more, the agents have found the leader.
 // Until then it offers nothing, and is silent when asked about their tasks.

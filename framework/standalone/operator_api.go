@@ -32,6 +32,8 @@ func (c *Cluster) operatorCall(call *master.Call) (*master.Response, *refusal) {
 		return &master.Response{Type: master.Response_GET_AGENTS, GetAgents: c.listAgents()}, nil
 	case master.Call_GET_TASKS:
 		return &master.Response{Type: master.Response_GET_TASKS, GetTasks: c.listTasks()}, nil
+	case master.Call_GET_EXECUTORS:
+		return &master.Response{Type: master.Response_GET_EXECUTORS, GetExecutors: c.listExecutors()}, nil
 	case master.Call_GET_MAINTENANCE_SCHEDULE:
 		return &master.Response{Type: master.Response_GET_MAINTENANCE_SCHEDULE,
 			GetMaintenanceSchedule: &master.Response_GetMaintenanceSchedule{Schedule: c.schedule}}, nil
@@ -146,6 +148,24 @@ func (c *Cluster) listTasks() *master.Response_GetTasks {
 				list.UnreachableTasks = append(list.UnreachableTasks, entry)
 			} else if a.listed() {
 				list.Tasks = append(list.Tasks, entry)
+			}
+		}
+	}
+	if c.misreport != nil {
+		list.Tasks = c.misreport(list.Tasks)
+	}
+	return list
+}
+
+// listExecutors leaves out those of bare commands, which the agent makes up and the master never hears of.
+func (c *Cluster) listExecutors() *master.Response_GetExecutors {
+	list := &master.Response_GetExecutors{}
+	for _, a := range c.agents {
+		for _, ct := range a.containers {
+			if a.listed() && !ct.bare {
+				info := ct.info
+				info.FrameworkID = ct.framework.info.ID
+				list.Executors = append(list.Executors, master.Response_GetExecutors_Executor{ExecutorInfo: info, AgentID: *a.info.ID})
 			}
 		}
 	}

@@ -80,15 +80,19 @@ func (s *Scheduler) knownAgents() map[string]listedAgent {
 	return s.agents
 }
 
+func (s *Scheduler) agentInfoOf(info *mesos.AgentInfo, resources []mesos.Resource) rm.AgentInfo {
+	return rm.AgentInfo{
+		ID: info.GetID().GetValue(), Host: info.Hostname, Size: sumFor(s.config.Roles, resources), Attributes: attributesOf(info.Attributes),
+	}
+}
+
 // noteAgents returns those in the list, and those that have lately left it.
 func (s *Scheduler) noteAgents(list *master.Response_GetAgents, now time.Time) []rm.AgentInfo {
 	before, agents := s.knownAgents(), map[string]listedAgent{}
 	describe := func(info *mesos.AgentInfo, resources []mesos.Resource) listedAgent {
 		return listedAgent{
-			AgentInfo: rm.AgentInfo{
-				ID: info.GetID().GetValue(), Host: info.Hostname, Size: sumFor(s.config.Roles, resources), Attributes: attributesOf(info.Attributes),
-			},
-			machine: machine{name: strings.ToLower(info.Hostname)}, port: strconv.Itoa(int(info.GetPort())), listedAt: now,
+			AgentInfo: s.agentInfoOf(info, resources),
+			machine:   machine{name: strings.ToLower(info.Hostname)}, port: strconv.Itoa(int(info.GetPort())), listedAt: now,
 		}
 	}
 	for _, listed := range list.GetAgents() {

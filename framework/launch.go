@@ -101,6 +101,9 @@ func updateOf(status *mesos.TaskStatus) rm.Update {
 	if strings.Contains(status.GetMessage(), "'"+socketDir+"' in HOST_PATH volume") {
 		update.Message = imageAdvice + " (" + update.Message + ")"
 	}
+	if strings.Contains(status.GetMessage(), "Failed to fetch all URIs") {
+		update.Message = rm.FetchFailure + " (" + update.Message + ")"
+	}
 	if reason := status.GetReason(); update.State == rm.TaskFailed && (reason == mesos.REASON_INVALID_OFFERS || reason == mesos.REASON_RECONCILIATION) {
 		update.State = rm.TaskDropped
 	}

@@ -1,0 +1,136 @@
+// Package doctor checks a deployment from a client's side, end to end. It is what `sluice doctor` runs.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/internal/version"
+)
+
+// The defaults of Options.
+const (
+	DefaultWait = 30 * time.Second
+	// DefaultSettle outlasts the ten seconds after which the manager asks Mesos about a task that it has not heard of.
+	DefaultSettle = 15 * time.Second
+)
+
+const (
+	answerPatience = 15 * time.Second
+	// examinePatience has room for a few of the manager's calls to a master that hangs.
+	examinePatience = 2 * time.Minute
+)
+
+// Options tunes the checks. Wait and Settle must be above zero.
+type Options struct {
+	// Queue and Node, if set, say where the trial lease goes.
+	Queue, Node string
+	// Wait is how long the trial waits for its lease.
+	Wait time.Duration
+	// Settle is how long a difference in the books must last to count.
+	Settle time.Duration
+	// Progress, if set, is told of each step as it begins.
+	Progress func(step string)
+}
+
+// Run returns the checks, in the order in which one depends on another. It gives its lease back even if ctx ends.
+func Run(ctx context.Context, c *client.Client, options Options) []*api.Check {
+	if options.Progress == nil {
+		options.Progress = func(string) {}
+	}
+	options.Progress("calling the manager")
+	status, checks := greet(ctx, c)
+	if status == nil {
+		return checks
+	}
+	examine := func(e client.Examination) []*api.Check {
+		if !status.GetAdmin() {
+			return []*api.Check{masterSeenIn(status), skipped("mesos", "only an administrator's token has the rest of Mesos and the books checked")}
+		}
+		return examine(ctx, c, e)
+	}
+	options.Progress("asking the master")
+	t := &trial{client: c, options: options}
+	// The manager is asked while the trial's lease is held, so that there is a node to judge and books to compare.
+	outcome := skipped("trial", "no lease can be had until the failures above are mended")
+	if !slices.ContainsFunc(examine(client.Examination{}), rulesOutLeases) {
+		outcome = t.run(ctx)
+	}
+	options.Progress("comparing the books")
+	checks = append(checks, examine(client.Examination{Settle: options.Settle, Starved: t.starved})...)
+	options.Progress("cleaning up")
+	return append(checks, outcome, t.cleanUp(context.WithoutCancel(ctx)))
+}
+
+// Failed reports whether a check failed.
+func Failed(check *api.Check) bool { return check.GetResult() == api.Check_FAILED }
+
+func rulesOutLeases(check *api.Check) bool {
+	return Failed(check) && slices.Contains([]string{"master", "credentials", "agents", "role"}, check.GetName())
+}
+
+// greet returns no status if nothing more can be checked.
+func greet(ctx context.Context, c *client.Client) (*api.StatusResponse, []*api.Check) {
+	ctx, cancel := context.WithTimeout(ctx, answerPatience)
+	defer cancel()
+	status, err := c.Status(ctx)
+	switch {
+	case connect.CodeOf(err) == connect.CodeUnauthenticated:
+		return nil, []*api.Check{
+			passed("manager", "it answers"),
+			failed("token", err, "have an administrator run `sluice token USER`, and `sluice login` with what that prints; "+
+				"`sluice serve --new-admin-token` replaces a lost administrator's"),
+		}
+	case err != nil:
+		return nil, []*api.Check{failed("manager", err, "check the address and CA in SLUICE_ADDR or your login, and that `sluice serve` runs; "+
+			"it exits, saying why, if Mesos refuses its --mesos-credential-file or --role")}
+	}
+	manager, caller := passed("manager", "version %s", status.GetVersion()), status.GetUser()
+	if status.GetVersion() != version.String() {
+		manager.Result, manager.Fix = api.Check_WARNING, "install the manager's version here"
+		manager.Summary += ", and this program is " + version.String()
+	}
+	if status.GetAdmin() {
+		caller += ", an administrator"
+	}
+	return status, []*api.Check{manager, passed("token", "valid for %s", caller)}
+}
+
+func examine(ctx context.Context, c *client.Client, e client.Examination) []*api.Check {
+	ctx, cancel := context.WithTimeout(ctx, e.Settle+examinePatience)
+	defer cancel()
+	checks, err := c.Examine(ctx, e)
+	switch {
+	case connect.CodeOf(err) == connect.CodeUnimplemented:
+		return []*api.Check{skipped("mesos", "this manager is too old to check Mesos and the books")}
+	case err != nil:
+		return []*api.Check{failed("mesos", err, "read the manager's log, and run this again")}
+	}
+	return checks
+}
+
+// masterSeenIn is as much as any user is told.
+func masterSeenIn(status *api.StatusResponse) *api.Check {
+	if !status.GetSubscribed() {
+		return failed("master", fmt.Errorf("the manager has no connection to %s", status.GetMaster()), "have an administrator run `sluice doctor`")
+	}
+	return passed("master", "subscribed to %s as framework %s", status.GetMaster(), status.GetFrameworkId())
+}
+
+func passed(name, format string, args ...any) *api.Check {
+	return &api.Check{Name: name, Result: api.Check_OK, Summary: fmt.Sprintf(format, args...)}
+}
+
+func skipped(name, why string) *api.Check {
+	return &api.Check{Name: name, Result: api.Check_SKIPPED, Summary: why}
+}
+
+func failed(name string, problem error, fix string) *api.Check {
+	return &api.Check{Name: name, Result: api.Check_FAILED, Summary: problem.Error(), Fix: fix}
+}

@@ -36,6 +36,7 @@ type Client struct {
 	yarn    api.YarnClient
 	backups api.BackupsClient
 	events  api.EventsClient
+	doctor  api.DoctorClient
 	nodes   nodePool
 	// answered tells a manager that went away from an address that never was one.
 	answered atomic.Bool
@@ -56,6 +57,7 @@ func New(config Config) (*Client, error) {
 	c.manager = api.NewManagerClient(caller, url, noCompression, observed)
 	c.events = api.NewEventsClient(caller, url, noCompression, observed)
 	c.backups = api.NewBackupsClient(caller, url, noCompression)
+	c.doctor = api.NewDoctorClient(caller, url, noCompression, observed)
 	c.yarn = api.NewYarnClient(caller, url, noCompression, observed)
 	return c, nil
 }

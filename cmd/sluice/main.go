@@ -47,6 +47,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(
 		runCommand(), leaseCommand(), poolCommand(), logsCommand(), waitCommand(), killCommand(), moveCommand(),
 		statusCommand(), nodesCommand(), appsCommand(), queuesCommand(), whyCommand(), eventsCommand(),
+		doctorCommand(), topCommand(),
 		flexCommand(), drainCommand(), teardownCommand(), configCommand(),
 		tokenCommand(), loginCommand(), versionCommand(),
 		yarnCommand(), devCommand(), serveCommand(), nodeCommand(),

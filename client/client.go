@@ -37,6 +37,7 @@ type Client struct {
 	backups api.BackupsClient
 	events  api.EventsClient
 	usage   api.AccountingClient
+	doctor  api.DoctorClient
 	nodes   nodePool
 	// answered tells a manager that went away from an address that never was one.
 	answered atomic.Bool
@@ -58,6 +59,7 @@ func New(config Config) (*Client, error) {
 	c.events = api.NewEventsClient(caller, url, noCompression, observed)
 	c.usage = api.NewAccountingClient(caller, url, noCompression, observed)
 	c.backups = api.NewBackupsClient(caller, url, noCompression)
+	c.doctor = api.NewDoctorClient(caller, url, noCompression, observed)
 	c.yarn = api.NewYarnClient(caller, url, noCompression, observed)
 	return c, nil
 }

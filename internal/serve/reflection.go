@@ -1,0 +1,32 @@
+package serve
+
+import (
+	"net/http"
+	"strings"
+
+	"connectrpc.com/connect"
+	"connectrpc.com/grpcreflect"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/rm"
+)
+
+// withReflection adds gRPC reflection to the routes, in both versions that tools speak. It lists the services as they are mounted.
+func withReflection(routes ...rm.Route) (all []rm.Route) {
+	services := []string{api.ManagerName}
+	for _, route := range routes {
+		all = append(all, func(options ...connect.HandlerOption) (string, http.Handler) {
+			path, handler := route(options...)
+			services = append(services, strings.Trim(path, "/"))
+			return path, handler
+		})
+	}
+	reflector := grpcreflect.NewReflector(grpcreflect.NamerFunc(func() []string { return services }))
+	return append(all,
+		func(options ...connect.HandlerOption) (string, http.Handler) {
+			return grpcreflect.NewHandlerV1(reflector, options...)
+		},
+		func(options ...connect.HandlerOption) (string, http.Handler) {
+			return grpcreflect.NewHandlerV1Alpha(reflector, options...)
+		})
+}

@@ -159,7 +159,7 @@ func (s *Server) start(ctx context.Context) error {
 		})
 	}
 	routes, access := http.NewServeMux(), new(yarnAccess)
-	routes.Handle("/", manager.Handler(s.backupService, manager.Accounting, access.service, manager.EventsRoute, manager.MetricsRoute, s.startDashboard(ctx, manager, routes)))
+	routes.Handle("/", manager.Handler(withReflection(s.backupService, manager.Accounting, access.service, manager.EventsRoute, manager.MetricsRoute, s.startDashboard(ctx, manager, routes))...))
 	addHealth(routes, manager)
 	if access.server, err = s.startYarn(ctx, manager, site, routes); err != nil {
 		return err

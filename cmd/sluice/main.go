@@ -21,6 +21,9 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 // passesStatus annotates commands that exit as a user's command did, and so need another status for their own failures.
 const passesStatus = "passes-status"
 
+// buildTools has the commands that only a build tag brings in.
+var buildTools []*cobra.Command
+
 func main() {
 	cmd, err := rootCommand().ExecuteC()
 	if err == nil {
@@ -44,6 +47,7 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
 	})
+	root.AddCommand(buildTools...)
 	root.AddCommand(
 		runCommand(), leaseCommand(), poolCommand(), logsCommand(), waitCommand(), killCommand(), moveCommand(),
 		statusCommand(), nodesCommand(), appsCommand(), queuesCommand(), whyCommand(), eventsCommand(),

@@ -4,11 +4,16 @@ PYTHON = $(shell git ls-files '*.py')
 JAVA = $(shell git ls-files '*.java')
 DESCRIPTORS = google.protobuf.FileDescriptorSet google/protobuf/descriptor.proto
 HADOOP_PROTOS = RpcHeader IpcConnectionContext ProtobufRpcEngine2 Security yarn_protos yarn_service_protos yarn_security_token
+TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+API_REFERENCE = protoc --include_source_info --include_imports --descriptor_set_out=/dev/stdout $(sort $(wildcard api/*.proto)) | go run ./internal/apiref
 
-.PHONY: build demo test test-cgroup2 soak lint bench generate
+.PHONY: build dist demo test test-cgroup2 test-install soak lint bench generate api-reference check-api-reference
 
 build: ## One static binary, bin/sluice.
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/sluice ./cmd/sluice
+
+dist: ## Archives, Debian packages and checksums in dist/. TARGETS=linux/amd64 builds only that.
+	packaging/dist $(TARGETS)
 
 demo: build ## The main job: capacity rises from zero and falls back.
 	bin/sluice dev --watch -- sluice run --cpu 0.5 --mem 128M -n 4 -- sh -c 'echo hello'
@@ -19,14 +24,17 @@ test: ## Every test that this machine can run. TESTFLAGS=-race adds the race det
 test-cgroup2: build ## The tests of cgroups again, on a kernel with only cgroup v2; needs QEMU.
 	.ci/test-cgroup2
 
+test-install: dist ## Installs from dist/ and with `go install`, runs the main job, and cleans up; needs root.
+	.ci/test-install
+
 soak: ## The simulation on 10,000 seeds, and real processes killed 200 times.
 	go test ./rm -run 'TestSimulation$$' -timeout 0 -sim.seeds 10000
 	SLUICE_SOAK_KILLS=200 go test ./integration -run Soak -v -timeout 2h
 
-lint: ## Compiling the Java needs SLUICE_TEST_SPARK_HOME.
-	go vet ./... && $(GOLANGCI_LINT) run
+lint: check-api-reference ## Compiling the Java needs SLUICE_TEST_SPARK_HOME.
+	go vet ./... && $(GOLANGCI_LINT) run --build-tags manpages
 	cd bench && go vet ./... && $(GOLANGCI_LINT) run
-	shellcheck .ci/run .ci/test-cgroup2 .ci/with-cgroup2 $(shell git ls-files '*.sh')
+	shellcheck .ci/run .ci/test-cgroup2 .ci/test-install .ci/with-cgroup2 packaging/dist packaging/deb/p* $(shell git ls-files '*.sh')
 	flake8 $(PYTHON)
 	mypy --strict --cache-dir=/dev/null $(filter-out integration/testdata/%,$(PYTHON))
 	@# Google's rules only warn.
@@ -37,7 +45,13 @@ lint: ## Compiling the Java needs SLUICE_TEST_SPARK_HOME.
 bench: build ## Each target beside its baseline. ONLY=pattern picks some.
 	cd bench && go run . -only '$(ONLY)'
 
-generate: ## Regenerate code from the .proto files; needs protoc.
+api-reference:
+	page=$$($(API_REFERENCE)) && printf '%s\n' "$$page" >docs/api-reference.md
+
+check-api-reference:
+	@$(API_REFERENCE) | diff docs/api-reference.md - || { echo 'docs/api-reference.md is out of date: run make generate' >&2; exit 1; }
+
+generate: api-reference ## Regenerate code and the API reference from the .proto files; needs protoc.
 	protoc --plugin=protoc-gen-go="$$(go tool -n protoc-gen-go)" \
 		--plugin=protoc-gen-connect-go="$$(go tool -n protoc-gen-connect-go)" \
 		--go_out=. --go_opt=paths=source_relative \

@@ -5,8 +5,14 @@ import "runtime/debug"
 
 const module = "github.com/sluice-scheduler/sluice"
 
-// String returns the module's version as Go recorded it, from a tag or a commit, or "devel" if it recorded none.
+// release is set by the linker, for `make dist`.
+var release string
+
+// String returns the release's version, else the module's as Go recorded it from a tag or a commit, else "devel".
 func String() string {
+	if release != "" {
+		return release
+	}
 	info, ok := debug.ReadBuildInfo()
 	if !ok || info.Main.Path != module || info.Main.Version == "" || info.Main.Version == "(devel)" {
 		return "devel"

@@ -6,6 +6,8 @@ import (
 
 	"connectrpc.com/connect"
 	"connectrpc.com/grpcreflect"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/rm"
@@ -17,7 +19,11 @@ func withReflection(routes ...rm.Route) (all []rm.Route) {
 	for _, route := range routes {
 		all = append(all, func(options ...connect.HandlerOption) (string, http.Handler) {
 			path, handler := route(options...)
-			services = append(services, strings.Trim(path, "/"))
+			// Some routes are plain HTTP.
+			name := strings.Trim(path, "/")
+			if _, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(name)); err == nil {
+				services = append(services, name)
+			}
 			return path, handler
 		})
 	}

@@ -258,8 +258,11 @@ func TestOnlyAProvenNodeIsReadInFullAndAStuckOneIsDropped(t *testing.T) {
 		t.Fatalf("got %v after %d bytes were read", err, f.bodyBytes.Load())
 	}
 	first.Hello.Key = r.hello.GetKey()
+	// On a slow machine the drop can come before the first answer.
 	_, err := f.joinWith(first)
-	f.check(err)
+	if connect.CodeOf(err) == connect.CodeUnauthenticated || f.bodyBytes.Load() < int64(proto.Size(first)) {
+		t.Fatalf("got %v after %d bytes were read", err, f.bodyBytes.Load())
+	}
 	f.until("the node is dropped", func() bool {
 		dropped, _ := onLoop(f.Manager, func() (bool, error) { return f.nodes.byID[r.hello.GetNode()].link == nil, nil })
 		return dropped

@@ -57,10 +57,14 @@ func (s *survey) enter(parent int, name string, depth int) {
 			return
 		}
 		for _, name := range names {
-			if unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil || uint64(stat.Dev) != s.device { //nolint:unconvert // As above.
+			if unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil {
 				continue
 			}
 			isDir, bytes := stat.Mode&unix.S_IFMT == unix.S_IFDIR, stat.Blocks*512
+			// Only a directory shows another mount: on overlayfs, a file has the device of its layer.
+			if isDir && uint64(stat.Dev) != s.device { //nolint:unconvert // As above.
+				continue
+			}
 			if !isDir && stat.Nlink > 1 {
 				if s.linked[stat.Ino] {
 					bytes = 0

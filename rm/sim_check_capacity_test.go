@@ -131,7 +131,7 @@ func (c *simChecker) checkOffers() {
 func (c *simChecker) joined(n *simNode, first *nodelink.Report) {
 	for _, id := range append(mapAll(first.GetArrived(), (*nodelink.Block).GetId), n.id+anchorSuffix) {
 		if t := c.w.mesos.task(id); t != nil {
-			t.epoch = c.w.disk.epoch
+			t.epoch, t.toldAt = c.w.disk.epoch, c.w.now
 		}
 	}
 }
@@ -145,7 +145,7 @@ func (c *simChecker) launched(added resource.Vector) {
 		return
 	}
 	held := w.mesos.held(func(t *simTask) bool {
-		return w.mesos.present(t.node.agent) && c.info(t.node) != nil && t.epoch == w.disk.epoch
+		return w.mesos.present(t.node.agent) && c.info(t.node) != nil && t.epoch == w.disk.epoch && w.since(t.toldAt) > simSlack
 	})
 	for name, most := range ceiling.All {
 		if added.Get(name) > 0 && held.Get(name) > most {

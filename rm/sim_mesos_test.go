@@ -35,6 +35,8 @@ type simTask struct {
 	node *simNode
 	// epoch is of the last manager that launched it, or was told of it in a hello.
 	epoch uint64
+	// toldAt is when a hello last had it. A launch decided before then may still be on its way.
+	toldAt time.Time
 }
 
 func (s *simMesos) tell(news func(Events)) {
@@ -202,6 +204,7 @@ func (s *simMesos) takeAway(a *simAgent, span time.Duration) {
 	s.rescind(func(o *simOffer) bool { return o.agent == a })
 	announce := func(state TaskState) {
 		for _, t := range simWhere(s.tasks, func(t *simTask) bool { return t.node.agent == a }) {
+			t.epoch = 0 // The manager may take a retired block for gone, though the order never reached its node.
 			s.update(Update{Task{t.id, a.ID}, state, "its agent went or came"})
 		}
 	}

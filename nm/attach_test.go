@@ -246,7 +246,8 @@ func TestAnotherNodeIsKnownByItsCommand(t *testing.T) {
 	home := cgrouptest.New(t)
 	s := newShaper(t, enforcing)
 	node := &exec.Cmd{Path: "/bin/sh", Args: []string{"./sluice", "node"}, Dir: t.TempDir()}
-	check(t, os.WriteFile(filepath.Join(node.Dir, "node"), []byte("sleep 600 & echo $!; wait"), 0o600))
+	// The child speaks for itself, since until its exec it has the node's command.
+	check(t, os.WriteFile(filepath.Join(node.Dir, "node"), []byte("sh -c 'echo $$; exec sleep 600' & wait"), 0o600))
 	out := must(node.StdoutPipe())
 	check(t, home.Start(node))
 	defer func() { _, _ = node.Process.Kill(), node.Wait() }()

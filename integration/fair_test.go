@@ -225,7 +225,7 @@ func TestQueueFileDecidesWhoGoesWhereAndMovesSurviveARestart(t *testing.T) {
 	wantError(t, err, "may hold 10 MiB")
 	must(c.Move(c.ctx, id, "vip"))(t)
 	// A grant that the node has answered for came after the move, on the same ordered stream.
-	c.acquire(app, size(1000, 64), 1)
+	c.sh(c.acquire(app, size(1000, 64), 1)[0], "true")
 	c.serve.stop(syscall.SIGKILL)
 	c.start()
 	eventually(t, func() string {

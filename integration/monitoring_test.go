@@ -139,6 +139,7 @@ func TestEventsAreFollowedThroughARestartAndKeepAnEndingsWordsForItsOwner(t *tes
 	if e := await(api.Event_LEASE_GRANTED); e.GetId() != lease.ID() || e.GetSize().GetMilliCpu() != 500 {
 		t.Errorf("got %v", e)
 	}
+	c.sh(lease, "true") // A grant that has not reached its node is lost with the manager.
 	c.serve.stop(syscall.SIGKILL)
 	c.start()
 	await(api.Event_NODE_JOINED)

@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"strings"
 	"time"
 
 	"github.com/mesos/mesos-go/api/v1/lib/scheduler"
@@ -121,24 +118,7 @@ func grantRate(ctx context.Context, c *cluster) ([]row, error) {
 }
 
 func acquireByHTTP(ctx context.Context, c *cluster) ([]row, error) {
-	call := func(method, body string) trial {
-		return timed(func() error {
-			request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.login.Addr+"/sluice.v1.Manager/"+method, strings.NewReader(body))
-			if err != nil {
-				return err
-			}
-			request.Header = http.Header{"Content-Type": {"application/json"}, "Authorization": {"Bearer " + c.login.Token}}
-			response, err := http.DefaultClient.Do(request)
-			if err != nil {
-				return err
-			}
-			answer, err := io.ReadAll(response.Body)
-			if response.StatusCode != http.StatusOK {
-				err = fmt.Errorf("%s: %s", response.Status, answer)
-			}
-			return errors.Join(err, response.Body.Close())
-		})
-	}
+	call := func(method, body string) trial { return c.timedCall(ctx, "/sluice.v1.Manager/"+method, body) }
 	// Each lease has expired by the next trial, and its room is still held.
 	times, err := medians(2000, call("Acquire", `{"ask":{"size":{"milliCpu":500,"memMib":128},"ttl":"0.00001s"}}`), call("ListNodes", "{}"))
 	if err != nil {

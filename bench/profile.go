@@ -1,10 +1,18 @@
 package main
 
 import (
+	"bytes"
+	"context"
 	"errors"
+	"flag"
+	"fmt"
 	"os"
 	"runtime/pprof"
+	"sync"
+	"time"
 )
+
+var managerProfile = flag.String("managerprofile", "", "write a CPU profile of the manager in a measurement on a simulated fleet to `file`")
 
 // profiled writes a CPU profile of run to path, unless that is empty.
 func profiled(path string, run func() error) (err error) {
@@ -21,4 +29,19 @@ func profiled(path string, run func() error) (err error) {
 	}
 	defer pprof.StopCPUProfile()
 	return run()
+}
+
+// profileManager starts a CPU profile of the manager, if one is wanted, and returns how to wait for its end.
+func (c *cluster) profileManager(ctx context.Context, span time.Duration) (wait func()) {
+	var profiling sync.WaitGroup
+	if path := *managerProfile; path != "" {
+		profiling.Go(func() {
+			var profile bytes.Buffer
+			err := c.call(ctx, fmt.Sprintf("/debug/pprof/profile?seconds=%.0f", span.Seconds()), "", &profile)
+			if err = errors.Join(err, os.WriteFile(path, profile.Bytes(), 0o644)); err != nil {
+				fmt.Fprintln(os.Stderr, "no profile of the manager:", err)
+			}
+		})
+	}
+	return profiling.Wait
 }

@@ -10,30 +10,18 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/sluice-scheduler/sluice/bench/internal/fleet"
-	"github.com/sluice-scheduler/sluice/client"
-	"github.com/sluice-scheduler/sluice/elastic"
 )
 
 const (
-	restartNodes, restartLeases, restartClients = 1000, 100_000, 100
+	restartNodes, restartLeases = 1000, 100_000
 	// downtime lets the pauses of nodes and clients grow to their longest.
 	downtime = 5 * time.Second
 )
 
-var restartLease = client.Resources{MilliCPU: 500, MemMiB: 1024}
-
-// The leases need every agent, and leave room on each only for a small one.
-var restartFleet = func() fleet.Config {
-	size := restartLease.Times(restartLeases / restartNodes).Add(elastic.Overhead).Add(smallLease)
-	return fleet.Config{Agents: restartNodes, MilliCPU: size.MilliCPU, MemMiB: size.MemMiB}
-}()
-
 // recovery has times from the start of a new manager's process, and the CPU-seconds that were spent meanwhile.
 type recovery struct {
 	listening, known, resumed, granted time.Duration
-	managerCPU, fleetCPU, clientsCPU   float64
+	spent                              cpuSpent
 }
 
 func (r recovery) whole() time.Duration { return max(r.known, r.resumed, r.granted) }
@@ -42,25 +30,7 @@ func restartTime(ctx context.Context, s *simulated) ([]row, error) {
 	const rounds, limit = 3, 2 * time.Second
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	var apps []*client.App
-	for i := range restartClients {
-		app, err := s.openApp(ctx, fmt.Sprint("holder", i))
-		if err != nil {
-			return nil, err
-		}
-		apps = append(apps, app)
-	}
-	var filling errgroup.Group
-	for _, app := range apps {
-		filling.Go(func() error {
-			_, err := app.Acquire(ctx, client.Request{Size: restartLease, Count: restartLeases / restartClients})
-			return err
-		})
-	}
-	if err := filling.Wait(); err != nil {
-		return nil, err
-	}
-	books, err := s.fleet.Books(ctx)
+	apps, err := s.holding(ctx, restartLeases)
 	if err != nil {
 		return nil, err
 	}
@@ -75,21 +45,18 @@ func restartTime(ctx context.Context, s *simulated) ([]row, error) {
 	return []row{
 		{
 			fmt.Sprintf("serving again after a restart, %d nodes, %d leases", restartNodes, restartLeases), inSeconds(r.whole()), "",
-			fmt.Sprintf("CPU: manager %.2f s, fleet %.2f s, clients %.2f s", r.managerCPU, r.fleetCPU, r.clientsCPU),
+			r.spent.String(),
 			verdict(fmt.Sprint("at most ", limit), r.whole() <= limit),
 		},
 		{what: "  listening", sluice: inSeconds(r.listening)},
 		{what: "  a new ask granted", sluice: inSeconds(r.granted)},
-		{what: fmt.Sprintf("  %d clients resumed", restartClients), sluice: inSeconds(r.resumed)},
+		{what: fmt.Sprintf("  %d clients resumed", crowdClients), sluice: inSeconds(r.resumed)},
 		{what: "  all leases known", sluice: inSeconds(r.known)},
-		{what: "Mesos calls per agent to fill that cluster", sluice: fmt.Sprintf("%.1f", float64(books["sluice"].CallsButAcknowledgements())/restartNodes)},
 	}, nil
 }
 
-func inSeconds(d time.Duration) string { return fmt.Sprintf("%.2f s", d.Seconds()) }
-
 // restart kills the manager, times the next, and fails if a lease is lost on the way.
-func (s *simulated) restart(ctx context.Context, apps []*client.App, r *recovery) error {
+func (s *simulated) restart(ctx context.Context, apps crowd, r *recovery) error {
 	time.Sleep(2 * time.Second) // The last round's block goes back.
 	if err := s.killManager(); err != nil {
 		return err
@@ -108,7 +75,7 @@ func (s *simulated) restart(ctx context.Context, apps []*client.App, r *recovery
 			return do()
 		})
 	}
-	step(&r.resumed, func() error { return syncAll(ctx, apps) })
+	step(&r.resumed, func() error { return apps.sync(ctx) })
 	step(&r.granted, func() error {
 		_, err := s.grant(ctx)()
 		return err
@@ -123,22 +90,13 @@ func (s *simulated) restart(ctx context.Context, apps []*client.App, r *recovery
 		return err
 	}
 	after, err := cpuSeconds(s.fleet.PID, os.Getpid(), s.managerPID)
-	if err = errors.Join(err, syncAll(ctx, apps)); err != nil {
+	if err = errors.Join(err, apps.sync(ctx)); err != nil {
 		return err
 	}
-	r.fleetCPU, r.clientsCPU, r.managerCPU = after[0]-before[0], after[1]-before[1], after[2]
+	r.spent = cpuSpent{fleet: after[0] - before[0], clients: after[1] - before[1], manager: after[2]}
 	for _, app := range apps {
-		if held := len(app.Leases()); held != restartLeases/restartClients {
-			return fmt.Errorf("after the restart a client holds %d leases of its %d", held, restartLeases/restartClients)
-		}
-	}
-	return nil
-}
-
-func syncAll(ctx context.Context, apps []*client.App) error {
-	for _, app := range apps {
-		if err := app.Sync(ctx); err != nil {
-			return err
+		if held := len(app.Leases()); held != restartLeases/crowdClients {
+			return fmt.Errorf("after the restart a client holds %d leases of its %d", held, restartLeases/crowdClients)
 		}
 	}
 	return nil

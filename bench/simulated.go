@@ -136,3 +136,12 @@ func cpuSeconds(pids ...int) (seconds []float64, err error) {
 	}
 	return seconds, nil
 }
+
+// awaitQuiet returns once the manager has caught up with Mesos's updates, which shows in how little CPU it takes.
+func (s *simulated) awaitQuiet(ctx context.Context) error {
+	const span = 500 * time.Millisecond
+	return poll(ctx, 5*time.Minute, 0, func() (bool, error) {
+		spent, err := s.spending(func() error { time.Sleep(span); return nil })
+		return spent.manager < span.Seconds()/10, err
+	})
+}

@@ -77,8 +77,15 @@ func medians(rounds int, trials ...trial) ([]time.Duration, error) {
 	}
 	middles := make([]time.Duration, len(trials))
 	for i := range samples {
-		slices.Sort(samples[i])
-		middles[i] = samples[i][rounds/2]
+		middles[i] = quantile(samples[i], 0.5)
 	}
 	return middles, nil
 }
+
+// quantile sorts the times, of which there must be some.
+func quantile(times []time.Duration, part float64) time.Duration {
+	slices.Sort(times)
+	return times[int(part*float64(len(times)))]
+}
+
+func inSeconds(d time.Duration) string { return fmt.Sprintf("%.2f s", d.Seconds()) }

@@ -85,6 +85,7 @@ type app struct {
 	// ended is closed while the app is not live.
 	ended      chan struct{}
 	remembered int
+	searched   verdict
 }
 
 func (a *app) isLive() bool { return a.share != nil }
@@ -172,6 +173,9 @@ func (m *Manager) windUp(a *app, which func(*lease) bool, ending *api.Ending) {
 	m.timers.Set(&a.grace, time.Time{})
 	m.finishIfIdle(a)
 }
+
+// lastWord is why it was killed, or else what first went wrong.
+func (a *app) lastWord() string { return cmp.Or(a.killed.GetMessage(), a.failure) }
 
 func (a *app) state() api.App_State {
 	switch {

@@ -1,7 +1,6 @@
 package rm
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -67,7 +66,7 @@ func (m *Manager) noteLeaseEnded(l *lease) {
 func (m *Manager) noteAppEnded(a *app) {
 	m.note(event{
 		kind: api.Event_APP_ENDED, app: a, id: a.id, queue: a.queue,
-		outcome: api.App_State_name[int32(a.state())], message: cmp.Or(a.killed.GetMessage(), a.failure),
+		outcome: api.App_State_name[int32(a.state())], message: a.lastWord(),
 	})
 }
 

@@ -70,6 +70,8 @@ type node struct {
 	review deadline.Entry[func()]
 	// expiry gives up on a node that is not ready; checkup follows up blocks that have not arrived.
 	expiry, checkup deadline.Entry[func()]
+
+	searched verdict
 }
 
 // nodeFacts never changes, so writers may read it off the loop.

@@ -171,3 +171,17 @@ func (e Events) Maintenance(agent string, w Window) { e.m.post(func() { e.m.setW
 func (e Events) Agents(list []AgentInfo, asked time.Time, err error) {
 	e.m.post(func() { e.m.agentsListed(list, asked, err) })
 }
+
+// Unready says why the manager cannot grow or grant as usual, or "".
+func (m *Manager) Unready() string {
+	why, err := onLoop(m, func() (string, error) {
+		if !m.link.up {
+			return "no connection to Mesos", nil
+		}
+		return "", nil
+	})
+	if err != nil {
+		return "stopping"
+	}
+	return why
+}

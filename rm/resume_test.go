@@ -88,17 +88,3 @@ func TestHistoryIsBounded(t *testing.T) {
 		t.Errorf("%d leases are known", n)
 	}
 }
-
-func TestPagesSurviveRemovals(t *testing.T) {
-	var numbers table[int]
-	for i := 1; i <= 10; i++ {
-		numbers.put("", i)
-	}
-	first, next := numbers.page(&api.Page{Size: 3}, everything)
-	for serial := uint64(1); serial <= 7; serial++ {
-		numbers.remove(serial)
-	}
-	if rest, end := numbers.page(&api.Page{Size: 3, After: next}, everything); first[2] != 3 || len(rest) != 3 || rest[0] != 8 || end != 0 {
-		t.Errorf("got %v, then %v and %d", first, rest, end)
-	}
-}

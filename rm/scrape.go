@@ -3,6 +3,7 @@ package rm
 import (
 	"cmp"
 	"maps"
+	"math"
 	"net/http"
 	"slices"
 	"strings"
@@ -35,20 +36,6 @@ func (m *Manager) MetricsRoute(...connect.HandlerOption) (string, http.Handler) 
 	return "GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 }
 
-// Unready says why the manager cannot grow or grant as usual, or "".
-func (m *Manager) Unready() string {
-	why, err := onLoop(m, func() (string, error) {
-		if !m.link.up {
-			return "no connection to Mesos", nil
-		}
-		return "", nil
-	})
-	if err != nil {
-		return "stopping"
-	}
-	return why
-}
-
 // reading is the books at one moment, to be turned into metrics off the loop.
 type reading struct {
 	meters
@@ -65,14 +52,13 @@ type reading struct {
 func (m *Manager) read() (reading, error) {
 	r := reading{
 		meters: m.meters, subscribed: m.link.up, queueFileBad: m.policyProblem != nil, agents: len(m.agents), apps: m.liveApps, leases: m.liveLeases,
-		total: m.fleet.total, leased: m.leased, overhead: elastic.Overhead.Times(int64(m.nodes.size())),
+		total: m.fleet.total, held: m.held(), leased: m.leased, overhead: elastic.Overhead.Times(int64(m.nodes.size())),
 		nodes: map[api.NodeInfo_State]int{}, waiting: m.waitingByCause(), queues: m.scheduler.Queues(),
 	}
 	r.endings = maps.Clone(r.endings)
 	r.used, r.usedKnown = m.reallyUsed()
 	for _, n := range m.nodes.byID {
-		held, _ := n.agent.Held()
-		r.held, r.outside = r.held.Add(held), r.outside.Add(n.agent.load.Outside)
+		r.outside = r.outside.Add(n.agent.load.Outside)
 		r.nodes[n.state()]++
 	}
 	return r, nil
@@ -81,7 +67,7 @@ func (m *Manager) read() (reading, error) {
 // waitingByCause counts leases. Those of asks that it did not get to have no cause.
 func (m *Manager) waitingByCause() map[api.AskWaiting_Cause]int64 {
 	waiting, rest, budget := map[api.AskWaiting_Cause]int64{}, m.scheduler.Waiting()+m.placed, asksInScrape
-	apps, _ := m.apps.scan(0, asksInScrape, func(a *app) bool { return len(a.asks) > 0 })
+	apps, _, _ := m.apps.scan(0, math.MaxInt, asksInScrape, func(a *app) bool { return len(a.asks) > 0 })
 	for _, a := range apps {
 		for _, k := range a.asks {
 			if budget--; budget < 0 {

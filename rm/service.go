@@ -22,41 +22,6 @@ func (s service) Status(ctx context.Context, _ *api.StatusRequest) (*api.StatusR
 	})
 }
 
-func (s service) ListNodes(_ context.Context, request *api.ListNodesRequest) (*api.ListNodesResponse, error) {
-	return onLoop(s.Manager, func() (*api.ListNodesResponse, error) {
-		nodes, next := s.nodes.page(request.GetPage(), everything)
-		return &api.ListNodesResponse{Nodes: mapAll(nodes, s.describeNode), Next: next}, nil
-	})
-}
-
-func (s service) ListApps(ctx context.Context, request *api.ListAppsRequest) (*api.ListAppsResponse, error) {
-	return afterStep(s.Manager, func() (*api.ListAppsResponse, error) {
-		apps, next := s.apps.page(request.GetPage(), func(a *app) bool { return request.GetEnded() || a.isLive() })
-		return &api.ListAppsResponse{Next: next, Apps: mapAll(apps, func(a *app) *api.App { return s.appFor(ctx, a, asksInList) })}, nil
-	})
-}
-
-func (s service) ListLeases(ctx context.Context, request *api.ListLeasesRequest) (*api.ListLeasesResponse, error) {
-	var next uint64
-	views, err := onLoop(s.Manager, func() ([]leaseView, error) {
-		from := &s.leases.roll
-		if id := request.GetApp(); id != "" {
-			a := s.apps.byID[id]
-			if a == nil {
-				return nil, unknown(id)
-			}
-			from = &a.leases
-		}
-		var leases []*lease
-		leases, next = from.page(request.GetPage(), func(l *lease) bool { return request.GetEnded() || l.live() })
-		return mapAll(leases, func(l *lease) leaseView { return l.viewFor(ctx) }), nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return &api.ListLeasesResponse{Leases: leaseProtos(views), Next: next}, nil
-}
-
 func (s service) IssueToken(ctx context.Context, request *api.IssueTokenRequest) (*api.IssueTokenResponse, error) {
 	if err := requireAdmin(ctx, "manages tokens"); err != nil {
 		return nil, err

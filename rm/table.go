@@ -1,11 +1,8 @@
 package rm
 
 import (
-	"cmp"
 	"slices"
 	"sort"
-
-	"github.com/sluice-scheduler/sluice/api"
 )
 
 // roll keeps values in the order they were added, and can be read a page at a time while it changes.
@@ -41,7 +38,7 @@ func (r *roll[T]) after(serial uint64) int {
 
 // where returns the values that pass keep, in a slice of their own.
 func (r *roll[T]) where(keep func(T) bool) []T {
-	values, _ := r.scan(0, len(r.entries), keep)
+	values, _, _ := r.scan(0, len(r.entries), len(r.entries), keep)
 	return values
 }
 
@@ -50,22 +47,23 @@ func (r *roll[T]) has(match func(T) bool) bool {
 	return slices.ContainsFunc(r.entries, func(e rollEntry[T]) bool { return e.value != none && match(e.value) })
 }
 
-func (r *roll[T]) page(page *api.Page, keep func(T) bool) (values []T, next uint64) {
-	return r.scan(page.GetAfter(), int(min(cmp.Or(page.GetSize(), defaultPageSize), maxPageSize)), keep)
-}
-
-func (r *roll[T]) scan(after uint64, limit int, keep func(T) bool) (values []T, next uint64) {
+// scan looks at up to effort entries after a serial, for up to limit values. It returns the serial to go on from, which is
+// zero at the end, and whether it met a value past the limit.
+func (r *roll[T]) scan(after uint64, effort, limit int, keep func(T) bool) (values []T, next uint64, full bool) {
 	var none T
-	for _, e := range r.entries[r.after(after):] {
-		if e.value == none || !keep(e.value) {
-			continue
+	for i, e := range r.entries[r.after(after):] {
+		if i == effort {
+			return values, after, false
 		}
-		if len(values) == limit {
-			return values, after
+		if e.value != none && keep(e.value) {
+			if len(values) == limit {
+				return values, after, true
+			}
+			values = append(values, e.value)
 		}
-		values, after = append(values, e.value), e.serial
+		after = e.serial
 	}
-	return values, 0
+	return values, 0, false
 }
 
 func everything[T any](T) bool { return true }

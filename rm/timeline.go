@@ -51,17 +51,13 @@ type point struct {
 
 // sample runs on the loop, and starts the next tally of offers.
 func (m *Manager) sample() point {
-	p := point{at: m.now, leased: cpuAndMem(m.leased), samples: 1}
+	p := point{at: m.now, held: cpuAndMem(m.held()), leased: cpuAndMem(m.leased), samples: 1}
 	for _, size := range m.link.offered {
 		p.offered = p.offered.Add(size)
 	}
 	m.link.offered = offerTally{}
 	if used, known := m.reallyUsed(); known {
 		p.used, p.measured = used, 1
-	}
-	for _, n := range m.nodes.byID {
-		held, _ := n.agent.Held()
-		p.held = p.held.Add(cpuAndMem(held))
 	}
 	return p
 }

@@ -108,7 +108,7 @@ func timestamp(t time.Time) *timestamppb.Timestamp {
 func (m *Manager) describeApp(a *app, asks int) *api.App {
 	message := &api.App{
 		Id: a.id, Name: a.name, User: a.user, Queue: a.queue, State: a.state(), Leased: a.leased.Proto(), Leases: uint32(a.live),
-		StartedAt: timestamp(a.startedAt), EndedAt: timestamp(a.endedAt), Message: cmp.Or(a.killed.GetMessage(), a.failure),
+		StartedAt: timestamp(a.startedAt), EndedAt: timestamp(a.endedAt), Message: a.lastWord(),
 	}
 	ids := slices.Sorted(maps.Keys(a.asks))
 	for _, id := range ids[:min(len(ids), asks)] {
@@ -161,18 +161,22 @@ func (m *Manager) describeNode(n *node) *api.NodeInfo {
 	return message
 }
 
-func (m *Manager) describe() *api.StatusResponse {
-	var held resource.Vector
+// held is the sum of all blocks.
+func (m *Manager) held() (held resource.Vector) {
 	for _, n := range m.nodes.byID {
 		blocks, _ := n.agent.Held()
 		held = held.Add(blocks)
 	}
+	return held
+}
+
+func (m *Manager) describe() *api.StatusResponse {
 	return &api.StatusResponse{
 		Version: version.String(), DevUser: m.config.DevUser,
 		Master: m.link.Master, Subscribed: m.link.up, FrameworkId: m.link.FrameworkID,
 		Agents: uint32(len(m.agents)), Nodes: uint32(m.nodes.size()), Apps: uint32(m.liveApps), Leases: uint32(m.liveLeases),
 		Waiting: uint64(m.scheduler.Waiting() + m.placed),
-		Total:   m.fleet.total.Proto(), Held: held.Proto(), Leased: m.leased.Proto(),
+		Total:   m.fleet.total.Proto(), Held: m.held().Proto(), Leased: m.leased.Proto(),
 		Overhead: elastic.Overhead.Times(int64(m.nodes.size())).Proto(),
 		Largest:  m.scheduler.Largest().Proto(), Warnings: m.warnings(), Ceiling: m.config.Scaling.describeCeiling(),
 	}

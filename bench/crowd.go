@@ -1,0 +1,137 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice-scheduler/sluice/bench/internal/fleet"
+	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/elastic"
+)
+
+const crowdClients = 100
+
+var crowdLease = client.Resources{MilliCPU: 500, MemMiB: 1024}
+
+// fleetFor has agents that the leases all need, with room on each for one small lease more.
+func fleetFor(agents, leases int) fleet.Config {
+	size := crowdLease.Times(int64(leases / agents)).Add(elastic.Overhead).Add(smallLease)
+	return fleet.Config{Agents: agents, MilliCPU: size.MilliCPU, MemMiB: size.MemMiB}
+}
+
+// member is one client of a crowd, on a connection of its own.
+type member struct {
+	*client.App
+	held   []*client.Lease
+	random *rand.Rand
+}
+
+type crowd []*member
+
+func (s *simulated) openCrowd(ctx context.Context) (c crowd, err error) {
+	for i := range uint64(crowdClients) {
+		app, err := s.openApp(ctx, fmt.Sprint("holder", i))
+		if err != nil {
+			return nil, err
+		}
+		c = append(c, &member{App: app, random: rand.New(rand.NewPCG(i, 7))})
+	}
+	return c, nil
+}
+
+// holding returns a crowd that has been granted leases.
+func (s *simulated) holding(ctx context.Context, leases int) (crowd, error) {
+	c, err := s.openCrowd(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c, c.fill(ctx, leases)
+}
+
+func (c crowd) each(do func(*member) error) error {
+	var all errgroup.Group
+	for _, m := range c {
+		all.Go(func() error { return do(m) })
+	}
+	return all.Wait()
+}
+
+func (c crowd) fill(ctx context.Context, leases int) error {
+	return c.each(func(m *member) (err error) {
+		m.held, err = m.Acquire(ctx, client.Request{Size: crowdLease, Count: leases / len(c)})
+		return err
+	})
+}
+
+func (c crowd) sync(ctx context.Context) error {
+	return c.each(func(m *member) error { return m.Sync(ctx) })
+}
+
+// swap releases a random lease, which may be on any node, and asks for another.
+func (m *member) swap() *client.Ask {
+	i, last := m.random.IntN(len(m.held)), len(m.held)-1
+	m.held[i].Release()
+	m.held[i], m.held = m.held[last], m.held[:last]
+	return m.Ask(client.Request{Size: crowdLease})
+}
+
+func (m *member) keep(ctx context.Context, ask *client.Ask) error {
+	lease, err := ask.Next(ctx)
+	m.held = append(m.held, lease)
+	return err
+}
+
+// churn has every member keep a window of swaps in flight, and returns the grants a second.
+func (c crowd) churn(ctx context.Context, span time.Duration) (float64, error) {
+	const window = 50
+	var granted atomic.Int64
+	var over atomic.Bool
+	start := time.Now()
+	time.AfterFunc(span, func() { over.Store(true) })
+	err := c.each(func(m *member) error {
+		var asks []*client.Ask
+		for count := int64(0); ; count++ {
+			for len(asks) < window && !over.Load() {
+				asks = append(asks, m.swap())
+			}
+			if len(asks) == 0 {
+				granted.Add(count)
+				return nil
+			}
+			if err := m.keep(ctx, asks[0]); err != nil {
+				return err
+			}
+			asks = asks[1:]
+		}
+	})
+	return float64(granted.Load()) / time.Since(start).Seconds(), err
+}
+
+// cpuSpent is the CPU-seconds of each side of a simulated cluster.
+type cpuSpent struct{ manager, fleet, clients float64 }
+
+func (c cpuSpent) String() string {
+	return fmt.Sprintf("CPU: manager %.2f s, fleet %.2f s, clients %.2f s", c.manager, c.fleet, c.clients)
+}
+
+func (s *simulated) spending(do func() error) (cpuSpent, error) {
+	pids := []int{s.managerPID, s.fleet.PID, os.Getpid()}
+	before, err := cpuSeconds(pids...)
+	if err == nil {
+		err = do()
+	}
+	if err != nil {
+		return cpuSpent{}, err
+	}
+	after, err := cpuSeconds(pids...)
+	if err != nil {
+		return cpuSpent{}, err
+	}
+	return cpuSpent{after[0] - before[0], after[1] - before[1], after[2] - before[2]}, nil
+}

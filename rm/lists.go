@@ -1,0 +1,88 @@
+package rm
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/sluice-scheduler/sluice/api"
+)
+
+// entriesPerTurn keeps a search of a long list from holding up grants for more than a millisecond or two.
+const entriesPerTurn = 50_000
+
+// listing says what a list has. Its functions run on the loop.
+type listing[T comparable, View any] struct {
+	from func() (*roll[T], error)
+	keep func(T) bool
+	view func(T) View
+}
+
+// page reads one page, in as many turns of the loop as that takes.
+func (l listing[T, View]) page(ctx context.Context, m *Manager, page *api.Page) (views []View, next uint64, err error) {
+	size := int(min(cmp.Or(page.GetSize(), defaultPageSize), maxPageSize))
+	for next = page.GetAfter(); ; {
+		full, err := afterStep(m, func() (full bool, _ error) {
+			from, err := l.from()
+			if err != nil {
+				return false, err
+			}
+			var found []T
+			found, next, full = from.scan(next, entriesPerTurn, size-len(views), l.keep)
+			views = append(views, mapAll(found, l.view)...)
+			return full, nil
+		})
+		if err = cmp.Or(err, context.Cause(ctx)); err != nil {
+			return nil, 0, err
+		} else if full || next == 0 {
+			return views, next, nil
+		}
+	}
+}
+
+func (t *table[T]) whole() (*roll[T], error) { return &t.roll, nil }
+
+func (m *Manager) listNodes(ctx context.Context, page *api.Page, keep func(*node) bool, view func(*node) *api.NodeInfo) (*api.ListNodesResponse, error) {
+	nodes, next, err := listing[*node, *api.NodeInfo]{m.nodes.whole, keep, view}.page(ctx, m, page)
+	return &api.ListNodesResponse{Nodes: nodes, Next: next}, err
+}
+
+func (m *Manager) listApps(ctx context.Context, page *api.Page, ended bool, keep func(*app) bool) (*api.ListAppsResponse, error) {
+	apps, next, err := listing[*app, *api.App]{
+		from: m.apps.whole,
+		keep: func(a *app) bool { return (ended || a.isLive()) && keep(a) },
+		view: func(a *app) *api.App { return m.appFor(ctx, a, asksInList) },
+	}.page(ctx, m, page)
+	return &api.ListAppsResponse{Apps: apps, Next: next}, err
+}
+
+func (m *Manager) listLeases(
+	ctx context.Context, from func() (*roll[*lease], error), page *api.Page, ended bool, keep func(*lease) bool,
+) (*api.ListLeasesResponse, error) {
+	views, next, err := listing[*lease, leaseView]{
+		from: from,
+		keep: func(l *lease) bool { return (ended || l.live()) && keep(l) },
+		view: func(l *lease) leaseView { return l.viewFor(ctx) },
+	}.page(ctx, m, page)
+	return &api.ListLeasesResponse{Leases: leaseProtos(views), Next: next}, err
+}
+
+func (s service) ListNodes(ctx context.Context, request *api.ListNodesRequest) (*api.ListNodesResponse, error) {
+	return s.listNodes(ctx, request.GetPage(), everything, s.describeNode)
+}
+
+func (s service) ListApps(ctx context.Context, request *api.ListAppsRequest) (*api.ListAppsResponse, error) {
+	return s.listApps(ctx, request.GetPage(), request.GetEnded(), everything)
+}
+
+func (s service) ListLeases(ctx context.Context, request *api.ListLeasesRequest) (*api.ListLeasesResponse, error) {
+	from := s.leases.whole
+	if id := request.GetApp(); id != "" {
+		from = func() (*roll[*lease], error) {
+			if a := s.apps.byID[id]; a != nil {
+				return &a.leases, nil
+			}
+			return nil, unknown(id)
+		}
+	}
+	return s.listLeases(ctx, from, request.GetPage(), request.GetEnded(), everything)
+}

@@ -1,0 +1,21 @@
+package rm
+
+import (
+	"net/http"
+	"net/http/pprof"
+
+	"connectrpc.com/connect"
+)
+
+// ProfileRoute serves Go's profiles to administrators, for `go tool pprof`.
+func ProfileRoute(...connect.HandlerOption) (string, http.Handler) {
+	return "GET /debug/pprof/{name}", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := requireAdmin(r.Context(), "takes profiles"); err != nil {
+			http.Error(w, messageOf(err), http.StatusForbidden)
+		} else if name := r.PathValue("name"); name == "profile" {
+			pprof.Profile(w, r)
+		} else {
+			pprof.Handler(name).ServeHTTP(w, r)
+		}
+	})
+}

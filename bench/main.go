@@ -22,6 +22,9 @@ type measurement struct {
 	run  measurer
 }
 
+// byNameOnly is too long to run unasked.
+const byNameOnly = "hour"
+
 // Those that need no shared cluster come first, so that none runs beside them.
 // The idle node comes last, so that it is measured after it has worked.
 var measurements = []measurement{
@@ -39,6 +42,8 @@ var measurements = []measurement{
 	{"restart", onFleet(fleetFor(restartNodes, restartLeases), restartTime)},
 	{"standby", standbyTakeover},
 	{"rival", besideARival},
+	{"trickle", onFleet(freeFleet, trickleBesideARival)},
+	{byNameOnly, anHourOfChurn},
 	{"fresh", onCluster(idleNode("new"))},
 	{"grant", onCluster(grantOnHeldCapacity)},
 	{"zero", onCluster(grantFromZero)},
@@ -90,7 +95,7 @@ func measure(ctx context.Context, binary, only string) (err error) {
 	defer func() { err = errors.Join(err, s.close()) }()
 	var rows []row
 	for _, m := range measurements {
-		if pattern.MatchString(m.name) {
+		if pattern.MatchString(m.name) && (m.name != byNameOnly || only == byNameOnly) {
 			fmt.Fprintln(os.Stderr, "measuring", m.name)
 			more, err := m.run(ctx, s)
 			if err != nil {

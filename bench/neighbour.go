@@ -109,7 +109,6 @@ func heldBeyondLeases(ctx context.Context, s *simulated) (rows []row, err error)
 			fmt.Sprintf("%+.1f%%", excess), verdict(fmt.Sprintf("at most +%d%%", limit), excess <= limit),
 		},
 		part("  of that, in offers", held.Offered.CPUSeconds), part("  besides, the nodes' overhead", held.Overhead.CPUSeconds),
-		{what: "  the rival's wait for an offer", sluice: millis(other.medianWait())},
 	}, nil
 }
 

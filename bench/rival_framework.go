@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"net/http"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -32,13 +31,12 @@ type rival struct {
 	waits     []time.Duration
 }
 
-func (r *rival) medianWait() time.Duration {
+// takeWaits returns those since it was last called.
+func (r *rival) takeWaits() (waits []time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if slices.Sort(r.waits); len(r.waits) == 0 {
-		return 0
-	}
-	return r.waits[len(r.waits)/2]
+	waits, r.waits = r.waits, nil
+	return waits
 }
 
 // run returns nil when ctx ends.

@@ -88,4 +88,11 @@ func quantile(times []time.Duration, part float64) time.Duration {
 	return times[int(part*float64(len(times)))]
 }
 
+func mean(times []time.Duration) (sum time.Duration) {
+	for _, took := range times {
+		sum += took
+	}
+	return sum / time.Duration(len(times))
+}
+
 func inSeconds(d time.Duration) string { return fmt.Sprintf("%.2f s", d.Seconds()) }

@@ -160,6 +160,7 @@ type NodeRecord struct {
 	// When a manager of another program first saw it.
 	OutdatedAt    *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=outdated_at,json=outdatedAt,proto3" json:"outdated_at,omitempty"`
 	Drain         *api.NodeDrain         `protobuf:"bytes,7,opt,name=drain,proto3" json:"drain,omitempty"`
+	AgentSize     *api.Resources         `protobuf:"bytes,8,opt,name=agent_size,json=agentSize,proto3" json:"agent_size,omitempty"` // As the master listed it, if it did.
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -239,6 +240,13 @@ func (x *NodeRecord) GetOutdatedAt() *timestamppb.Timestamp {
 func (x *NodeRecord) GetDrain() *api.NodeDrain {
 	if x != nil {
 		return x.Drain
+	}
+	return nil
+}
+
+func (x *NodeRecord) GetAgentSize() *api.Resources {
+	if x != nil {
+		return x.AgentSize
 	}
 	return nil
 }
@@ -837,7 +845,7 @@ const file_rm_store_records_proto_rawDesc = "" +
 	"\x06ca_key\x18\x04 \x01(\fR\x05caKey\"\\\n" +
 	"\vTokenRecord\x12(\n" +
 	"\x04info\x18\x01 \x01(\v2\x14.sluice.v1.TokenInfoR\x04info\x12#\n" +
-	"\rsecret_sha256\x18\x02 \x01(\fR\fsecretSha256\"\xf4\x01\n" +
+	"\rsecret_sha256\x18\x02 \x01(\fR\fsecretSha256\"\xa9\x02\n" +
 	"\n" +
 	"NodeRecord\x12\x14\n" +
 	"\x05agent\x18\x01 \x01(\tR\x05agent\x12\x12\n" +
@@ -848,7 +856,9 @@ const file_rm_store_records_proto_rawDesc = "" +
 	"\aprogram\x18\x05 \x01(\tR\aprogram\x12;\n" +
 	"\voutdated_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"outdatedAt\x12*\n" +
-	"\x05drain\x18\a \x01(\v2\x14.sluice.v1.NodeDrainR\x05drain\"\xbb\x02\n" +
+	"\x05drain\x18\a \x01(\v2\x14.sluice.v1.NodeDrainR\x05drain\x123\n" +
+	"\n" +
+	"agent_size\x18\b \x01(\v2\x14.sluice.v1.ResourcesR\tagentSize\"\xbb\x02\n" +
 	"\tJobRecord\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x122\n" +
@@ -936,11 +946,11 @@ var file_rm_store_records_proto_goTypes = []any{
 	(*api.TokenInfo)(nil),         // 11: sluice.v1.TokenInfo
 	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
 	(*api.NodeDrain)(nil),         // 13: sluice.v1.NodeDrain
-	(*api.SubmitRequest)(nil),     // 14: sluice.v1.SubmitRequest
-	(api.App_State)(0),            // 15: sluice.v1.App.State
-	(*api.Attempt)(nil),           // 16: sluice.v1.Attempt
-	(*api.Ending)(nil),            // 17: sluice.v1.Ending
-	(*api.Resources)(nil),         // 18: sluice.v1.Resources
+	(*api.Resources)(nil),         // 14: sluice.v1.Resources
+	(*api.SubmitRequest)(nil),     // 15: sluice.v1.SubmitRequest
+	(api.App_State)(0),            // 16: sluice.v1.App.State
+	(*api.Attempt)(nil),           // 17: sluice.v1.Attempt
+	(*api.Ending)(nil),            // 18: sluice.v1.Ending
 	(*api.PoolSpec)(nil),          // 19: sluice.v1.PoolSpec
 	(*api.ResourceHours)(nil),     // 20: sluice.v1.ResourceHours
 }
@@ -948,32 +958,33 @@ var file_rm_store_records_proto_depIdxs = []int32{
 	11, // 0: sluice.store.v1.TokenRecord.info:type_name -> sluice.v1.TokenInfo
 	12, // 1: sluice.store.v1.NodeRecord.outdated_at:type_name -> google.protobuf.Timestamp
 	13, // 2: sluice.store.v1.NodeRecord.drain:type_name -> sluice.v1.NodeDrain
-	14, // 3: sluice.store.v1.JobRecord.request:type_name -> sluice.v1.SubmitRequest
-	12, // 4: sluice.store.v1.JobRecord.started_at:type_name -> google.protobuf.Timestamp
-	12, // 5: sluice.store.v1.JobRecord.ended_at:type_name -> google.protobuf.Timestamp
-	15, // 6: sluice.store.v1.JobRecord.state:type_name -> sluice.v1.App.State
-	16, // 7: sluice.store.v1.AttemptRecord.attempt:type_name -> sluice.v1.Attempt
-	12, // 8: sluice.store.v1.AttemptRecord.granted_at:type_name -> google.protobuf.Timestamp
-	17, // 9: sluice.store.v1.AttemptRecord.ending:type_name -> sluice.v1.Ending
-	18, // 10: sluice.store.v1.AttemptRecord.size:type_name -> sluice.v1.Resources
-	18, // 11: sluice.store.v1.InstanceRecord.size:type_name -> sluice.v1.Resources
-	12, // 12: sluice.store.v1.InstanceRecord.created_at:type_name -> google.protobuf.Timestamp
-	12, // 13: sluice.store.v1.FlexRecord.at:type_name -> google.protobuf.Timestamp
-	10, // 14: sluice.store.v1.FlexRecord.startup:type_name -> sluice.store.v1.FlexRecord.StartupEntry
-	17, // 15: sluice.store.v1.ReleasedRecord.ending:type_name -> sluice.v1.Ending
-	19, // 16: sluice.store.v1.PoolRecord.spec:type_name -> sluice.v1.PoolSpec
-	12, // 17: sluice.store.v1.UsageRecord.start:type_name -> google.protobuf.Timestamp
-	20, // 18: sluice.store.v1.UsageRecord.leased:type_name -> sluice.v1.ResourceHours
-	20, // 19: sluice.store.v1.UsageRecord.used:type_name -> sluice.v1.ResourceHours
-	20, // 20: sluice.store.v1.UsageRecord.unmeasured:type_name -> sluice.v1.ResourceHours
-	12, // 21: sluice.store.v1.UsageRecord.counted_until:type_name -> google.protobuf.Timestamp
-	12, // 22: sluice.store.v1.UsageRecord.hours_from:type_name -> google.protobuf.Timestamp
-	12, // 23: sluice.store.v1.UsageRecord.days_from:type_name -> google.protobuf.Timestamp
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	14, // 3: sluice.store.v1.NodeRecord.agent_size:type_name -> sluice.v1.Resources
+	15, // 4: sluice.store.v1.JobRecord.request:type_name -> sluice.v1.SubmitRequest
+	12, // 5: sluice.store.v1.JobRecord.started_at:type_name -> google.protobuf.Timestamp
+	12, // 6: sluice.store.v1.JobRecord.ended_at:type_name -> google.protobuf.Timestamp
+	16, // 7: sluice.store.v1.JobRecord.state:type_name -> sluice.v1.App.State
+	17, // 8: sluice.store.v1.AttemptRecord.attempt:type_name -> sluice.v1.Attempt
+	12, // 9: sluice.store.v1.AttemptRecord.granted_at:type_name -> google.protobuf.Timestamp
+	18, // 10: sluice.store.v1.AttemptRecord.ending:type_name -> sluice.v1.Ending
+	14, // 11: sluice.store.v1.AttemptRecord.size:type_name -> sluice.v1.Resources
+	14, // 12: sluice.store.v1.InstanceRecord.size:type_name -> sluice.v1.Resources
+	12, // 13: sluice.store.v1.InstanceRecord.created_at:type_name -> google.protobuf.Timestamp
+	12, // 14: sluice.store.v1.FlexRecord.at:type_name -> google.protobuf.Timestamp
+	10, // 15: sluice.store.v1.FlexRecord.startup:type_name -> sluice.store.v1.FlexRecord.StartupEntry
+	18, // 16: sluice.store.v1.ReleasedRecord.ending:type_name -> sluice.v1.Ending
+	19, // 17: sluice.store.v1.PoolRecord.spec:type_name -> sluice.v1.PoolSpec
+	12, // 18: sluice.store.v1.UsageRecord.start:type_name -> google.protobuf.Timestamp
+	20, // 19: sluice.store.v1.UsageRecord.leased:type_name -> sluice.v1.ResourceHours
+	20, // 20: sluice.store.v1.UsageRecord.used:type_name -> sluice.v1.ResourceHours
+	20, // 21: sluice.store.v1.UsageRecord.unmeasured:type_name -> sluice.v1.ResourceHours
+	12, // 22: sluice.store.v1.UsageRecord.counted_until:type_name -> google.protobuf.Timestamp
+	12, // 23: sluice.store.v1.UsageRecord.hours_from:type_name -> google.protobuf.Timestamp
+	12, // 24: sluice.store.v1.UsageRecord.days_from:type_name -> google.protobuf.Timestamp
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_rm_store_records_proto_init() }

@@ -46,6 +46,8 @@ type Agent struct {
 	closed, lacking bool
 	// commitment is the agent's part of what counts against the ceiling.
 	commitment resource.Vector
+	// size is zero if it is not known.
+	size resource.Vector
 
 	// aside is wanted beyond the load, and claimed is the part of it that keeps old blocks.
 	aside, claimed resource.Vector
@@ -70,6 +72,9 @@ type holding struct {
 	blocks, launching []*block
 	// leaving were retired or written off, and Mesos has yet to say that they have ended. They are noted only under a ceiling.
 	leaving []*block
+	// unheard is set in an earlier manager's node until it reports. doubted has its tasks that the books cannot size.
+	unheard bool
+	doubted []string
 	// young and old are the sums of blocks, by age; coming is the sum of launching.
 	young, old, coming resource.Vector
 

@@ -1,6 +1,7 @@
 package elastic
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/sluice-scheduler/sluice/internal/resource"
@@ -8,15 +9,15 @@ import (
 
 // budget keeps all that Mesos counts as Sluice's under Config.Ceiling. Without a ceiling it is left empty.
 type budget struct {
-	// committed is the sum of the agents' commitments, and of the executors of the nodes in exiting.
+	// committed is the sum of the agents' commitments, and of exiting, which has what lost nodes still hold.
 	committed resource.Vector
-	exiting   map[string]struct{}
+	exiting   map[string]resource.Vector
 	// offered has the agents with open offers, and largestOffer the most that any of them has.
 	offered      []*Agent
 	largestOffer resource.Vector
 	// pinched is set when the ceiling has hidden room, until some is given back.
 	pinched bool
-	// blind is set while nodes may hold blocks that they have yet to report.
+	// blind is set while Mesos has tasks that belong to no known node.
 	blind bool
 }
 
@@ -36,22 +37,25 @@ func (c *Cluster) Pinched() bool { return c.budget.pinched }
 // Committed returns what counts against the ceiling.
 func (c *Cluster) Committed() resource.Vector { return c.budget.committed }
 
-// Exiting follows Gone. Mesos counts the node's executor for a moment longer than its tasks, and so does the ceiling, until Exited.
-func (c *Cluster) Exiting(node string) {
-	if b := &c.budget; c.hasCeiling() {
-		if b.exiting == nil {
-			b.exiting = map[string]struct{}{}
-		}
-		b.exiting[node], b.committed = struct{}{}, b.committed.Add(ExecutorSize)
+// Exiting counts what Mesos still has of a lost node against the ceiling, until Exited. It reports whether that began now.
+func (c *Cluster) Exiting(node string, size resource.Vector) bool {
+	b := &c.budget
+	if _, counted := b.exiting[node]; counted || !c.hasCeiling() {
+		return false
 	}
+	if b.exiting == nil {
+		b.exiting = map[string]resource.Vector{}
+	}
+	b.exiting[node], b.committed = size, b.committed.Add(size)
+	return true
 }
 
 // Exited may be repeated.
 func (c *Cluster) Exited(node string) {
 	b := &c.budget
-	if _, counted := b.exiting[node]; counted {
+	if size, counted := b.exiting[node]; counted {
 		delete(b.exiting, node)
-		b.committed, b.pinched = b.committed.Sub(ExecutorSize), false
+		b.committed, b.pinched = b.committed.Sub(size), false
 		c.LookAgain()
 	}
 }
@@ -78,8 +82,8 @@ func (c *Cluster) clip(more, taken resource.Vector) resource.Vector {
 	return more
 }
 
-// holds is what Mesos counts as Sluice's on the agent, or soon will.
-func (a *Agent) holds() resource.Vector {
+// Holds returns the most that Mesos counts as Sluice's on the agent, or soon will.
+func (a *Agent) Holds() resource.Vector {
 	if a.state == Absent {
 		return resource.Vector{}
 	}
@@ -87,7 +91,10 @@ func (a *Agent) holds() resource.Vector {
 	for _, b := range a.leaving {
 		held = held.Add(b.size)
 	}
-	return held.Add(Overhead)
+	if held = held.Add(Overhead); a.InDoubt() {
+		return held.Max(cmp.Or(a.size, a.cluster.config.Ceiling))
+	}
+	return held
 }
 
 func (a *Agent) noteLeaving(b *block) {
@@ -96,15 +103,18 @@ func (a *Agent) noteLeaving(b *block) {
 	}
 }
 
-func (a *Agent) dropLeaving(id string) {
-	if len(a.leaving) > 0 {
+// accountFor follows news of what has become of a task.
+func (a *Agent) accountFor(id string) {
+	if len(a.leaving)+len(a.doubted) > 0 {
+		a.doubted = slices.DeleteFunc(a.doubted, func(doubted string) bool { return doubted == id })
 		a.leaving = slices.DeleteFunc(a.leaving, func(b *block) bool { return b.id == id })
 		a.recommit()
 	}
 }
 
-// Leaving returns the blocks that count against the ceiling only because Mesos has yet to say that they have ended.
-func (a *Agent) Leaving() (ids []string) {
+// Unaccounted returns the tasks that count against the ceiling only because Mesos has yet to say what became of them.
+func (a *Agent) Unaccounted() []string {
+	ids := slices.Clone(a.doubted)
 	for _, b := range a.leaving {
 		ids = append(ids, b.id)
 	}
@@ -116,7 +126,7 @@ func (a *Agent) recommit() {
 	if !a.cluster.hasCeiling() {
 		return
 	}
-	b, now := &a.cluster.budget, a.holds()
+	b, now := &a.cluster.budget, a.Holds()
 	if a.grown || a.lacks() && a.cluster.book.Of(a.ID) != nil {
 		if now = now.Add(a.load.Max(a.floor()).Beyond(a.capacity())); a.state == Absent {
 			now = now.Add(Overhead)
@@ -135,7 +145,7 @@ func (a *Agent) affordable(more resource.Vector) (_ resource.Vector, node bool) 
 	if !c.hasCeiling() {
 		return more, true
 	}
-	taken := c.budget.committed.Sub(a.commitment).Add(a.holds())
+	taken := c.budget.committed.Sub(a.commitment).Add(a.Holds())
 	if node = !c.budget.blind; a.state == Absent {
 		node, taken = node && c.clip(Overhead, taken) == Overhead, taken.Add(Overhead)
 	}

@@ -29,7 +29,7 @@ type Block struct {
 
 // Expect records a node that an earlier manager launched, and that has yet to report.
 func (a *Agent) Expect(node string) {
-	a.node = node
+	a.node, a.unheard = node, true
 	a.setState(Away)
 }
 
@@ -41,7 +41,7 @@ func (a *Agent) Joined(blocks []Block, fit, uncapped bool, now time.Time) {
 			a.noteLeaving(b)
 		}
 	}
-	a.blocks, a.uncapped = nil, uncapped
+	a.blocks, a.uncapped, a.unheard = nil, uncapped, false
 	a.young, a.old, a.pinned = resource.Vector{}, resource.Vector{}, resource.Vector{}
 	for _, b := range slices.SortedFunc(slices.Values(blocks), func(x, y Block) int { return cmp.Compare(y.Age, x.Age) }) {
 		a.Arrived(b, now)
@@ -69,7 +69,7 @@ func (a *Agent) Arrived(b Block, now time.Time) {
 	if a.dropLaunching(b.ID) && !a.Resting() {
 		a.rest = 0
 	}
-	a.dropLeaving(b.ID)
+	a.accountFor(b.ID)
 	a.blocks = append(a.blocks, &block{id: b.ID, size: b.Size, ports: b.Ports, since: now.Add(-b.Age)})
 	a.young = a.young.Add(b.Size)
 	a.slack = true
@@ -93,7 +93,7 @@ func (a *Agent) WriteOff(id string) {
 
 // Lost records Mesos's word that a block never started or has ended, and reports whether it was held.
 func (a *Agent) Lost(id string) bool {
-	a.dropLeaving(id)
+	a.accountFor(id)
 	if at := slices.IndexFunc(a.blocks, func(b *block) bool { return b.id == id }); at >= 0 {
 		a.dropBlock(a.blocks[at])
 	} else if !a.dropLaunching(id) {

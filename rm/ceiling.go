@@ -7,19 +7,45 @@ import (
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/elastic"
 	"github.com/sluice-scheduler/sluice/internal/deadline"
+	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/rm/fair"
 )
 
 // exitPatience is twice what Mesos gives an executor to shut down. Its word of an exit is not retried, so it may never come.
 const exitPatience = 10 * time.Second
 
-// awaitExit counts a lost node's executor against the ceiling for as long as Mesos does.
-func (m *Manager) awaitExit(n *node) {
-	if id := n.id; !n.exited && !m.config.Scaling.Ceiling.IsZero() {
-		m.cluster.Exiting(id)
-		m.timers.Set(&deadline.Entry[func()]{Value: func() { m.cluster.Exited(id) }}, m.now.Add(exitPatience))
+// awaitExit counts what is left of a lost node against the ceiling for as long as Mesos does.
+func (m *Manager) awaitExit(node string, size resource.Vector) {
+	if m.cluster.Exiting(node, size) {
+		m.timers.Set(&deadline.Entry[func()]{Value: func() { m.cluster.Exited(node) }}, m.now.Add(exitPatience))
 	}
 }
+
+// noteAlive takes Mesos's word for a task of a known node. Every subscription hears of them all before its first offer.
+func (m *Manager) noteAlive(n *node, task Task) {
+	if task.isAnchor() {
+		n.agent.Confirm(task.ID)
+	} else if n.agent.Doubt(task.ID); n.agent.InDoubt() {
+		m.expectNews(n)
+	}
+}
+
+// strayUpdate takes news of a task whose node was given up, or never joined an earlier manager.
+func (m *Manager) strayUpdate(u Update) {
+	if u.State == TaskAlive {
+		m.fleet.strays[u.Task.ID] = true
+		m.outer.Kill(u.Task)
+		return
+	}
+	if m.fleet.strays[u.Task.ID] && u.Task.isAnchor() && u.State != TaskUnreachable {
+		m.awaitExit(u.Task.node(), elastic.ExecutorSize)
+	}
+	delete(m.fleet.strays, u.Task.ID)
+	m.cluster.LookAgain()
+}
+
+// blind reports whether Mesos has tasks that are being killed, and whose size nobody knows.
+func (m *Manager) blind() bool { return len(m.fleet.strays) > 0 }
 
 func (m *Manager) noteExit(node string) {
 	if n := m.nodes.byID[node]; n != nil {
@@ -49,7 +75,15 @@ func (m *Manager) ceilingText() string {
 	for name, most := range m.config.Scaling.Ceiling.All {
 		ceiling = append(ceiling, fair.Cap{Name: name, Amount: most})
 	}
-	return fmt.Sprintf("Sluice holds %v with its nodes' overhead, and its ceiling is %v", m.cluster.Committed().Only(m.config.Scaling.Ceiling), ceiling)
+	text := fmt.Sprintf("Sluice holds %v with its nodes' overhead, and its ceiling is %v", m.cluster.Committed().Only(m.config.Scaling.Ceiling), ceiling)
+	if doubted := m.nodes.where(func(n *node) bool { return n.agent.InDoubt() }); len(doubted) > 0 {
+		text += fmt.Sprintf("; that counts the whole agents of %d nodes that are not accounted for since the manager's restart, such as the one on %s",
+			len(doubted), doubted[0].host)
+	}
+	if m.blind() {
+		text += fmt.Sprintf("; it adds nothing until Mesos has killed %d tasks of nodes that were given up", len(m.fleet.strays))
+	}
+	return text
 }
 
 // explainScaling rewrites why an ask waits for room, if the operator's choices are the cause.
@@ -61,7 +95,7 @@ func (m *Manager) explainScaling(k *ask, w *api.AskWaiting) {
 			step = step.Times(k.Wanted())
 		}
 		// Counting a node too many covers the ask that lacks only room for one.
-		if !scaling.leasable().Allows(m.cluster.Committed(), step) {
+		if m.blind() || !scaling.leasable().Allows(m.cluster.Committed(), step) {
 			w.Cause, w.Help = api.AskWaiting_CEILING, "wait for leases to end, or have the operator raise the ceiling"
 			w.Reason = fmt.Sprintf("no node has %v free; %s", k.Size, m.ceilingText())
 			return

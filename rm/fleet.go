@@ -27,6 +27,8 @@ type fleet struct {
 	troubled *agent
 	// unheard counts the nodes of an earlier manager that have yet to report, and replacing those that drain for being outdated.
 	unheard, replacing int
+	// strays has the ids of the live tasks that belong to no node. It is made afresh for each subscription.
+	strays map[string]bool
 	// openAgentSeen is set once the log has said that an agent lets any executor in.
 	openAgentSeen bool
 }
@@ -85,6 +87,7 @@ func (m *Manager) agentsListed(list []AgentInfo, asked time.Time, err error) {
 	for _, info := range list {
 		a := m.agentFor(info.ID, info.Host)
 		m.learn(a, info.Size, info.Attributes)
+		m.noteSize(a, info.Size)
 		m.fleet.setAway(a, info.Away && a.offeredAt.Before(asked))
 		listed[a] = true
 		m.coverAgent(a)
@@ -103,6 +106,14 @@ func (m *Manager) agentsListed(list []AgentInfo, asked time.Time, err error) {
 				m.refuseAsk(k, reason)
 			}
 		}
+	}
+}
+
+// noteSize keeps an agent's size for the next manager, to which the master will not list it if it is unreachable.
+func (m *Manager) noteSize(a *agent, size resource.Vector) {
+	before := a.Size()
+	if a.NoteSize(size); a.node != nil && a.Size() != before {
+		m.saveNode(a.node)
 	}
 }
 

@@ -143,7 +143,7 @@ func New(config Config, s *store.Store, tokens *auth.Tokens, key []byte) (*Manag
 		}),
 		agents: map[string]*agent{}, everywhere: map[*ask]struct{}{}, windows: map[string]Window{},
 		pools: pools{byID: map[string]*pool{}, byName: map[poolName]*pool{}, untended: map[*crew]struct{}{}},
-		fleet: fleet{doubted: map[*ask]struct{}{}},
+		fleet: fleet{doubted: map[*ask]struct{}{}, strays: map[string]bool{}},
 	}
 	m.scheduler.Notice = config.PreemptionNotice
 	m.scheduler.SetCeiling(config.Scaling.leasable())
@@ -203,7 +203,7 @@ func (m *Manager) step(now time.Time, events []func()) {
 	for due := range m.timers.Due(now) {
 		due()
 	}
-	m.cluster.SetBlind(m.recovering())
+	m.cluster.SetBlind(m.blind())
 	m.seatInstances()
 	m.scheduler.SetTotal(m.fleet.total)
 	m.scheduler.SetAway(m.fleet.away)

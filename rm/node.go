@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"connectrpc.com/connect"
@@ -158,18 +157,15 @@ func (m *Manager) bootstrap(n *node, port uint32) []byte {
 func (m *Manager) taskUpdate(u Update) {
 	n := m.nodes.byID[u.Task.node()]
 	switch {
-	case u.State == TaskUnreachable:
-		if n != nil {
-			m.taskUnreachable(n, u.Task.ID)
-		}
-	case n == nil && u.State == TaskAlive:
-		m.outer.Kill(u.Task)
-	case u.State == TaskAlive:
 	case n == nil:
-		m.cluster.LookAgain()
-	case strings.HasSuffix(u.Task.ID, anchorSuffix) && n.drain != nil && u.State == TaskEnded:
+		m.strayUpdate(u)
+	case u.State == TaskUnreachable:
+		m.taskUnreachable(n, u.Task.ID)
+	case u.State == TaskAlive:
+		m.noteAlive(n, u.Task)
+	case u.Task.isAnchor() && n.drain != nil && u.State == TaskEnded:
 		m.loseNode(n, "it was drained, since "+n.drain.GetReason())
-	case strings.HasSuffix(u.Task.ID, anchorSuffix):
+	case u.Task.isAnchor():
 		if u.State != TaskDropped {
 			m.rest(n.agent, u.Message)
 		}
@@ -186,16 +182,13 @@ func (m *Manager) taskUpdate(u Update) {
 }
 
 // taskUnreachable trusts the node's own stream more than the master's view of its agent.
+// A retired block still counts against the ceiling, since the agent may come back with it.
 func (m *Manager) taskUnreachable(n *node, id string) {
-	switch a := n.agent; {
-	case slices.Contains(a.Launching(m.now), id):
+	if a := n.agent; slices.Contains(a.Launching(m.now), id) {
 		// No ask should wait for it.
 		a.WriteOff(id)
 		m.timers.Set(&n.checkup, m.now.Add(launchPatience))
 		m.shake(a)
-	case n.link != nil && slices.Contains(a.Leaving(), id):
-		// Neither the node nor the master has it.
-		a.Lost(id)
 	}
 }
 
@@ -208,6 +201,7 @@ func (m *Manager) expectNews(n *node) {
 
 // reconcileAll finds out what became of calls that the last connection may have lost.
 func (m *Manager) reconcileAll() {
+	clear(m.fleet.strays)
 	var tasks []Task
 	for _, n := range m.nodes.where(everything) {
 		tasks = append(tasks, n.unconfirmed(m.now)...)
@@ -220,12 +214,9 @@ func (m *Manager) reconcileAll() {
 
 // unconfirmed returns the tasks, launched before a time, that the node is not vouching for.
 func (n *node) unconfirmed(before time.Time) []Task {
-	var tasks []Task
-	if n.link == nil {
+	tasks := mapAll(append(n.agent.Launching(before), n.agent.Unaccounted()...), func(id string) Task { return Task{id, n.agent.ID} })
+	if n.link == nil && !slices.Contains(tasks, n.anchor()) {
 		tasks = append(tasks, n.anchor())
-	}
-	for _, id := range append(n.agent.Launching(before), n.agent.Leaving()...) {
-		tasks = append(tasks, Task{id, n.agent.ID})
 	}
 	return tasks
 }
@@ -255,6 +246,7 @@ func (m *Manager) giveUp(n *node) {
 		problem = n.facts.problem
 	}
 	m.outer.Kill(n.anchor())
+	m.awaitExit(n.id, n.agent.Holds())
 	m.rest(n.agent, problem)
 	m.loseNode(n, problem)
 }
@@ -292,8 +284,9 @@ func (m *Manager) loseNode(n *node, why string) {
 	if n.keyDigest != nil {
 		m.store.Delete(store.Nodes, n.id)
 	}
-	n.agent.Gone()
-	m.awaitExit(n)
+	if n.agent.Gone(); !n.exited {
+		m.awaitExit(n.id, elastic.ExecutorSize)
+	}
 	m.forgetLoad(n.agent)
 	n.agent.node, n.facts, n.spent = nil, nil, nil
 	if i := n.agent.instance; i != nil {

@@ -57,6 +57,8 @@ type Task struct{ ID, Agent string }
 
 const anchorSuffix = ".anchor"
 
+func (t Task) isAnchor() bool { return strings.HasSuffix(t.ID, anchorSuffix) }
+
 func (t Task) node() string {
 	node, _, _ := strings.Cut(t.ID, ".")
 	return node

@@ -74,7 +74,10 @@ func (m *Manager) restoreNode(id string, record *store.NodeRecord) {
 	n.keyDigest, n.ordered, n.unheard = record.GetKeySha256(), record.GetDrain(), true
 	m.fleet.unheard++
 	m.restoreTenure(n, record.GetProgram(), record.GetOutdatedAt())
+	n.agent.NoteSize(resource.FromProto(record.GetAgentSize()))
 	n.agent.Expect(id)
+	// Mesos may have blocks on their way to it, and tells of those when it tells of the anchor.
+	n.agent.Doubt(n.anchor().ID)
 	m.awaitReturn(n)
 	m.updateAgent(n.agent)
 }

@@ -36,7 +36,7 @@ func (m *Manager) saveNode(n *node) {
 	if n.keyDigest != nil {
 		m.store.Put(store.Nodes, n.id, &store.NodeRecord{
 			Agent: n.agent.ID, Host: n.host, KeySha256: n.keyDigest, Executor: n.executor,
-			Program: n.program, OutdatedAt: timestamp(n.outdatedAt), Drain: n.ordered,
+			Program: n.program, OutdatedAt: timestamp(n.outdatedAt), Drain: n.ordered, AgentSize: n.agent.Size().Proto(),
 		})
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/sluice-scheduler/sluice/api"
-	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
@@ -128,16 +127,8 @@ func (c *simChecker) checkOffers() {
 	}
 }
 
-func (c *simChecker) joined(n *simNode, first *nodelink.Report) {
-	for _, id := range append(mapAll(first.GetArrived(), (*nodelink.Block).GetId), n.id+anchorSuffix) {
-		if t := c.w.mesos.task(id); t != nil {
-			t.epoch, t.toldAt = c.w.disk.epoch, c.w.now
-		}
-	}
-}
-
-// launched checks the ceiling in Mesos's books. A manager cannot count what an earlier one launched before the node reports it.
-// So it may find itself above the ceiling, and must then add nothing in that dimension.
+// launched checks the ceiling in Mesos's books, with all that unreachable agents could bring back.
+// Nothing tells a manager of a node that it does not list until the node's agent is back.
 func (c *simChecker) launched(added resource.Vector) {
 	w := c.w
 	ceiling := w.setup.Scaling.Ceiling
@@ -145,7 +136,7 @@ func (c *simChecker) launched(added resource.Vector) {
 		return
 	}
 	held := w.mesos.held(func(t *simTask) bool {
-		return w.mesos.present(t.node.agent) && c.info(t.node) != nil && t.epoch == w.disk.epoch && w.since(t.toldAt) > simSlack
+		return c.info(t.node) != nil || w.now.After(t.node.agent.awayUntil.Add(simSlack))
 	})
 	for name, most := range ceiling.All {
 		if added.Get(name) > 0 && held.Get(name) > most {

@@ -33,10 +33,6 @@ type simTask struct {
 	simShare
 	id   string
 	node *simNode
-	// epoch is of the last manager that launched it, or was told of it in a hello.
-	epoch uint64
-	// toldAt is when a hello last had it. A launch decided before then may still be on its way.
-	toldAt time.Time
 }
 
 func (s *simMesos) tell(news func(Events)) {
@@ -125,7 +121,6 @@ func (s *simMesos) accept(l Launch) {
 			w.fail("Valid", "the task %s of %v is not within its offers, or is not new", t.id, t.size)
 		}
 		t.node.agent.free.take(t.simShare)
-		t.epoch = s.stream.manager.store.Epoch
 		s.tasks = append(s.tasks, t)
 		if t.id != id+anchorSuffix {
 			t.node.fromAgent.send(func() { t.node.addBlock(t) })
@@ -191,9 +186,12 @@ func (s *simMesos) reconcile(tasks []Task) {
 		switch t := s.task(task.ID); {
 		case t != nil && s.present(t.node.agent):
 			s.update(Update{task, TaskAlive, "it runs"})
-		case !s.w.now.Before(s.silentUntil):
+		case s.w.now.Before(s.silentUntil):
+		case s.present(simFind(s.agents, func(a *simAgent) bool { return a.ID == task.Agent })):
 			s.w.reach("a task that the master does not know")
-			s.update(Update{task, TaskUnreachable, "it is unknown or unreachable"})
+			s.update(Update{task, TaskDropped, "it is unknown to its agent"})
+		default:
+			s.update(Update{task, TaskUnreachable, "its agent is unreachable"})
 		}
 	}
 }
@@ -204,7 +202,6 @@ func (s *simMesos) takeAway(a *simAgent, span time.Duration) {
 	s.rescind(func(o *simOffer) bool { return o.agent == a })
 	announce := func(state TaskState) {
 		for _, t := range simWhere(s.tasks, func(t *simTask) bool { return t.node.agent == a }) {
-			t.epoch = 0 // The manager may take a retired block for gone, though the order never reached its node.
 			s.update(Update{Task{t.id, a.ID}, state, "its agent went or came"})
 		}
 	}

@@ -110,7 +110,6 @@ func (n *simNode) join() {
 				refused(err)
 				return
 			}
-			w.checker.joined(n, first)
 			s.killsHeard, s.killsKnown, s.read = kills, -min(kills, 1), func(event func()) { event() }
 			m.writers = append(m.writers, func() bool { return n.writeOrders(s) })
 			for _, event := range waiting {

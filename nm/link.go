@@ -146,6 +146,8 @@ func (n *Node) obey(orders *nodelink.Orders) error {
 			n.retire(order.Retire)
 		case *nodelink.Order_Acknowledge:
 			delete(m.unacknowledged, order.Acknowledge)
+		case *nodelink.Order_Recall:
+			n.recall(order.Recall)
 		}
 	}
 	return nil

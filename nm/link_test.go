@@ -49,6 +49,23 @@ func TestRejoinReportsWhatTheManagerMustKnow(t *testing.T) {
 	r.expectEnded("app.1.0", api.Ending_EXITED)
 }
 
+func TestAnAcknowledgedEndingIsRecalled(t *testing.T) {
+	r := newRig(t)
+	r.grant("app.1.0", small).start(&api.ExecStart{Command: argv("true"), EndsLease: true}).output()
+	r.expectEnded("app.1.0", api.Ending_EXITED)
+	r.order(&nodelink.Order{Order: &nodelink.Order_Acknowledge{Acknowledge: "app.1.0"}})
+	r.hangUp <- nil
+	if r.accept(2); !r.first.GetHello().GetRecalls() || len(r.first.GetEnded()) > 0 {
+		t.Fatalf("the second stream begins with %v", r.first)
+	}
+	for id, want := range map[string]api.Ending_Cause{"app.1.0": api.Ending_EXITED, "app.1.1": api.Ending_CAUSE_UNSPECIFIED} {
+		r.order(&nodelink.Order{Order: &nodelink.Order_Recall{Recall: id}})
+		if got := receive(t, r.recalls); got.GetLease() != id || got.GetEnding().GetCause() != want {
+			t.Errorf("%s is recalled as %v", id, got)
+		}
+	}
+}
+
 func TestOlderEpochIsFenced(t *testing.T) {
 	r := newRig(t)
 	r.epoch = 0

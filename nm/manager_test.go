@@ -37,6 +37,7 @@ type link struct {
 	devices chan []string
 	ready   chan string
 	usage   chan *nodelink.Usage
+	recalls chan *nodelink.Recalled
 	// hangUp ends the stream with an error.
 	hangUp chan error
 
@@ -61,6 +62,7 @@ func (m fakeManager) Join(ctx context.Context, stream *connect.BidiStream[nodeli
 		stream: stream, hangUp: make(chan error, 2),
 		arrived: make(chan *nodelink.Block, room), ended: make(chan *nodelink.Ended, room), killed: make(chan string, room),
 		devices: make(chan []string, room), ready: make(chan string, room), usage: make(chan *nodelink.Usage, room),
+		recalls: make(chan *nodelink.Recalled, room),
 	}
 	defer func() {
 		l.mu.Lock()
@@ -79,6 +81,7 @@ func (m fakeManager) Join(ctx context.Context, stream *connect.BidiStream[nodeli
 			}
 			forward(l.arrived, report.GetArrived())
 			forward(l.ended, report.GetEnded())
+			forward(l.recalls, report.GetRecalled())
 			forward(l.ready, report.GetReady())
 			forward(l.killed, report.GetKilled())
 		}

@@ -81,6 +81,15 @@ func (n *Node) reportUntilAcknowledged(ended *nodelink.Ended) receipt {
 	return n.report(func(r *nodelink.Report) { r.Ended = append(r.Ended, ended) })
 }
 
+// recall tells how a lease ended, for as long as its record is kept.
+func (n *Node) recall(id string) {
+	answer := &nodelink.Recalled{Lease: id}
+	if l := n.leases[id]; l != nil {
+		answer.Ending = l.ending
+	}
+	n.report(func(r *nodelink.Report) { r.Recalled = append(r.Recalled, answer) })
+}
+
 // noteStart takes the node's lock itself.
 func (n *Node) noteStart(took time.Duration) {
 	n.mu.Lock()
@@ -103,7 +112,7 @@ func (n *Node) takeReport() (report *nodelink.Report, sent receipt, farewell boo
 // beginReports queues the first report of a stream.
 func (n *Node) beginReports() {
 	hello := proto.CloneOf(n.identity)
-	hello.Epoch, hello.Pid = n.manager.epoch, uint32(os.Getpid())
+	hello.Epoch, hello.Pid, hello.Recalls = n.manager.epoch, uint32(os.Getpid()), true
 	hello.Problem, hello.AgentAuthenticates = n.problem, n.config.AgentAuthenticates
 	if n.manager.welcome == nil {
 		hello.Secret = n.config.Bootstrap.GetSecret()

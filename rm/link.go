@@ -29,6 +29,7 @@ const (
 	retireOrder
 	acknowledgeOrder
 	reshapeOrder
+	recallOrder
 	// hangUpOrder ends the stream.
 	hangUpOrder
 )
@@ -212,6 +213,8 @@ func (o order) addTo(message *nodelink.Orders) {
 		next.Order = &nodelink.Order_Retire{Retire: o.id}
 	case acknowledgeOrder:
 		next.Order = &nodelink.Order_Acknowledge{Acknowledge: o.id}
+	case recallOrder:
+		next.Order = &nodelink.Order_Recall{Recall: o.id}
 	}
 	message.Orders = append(message.Orders, next)
 }

@@ -54,7 +54,7 @@ type node struct {
 	heldTries []heldTry
 	// spent has the ids of an earlier manager's leases that it reported and nobody wanted. It would not admit them again.
 	spent map[string]bool
-	// claims has the leases that reconnecting apps say are here, until the node reports.
+	// claims has the leases that reconnecting apps say are here, until the node has said what became of them.
 	claims map[string]*app
 
 	tenure
@@ -81,6 +81,7 @@ type nodeFacts struct {
 	enforcement, problem string
 	yarn                 *nodelink.Yarn
 	agentAuthenticates   bool
+	recalls              bool
 	pid, protocol        uint32
 	socket               string
 }

@@ -72,7 +72,7 @@ func (m *Manager) join(n *node, first *nodelink.Report) (*link, error) {
 			m.startAttempt(l)
 		}
 	}
-	m.settleClaims(n, missing)
+	m.recallClaims(n, missing)
 	m.confirmByHello(n, hello)
 	for _, r := range n.reshapes {
 		m.sendReshape(r)
@@ -131,6 +131,7 @@ func (m *Manager) factsOf(hello *nodelink.Hello) *nodeFacts {
 		url: hello.GetUrl(), certificate: hello.GetCertificateSha256(), tokenKey: m.NodeKey(hello.GetNode()), yarn: m.config.Yarn,
 		enforcement: hello.GetEnforcement(), problem: hello.GetProblem(),
 		agentAuthenticates: hello.GetAgentAuthenticates(), pid: hello.GetPid(), protocol: hello.GetProtocol(), socket: hello.GetSocket(),
+		recalls: hello.GetRecalls(),
 	}
 }
 
@@ -149,6 +150,9 @@ func (m *Manager) report(n *node, from *link, r *nodelink.Report) {
 		if m.endingReported(n, ended); ended.GetReturned() {
 			m.workerReturned(n, ended.GetGrant().GetWorker().GetReturnsAs())
 		}
+	}
+	for _, answer := range r.GetRecalled() {
+		m.settleClaim(n, answer.GetLease(), cmp.Or(answer.GetEnding(), m.unrecorded(n.id)))
 	}
 	m.workersReady(n, r.GetReady())
 	for _, id := range r.GetRenewed() {

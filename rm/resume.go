@@ -102,12 +102,12 @@ func (s *shape) answers(wish *api.Ask) uint32 {
 func (m *Manager) checkClaim(a *app, claim *api.HeldLease) {
 	id := claim.GetId()
 	l, n := m.leases.byID[id], m.nodes.byID[claim.GetNode()]
-	switch owner, _, _, _ := parseLeaseID(id); {
+	switch owner, ask, index, _ := parseLeaseID(id); {
 	case owner == a.id && l != nil:
 		if !l.live() {
 			m.tell(a, notice{kind: endedNotice, id: id, ending: l.ending})
 		}
-	case owner == a.id && n != nil && n.facts == nil && a.claims[id] == nil:
+	case id == leaseID(a.id, ask, index) && n != nil && (n.facts == nil || n.facts.recalls) && a.claims[id] == nil:
 		if a.claims == nil {
 			a.claims = map[string]*node{}
 		}
@@ -115,10 +115,14 @@ func (m *Manager) checkClaim(a *app, claim *api.HeldLease) {
 			n.claims = map[string]*app{}
 		}
 		a.claims[id], n.claims[id] = n, a
+		m.order(n, order{kind: recallOrder, id: id})
 	default:
-		m.tell(a, notice{kind: endedNotice, id: id, ending: m.ending(api.Ending_LOST,
-			"neither the manager nor the node %.100q has a record of it", claim.GetNode())})
+		m.tell(a, notice{kind: endedNotice, id: id, ending: m.unrecorded(claim.GetNode())})
 	}
+}
+
+func (m *Manager) unrecorded(node string) *api.Ending {
+	return m.ending(api.Ending_LOST, "neither the manager nor the node %.100q has a record of it", node)
 }
 
 func (a *app) dropClaim(id string) {
@@ -134,10 +138,26 @@ func (m *Manager) dropClaims(a *app) {
 	}
 }
 
-// settleClaims ends the claims that a node's report, or its loss, has left standing.
+// recallClaims asks a node about the claims that its first report has left standing.
+// An earlier manager may have acknowledged their endings, and died before their owners heard.
+func (m *Manager) recallClaims(n *node, missing *api.Ending) {
+	if !n.facts.recalls {
+		m.settleClaims(n, missing)
+	}
+	for _, id := range slices.Sorted(maps.Keys(n.claims)) {
+		m.order(n, order{kind: recallOrder, id: id})
+	}
+}
+
+// settleClaims ends the claims on a node that can say no more.
 func (m *Manager) settleClaims(n *node, ending *api.Ending) {
 	for _, id := range slices.Sorted(maps.Keys(n.claims)) {
-		a := n.claims[id]
+		m.settleClaim(n, id, ending)
+	}
+}
+
+func (m *Manager) settleClaim(n *node, id string, ending *api.Ending) {
+	if a := n.claims[id]; a != nil {
 		a.dropClaim(id)
 		m.tell(a, notice{kind: endedNotice, id: id, ending: ending})
 	}

@@ -1,12 +1,14 @@
 package rm
 
 import (
+	"slices"
 	"testing"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/nodelink"
 )
 
 func TestARepeatedAskIsNotGrantedTwice(t *testing.T) {
@@ -47,6 +49,40 @@ func TestAfterARestartClientAndNodeAgreeWhicheverComesFirst(t *testing.T) {
 			r.grants[dropped.GetId()] != nil || len(r.grants) != 1 || r.leased != oneCPU {
 			t.Errorf("client first %v: it heard %v; the node has %v; %v is leased", clientFirst, causes, r.grants, r.leased)
 		}
+	}
+}
+
+func TestAnEndingThatADeadManagerAcknowledgedStillReachesItsOwner(t *testing.T) {
+	for _, order := range []string{"client first", "node first", "link cut"} {
+		t.Run(order, func(t *testing.T) {
+			r, _, leases := withLeases(t, askFor(1, 2))
+			exited, vanished := leases[0].GetId(), leases[1].GetId()
+			ended := r.exit(exited, 3)
+			r.send(&nodelink.Report{Ended: []*nodelink.Ended{ended}})
+			delete(r.grants, vanished)
+			r.hello.Recalls = true
+			if r.restart(); order != "client first" {
+				r.rejoin()
+			}
+			s := r.connect(&api.Hello{Held: claims(leases...)})
+			if order == "link cut" {
+				r.cutLink()
+				r.recalls = nil
+			}
+			if order != "node first" {
+				r.rejoin()
+			}
+			if told := heard(s).GetEnded(); len(told) > 0 || !slices.Equal(r.recalls, []string{exited, vanished}) {
+				t.Fatalf("the owner heard %v, and the node was asked about %v", told, r.recalls)
+			}
+			answer := &nodelink.Report{Recalled: []*nodelink.Recalled{{Lease: exited, Ending: ended.GetEnding()}, {Lease: vanished}}}
+			r.send(answer)
+			r.send(answer)
+			told := heard(s).GetEnded()
+			if len(told) != 2 || told[0].GetId() != exited || told[0].GetEnding().GetExitCode() != 3 || told[1].GetEnding().GetCause() != api.Ending_LOST {
+				t.Errorf("the owner heard %v", told)
+			}
+		})
 	}
 }
 

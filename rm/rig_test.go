@@ -51,6 +51,8 @@ type rig struct {
 	spent map[string]bool
 	// reshapes has those that the node has been sent, and has yet to answer.
 	reshapes []*nodelink.Reshape
+	// recalls has the leases that it was asked about.
+	recalls []string
 }
 
 func (r *rig) Executor(node, _ string, _ []offers.Part) []byte { return []byte(node) }
@@ -127,6 +129,9 @@ func (r *rig) run(events ...func()) {
 		}
 		if start := o.GetStart(); start != nil {
 			r.starts = append(r.starts, start.GetLease())
+		}
+		if id := o.GetRecall(); id != "" {
+			r.recalls = append(r.recalls, id)
 		}
 		delete(r.grants, o.GetRelease().GetLease())
 		r.spent[o.GetRelease().GetLease()] = true

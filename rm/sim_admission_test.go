@@ -49,6 +49,12 @@ func (n *simNode) obey(orders *nodelink.Orders) {
 			}
 		case *nodelink.Order_Acknowledge:
 			n.forget(o.Acknowledge)
+		case *nodelink.Order_Recall:
+			answer := &nodelink.Recalled{Lease: o.Recall, Ending: n.endings[o.Recall]}
+			if answer.GetEnding() != nil {
+				n.w.reach("a recalled ending")
+			}
+			n.report(func(r *nodelink.Report) { r.Recalled = append(r.Recalled, answer) })
 		}
 	}
 }

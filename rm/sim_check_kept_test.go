@@ -45,6 +45,8 @@ func (c *simChecker) toldEnded(client *simClient, l *simHeld, ending *api.Ending
 	switch {
 	case cause == api.Ending_CAUSE_UNSPECIFIED || ending.GetMessage() == "":
 		c.w.fail("Explained", "%s ended with no reason: %v", l.GetId(), ending)
+	case cause == api.Ending_LOST && n != nil && c.info(n) != nil && n.kills == 0 && n.endings[l.GetId()].GetCause() == api.Ending_EXITED:
+		c.w.fail("Kept", "%s exited, as its node knows, and its owner was told: %v", l.GetId(), ending)
 	case l.releasing || client.overstayed:
 	case cause == api.Ending_RELEASED || cause == api.Ending_ABANDONED,
 		cause == api.Ending_LOST && n != nil && n.lease(l.GetId()) != nil && n.kills == 0:

@@ -52,7 +52,7 @@ type simNodeStream struct {
 
 func (w *simWorld) startNode(agent *simAgent, l Launch) *simNode {
 	n := &simNode{w: w, id: string(l.Executor), agent: agent, hello: helloFor(l), fromAgent: simPipe{w: w}, endings: map[string]*api.Ending{}}
-	w.nodes = append(w.nodes, n)
+	n.hello.Recalls, w.nodes = true, append(w.nodes, n)
 	n.fromAgent.stall(w.upTo(1500 * time.Millisecond))
 	n.fromAgent.send(func() {
 		n.beAlone()

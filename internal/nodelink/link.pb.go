@@ -186,7 +186,9 @@ type Report struct {
 	// From a node that says `meters`: in a stream's first report, and every few seconds while anything runs.
 	Usage *Usage `protobuf:"bytes,12,opt,name=usage,proto3" json:"usage,omitempty"`
 	// How long commands took from their request to running. They wait for a report that has another cause.
-	StartSeconds  []float32 `protobuf:"fixed32,13,rep,packed,name=start_seconds,json=startSeconds,proto3" json:"start_seconds,omitempty"`
+	StartSeconds []float32 `protobuf:"fixed32,13,rep,packed,name=start_seconds,json=startSeconds,proto3" json:"start_seconds,omitempty"`
+	// One for each `recall` of this stream.
+	Recalled      []*Recalled `protobuf:"bytes,14,rep,name=recalled,proto3" json:"recalled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -312,6 +314,66 @@ func (x *Report) GetStartSeconds() []float32 {
 	return nil
 }
 
+func (x *Report) GetRecalled() []*Recalled {
+	if x != nil {
+		return x.Recalled
+	}
+	return nil
+}
+
+type Recalled struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Lease string                 `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	// Unset if the node has no record of an ending.
+	Ending        *api.Ending `protobuf:"bytes,2,opt,name=ending,proto3" json:"ending,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Recalled) Reset() {
+	*x = Recalled{}
+	mi := &file_internal_nodelink_link_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Recalled) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Recalled) ProtoMessage() {}
+
+func (x *Recalled) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_nodelink_link_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Recalled.ProtoReflect.Descriptor instead.
+func (*Recalled) Descriptor() ([]byte, []int) {
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Recalled) GetLease() string {
+	if x != nil {
+		return x.Lease
+	}
+	return ""
+}
+
+func (x *Recalled) GetEnding() *api.Ending {
+	if x != nil {
+		return x.Ending
+	}
+	return nil
+}
+
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What the node's leases use at present.
@@ -324,7 +386,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[2]
+	mi := &file_internal_nodelink_link_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -336,7 +398,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[2]
+	mi := &file_internal_nodelink_link_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -349,7 +411,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{2}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Usage) GetNow() *api.Resources {
@@ -379,7 +441,7 @@ type Spent struct {
 
 func (x *Spent) Reset() {
 	*x = Spent{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[3]
+	mi := &file_internal_nodelink_link_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -391,7 +453,7 @@ func (x *Spent) String() string {
 func (*Spent) ProtoMessage() {}
 
 func (x *Spent) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[3]
+	mi := &file_internal_nodelink_link_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -404,7 +466,7 @@ func (x *Spent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Spent.ProtoReflect.Descriptor instead.
 func (*Spent) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{3}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Spent) GetQueue() string {
@@ -447,7 +509,7 @@ type Reshaped struct {
 
 func (x *Reshaped) Reset() {
 	*x = Reshaped{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[4]
+	mi := &file_internal_nodelink_link_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -459,7 +521,7 @@ func (x *Reshaped) String() string {
 func (*Reshaped) ProtoMessage() {}
 
 func (x *Reshaped) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[4]
+	mi := &file_internal_nodelink_link_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -472,7 +534,7 @@ func (x *Reshaped) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reshaped.ProtoReflect.Descriptor instead.
 func (*Reshaped) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{4}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Reshaped) GetLease() string {
@@ -502,7 +564,7 @@ type Pressure struct {
 
 func (x *Pressure) Reset() {
 	*x = Pressure{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[5]
+	mi := &file_internal_nodelink_link_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -514,7 +576,7 @@ func (x *Pressure) String() string {
 func (*Pressure) ProtoMessage() {}
 
 func (x *Pressure) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[5]
+	mi := &file_internal_nodelink_link_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -527,7 +589,7 @@ func (x *Pressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pressure.ProtoReflect.Descriptor instead.
 func (*Pressure) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{5}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Pressure) GetShortMib() int64 {
@@ -578,14 +640,16 @@ type Hello struct {
 	// Of the Local service.
 	Socket string `protobuf:"bytes,14,opt,name=socket,proto3" json:"socket,omitempty"`
 	// The node measures what its leases use, and reports `usage`.
-	Meters        bool `protobuf:"varint,15,opt,name=meters,proto3" json:"meters,omitempty"`
+	Meters bool `protobuf:"varint,15,opt,name=meters,proto3" json:"meters,omitempty"`
+	// The node answers `recall`.
+	Recalls       bool `protobuf:"varint,16,opt,name=recalls,proto3" json:"recalls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[6]
+	mi := &file_internal_nodelink_link_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -597,7 +661,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[6]
+	mi := &file_internal_nodelink_link_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -610,7 +674,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{6}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Hello) GetNode() string {
@@ -718,6 +782,13 @@ func (x *Hello) GetMeters() bool {
 	return false
 }
 
+func (x *Hello) GetRecalls() bool {
+	if x != nil {
+		return x.Recalls
+	}
+	return false
+}
+
 type Block struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -732,7 +803,7 @@ type Block struct {
 
 func (x *Block) Reset() {
 	*x = Block{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[7]
+	mi := &file_internal_nodelink_link_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -744,7 +815,7 @@ func (x *Block) String() string {
 func (*Block) ProtoMessage() {}
 
 func (x *Block) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[7]
+	mi := &file_internal_nodelink_link_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -757,7 +828,7 @@ func (x *Block) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Block.ProtoReflect.Descriptor instead.
 func (*Block) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{7}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Block) GetId() string {
@@ -800,7 +871,7 @@ type Ended struct {
 
 func (x *Ended) Reset() {
 	*x = Ended{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[8]
+	mi := &file_internal_nodelink_link_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -812,7 +883,7 @@ func (x *Ended) String() string {
 func (*Ended) ProtoMessage() {}
 
 func (x *Ended) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[8]
+	mi := &file_internal_nodelink_link_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -825,7 +896,7 @@ func (x *Ended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ended.ProtoReflect.Descriptor instead.
 func (*Ended) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{8}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Ended) GetGrant() *Grant {
@@ -863,7 +934,7 @@ type Orders struct {
 
 func (x *Orders) Reset() {
 	*x = Orders{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[9]
+	mi := &file_internal_nodelink_link_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -875,7 +946,7 @@ func (x *Orders) String() string {
 func (*Orders) ProtoMessage() {}
 
 func (x *Orders) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[9]
+	mi := &file_internal_nodelink_link_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -888,7 +959,7 @@ func (x *Orders) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Orders.ProtoReflect.Descriptor instead.
 func (*Orders) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{9}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Orders) GetEpoch() uint64 {
@@ -926,7 +997,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[10]
+	mi := &file_internal_nodelink_link_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -938,7 +1009,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[10]
+	mi := &file_internal_nodelink_link_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -951,7 +1022,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{10}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Welcome) GetTokenKey() []byte {
@@ -987,7 +1058,7 @@ type Yarn struct {
 
 func (x *Yarn) Reset() {
 	*x = Yarn{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[11]
+	mi := &file_internal_nodelink_link_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -999,7 +1070,7 @@ func (x *Yarn) String() string {
 func (*Yarn) ProtoMessage() {}
 
 func (x *Yarn) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[11]
+	mi := &file_internal_nodelink_link_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,7 +1083,7 @@ func (x *Yarn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Yarn.ProtoReflect.Descriptor instead.
 func (*Yarn) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{11}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Yarn) GetEnv() []string {
@@ -1039,6 +1110,7 @@ type Order struct {
 	//	*Order_Retire
 	//	*Order_Acknowledge
 	//	*Order_Reshape
+	//	*Order_Recall
 	Order         isOrder_Order `protobuf_oneof:"order"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1046,7 +1118,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[12]
+	mi := &file_internal_nodelink_link_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1058,7 +1130,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[12]
+	mi := &file_internal_nodelink_link_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1071,7 +1143,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{12}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Order) GetOrder() isOrder_Order {
@@ -1135,6 +1207,15 @@ func (x *Order) GetReshape() *Reshape {
 	return nil
 }
 
+func (x *Order) GetRecall() string {
+	if x != nil {
+		if x, ok := x.Order.(*Order_Recall); ok {
+			return x.Recall
+		}
+	}
+	return ""
+}
+
 type isOrder_Order interface {
 	isOrder_Order()
 }
@@ -1167,6 +1248,11 @@ type Order_Reshape struct {
 	Reshape *Reshape `protobuf:"bytes,6,opt,name=reshape,proto3,oneof"`
 }
 
+type Order_Recall struct {
+	// A lease's id: its owner has yet to hear how it ended, which only an earlier manager was told.
+	Recall string `protobuf:"bytes,7,opt,name=recall,proto3,oneof"`
+}
+
 func (*Order_Grant) isOrder_Order() {}
 
 func (*Order_Release) isOrder_Order() {}
@@ -1178,6 +1264,8 @@ func (*Order_Retire) isOrder_Order() {}
 func (*Order_Acknowledge) isOrder_Order() {}
 
 func (*Order_Reshape) isOrder_Order() {}
+
+func (*Order_Recall) isOrder_Order() {}
 
 // The record of a lease. The node keeps it whole, for a manager that has restarted.
 type Grant struct {
@@ -1208,7 +1296,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[13]
+	mi := &file_internal_nodelink_link_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1220,7 +1308,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[13]
+	mi := &file_internal_nodelink_link_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1233,7 +1321,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{13}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Grant) GetLease() string {
@@ -1358,7 +1446,7 @@ type Delegation struct {
 
 func (x *Delegation) Reset() {
 	*x = Delegation{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[14]
+	mi := &file_internal_nodelink_link_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1370,7 +1458,7 @@ func (x *Delegation) String() string {
 func (*Delegation) ProtoMessage() {}
 
 func (x *Delegation) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[14]
+	mi := &file_internal_nodelink_link_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1383,7 +1471,7 @@ func (x *Delegation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delegation.ProtoReflect.Descriptor instead.
 func (*Delegation) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{14}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Delegation) GetInfo() *api.Delegation {
@@ -1424,7 +1512,7 @@ type Worker struct {
 
 func (x *Worker) Reset() {
 	*x = Worker{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[15]
+	mi := &file_internal_nodelink_link_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1436,7 +1524,7 @@ func (x *Worker) String() string {
 func (*Worker) ProtoMessage() {}
 
 func (x *Worker) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[15]
+	mi := &file_internal_nodelink_link_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1449,7 +1537,7 @@ func (x *Worker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Worker.ProtoReflect.Descriptor instead.
 func (*Worker) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{15}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Worker) GetPool() string {
@@ -1515,7 +1603,7 @@ type Reshape struct {
 
 func (x *Reshape) Reset() {
 	*x = Reshape{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[16]
+	mi := &file_internal_nodelink_link_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1527,7 +1615,7 @@ func (x *Reshape) String() string {
 func (*Reshape) ProtoMessage() {}
 
 func (x *Reshape) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[16]
+	mi := &file_internal_nodelink_link_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1540,7 +1628,7 @@ func (x *Reshape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reshape.ProtoReflect.Descriptor instead.
 func (*Reshape) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{16}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Reshape) GetGrants() []*Grant {
@@ -1568,7 +1656,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[17]
+	mi := &file_internal_nodelink_link_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1580,7 +1668,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[17]
+	mi := &file_internal_nodelink_link_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1593,7 +1681,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{17}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Release) GetLease() string {
@@ -1623,7 +1711,7 @@ type Start struct {
 
 func (x *Start) Reset() {
 	*x = Start{}
-	mi := &file_internal_nodelink_link_proto_msgTypes[18]
+	mi := &file_internal_nodelink_link_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1635,7 +1723,7 @@ func (x *Start) String() string {
 func (*Start) ProtoMessage() {}
 
 func (x *Start) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_nodelink_link_proto_msgTypes[18]
+	mi := &file_internal_nodelink_link_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1648,7 +1736,7 @@ func (x *Start) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Start.ProtoReflect.Descriptor instead.
 func (*Start) Descriptor() ([]byte, []int) {
-	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{18}
+	return file_internal_nodelink_link_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Start) GetLease() string {
@@ -1694,7 +1782,7 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\x12memory_reserve_mib\x18\t \x01(\x03R\x10memoryReserveMib\x12\x1c\n" +
 	"\tdiscovery\x18\n" +
 	" \x01(\tR\tdiscovery\x12$\n" +
-	"\x0edisk_limit_mib\x18\v \x01(\x03R\fdiskLimitMib\"\xac\x04\n" +
+	"\x0edisk_limit_mib\x18\v \x01(\x03R\fdiskLimitMib\"\xe6\x04\n" +
 	"\x06Report\x12/\n" +
 	"\x05hello\x18\x01 \x01(\v2\x19.sluice.nodelink.v1.HelloR\x05hello\x123\n" +
 	"\aarrived\x18\x02 \x03(\v2\x19.sluice.nodelink.v1.BlockR\aarrived\x12/\n" +
@@ -1710,7 +1798,11 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\vstopping_in\x18\v \x01(\v2\x19.google.protobuf.DurationR\n" +
 	"stoppingIn\x12/\n" +
 	"\x05usage\x18\f \x01(\v2\x19.sluice.nodelink.v1.UsageR\x05usage\x12#\n" +
-	"\rstart_seconds\x18\r \x03(\x02R\fstartSeconds\"`\n" +
+	"\rstart_seconds\x18\r \x03(\x02R\fstartSeconds\x128\n" +
+	"\brecalled\x18\x0e \x03(\v2\x1c.sluice.nodelink.v1.RecalledR\brecalled\"K\n" +
+	"\bRecalled\x12\x14\n" +
+	"\x05lease\x18\x01 \x01(\tR\x05lease\x12)\n" +
+	"\x06ending\x18\x02 \x01(\v2\x11.sluice.v1.EndingR\x06ending\"`\n" +
 	"\x05Usage\x12&\n" +
 	"\x03now\x18\x01 \x01(\v2\x14.sluice.v1.ResourcesR\x03now\x12/\n" +
 	"\x05spent\x18\x02 \x03(\v2\x19.sluice.nodelink.v1.SpentR\x05spent\"o\n" +
@@ -1730,7 +1822,7 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\bused_mib\x18\x03 \x03(\v2).sluice.nodelink.v1.Pressure.UsedMibEntryR\ausedMib\x1a:\n" +
 	"\fUsedMibEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xb0\x03\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xca\x03\n" +
 	"\x05Hello\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x16\n" +
@@ -1747,7 +1839,8 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\x05epoch\x18\f \x01(\x04R\x05epoch\x12\x1a\n" +
 	"\bprotocol\x18\r \x01(\rR\bprotocol\x12\x16\n" +
 	"\x06socket\x18\x0e \x01(\tR\x06socket\x12\x16\n" +
-	"\x06meters\x18\x0f \x01(\bR\x06meters\"\x84\x01\n" +
+	"\x06meters\x18\x0f \x01(\bR\x06meters\x12\x18\n" +
+	"\arecalls\x18\x10 \x01(\bR\arecalls\"\x84\x01\n" +
 	"\x05Block\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12(\n" +
 	"\x04size\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\x04size\x12+\n" +
@@ -1767,14 +1860,15 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\x04yarn\x18\x03 \x01(\v2\x18.sluice.nodelink.v1.YarnR\x04yarn\"5\n" +
 	"\x04Yarn\x12\x10\n" +
 	"\x03env\x18\x01 \x03(\tR\x03env\x12\x1b\n" +
-	"\tcache_mib\x18\x02 \x01(\x03R\bcacheMib\"\xa6\x02\n" +
+	"\tcache_mib\x18\x02 \x01(\x03R\bcacheMib\"\xc0\x02\n" +
 	"\x05Order\x121\n" +
 	"\x05grant\x18\x01 \x01(\v2\x19.sluice.nodelink.v1.GrantH\x00R\x05grant\x127\n" +
 	"\arelease\x18\x02 \x01(\v2\x1b.sluice.nodelink.v1.ReleaseH\x00R\arelease\x121\n" +
 	"\x05start\x18\x03 \x01(\v2\x19.sluice.nodelink.v1.StartH\x00R\x05start\x12\x18\n" +
 	"\x06retire\x18\x04 \x01(\tH\x00R\x06retire\x12\"\n" +
 	"\vacknowledge\x18\x05 \x01(\tH\x00R\vacknowledge\x127\n" +
-	"\areshape\x18\x06 \x01(\v2\x1b.sluice.nodelink.v1.ReshapeH\x00R\areshapeB\a\n" +
+	"\areshape\x18\x06 \x01(\v2\x1b.sluice.nodelink.v1.ReshapeH\x00R\areshape\x12\x18\n" +
+	"\x06recall\x18\a \x01(\tH\x00R\x06recallB\a\n" +
 	"\x05order\"\xb9\x04\n" +
 	"\x05Grant\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12(\n" +
@@ -1834,81 +1928,84 @@ func file_internal_nodelink_link_proto_rawDescGZIP() []byte {
 	return file_internal_nodelink_link_proto_rawDescData
 }
 
-var file_internal_nodelink_link_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_internal_nodelink_link_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_internal_nodelink_link_proto_goTypes = []any{
 	(*Bootstrap)(nil),             // 0: sluice.nodelink.v1.Bootstrap
 	(*Report)(nil),                // 1: sluice.nodelink.v1.Report
-	(*Usage)(nil),                 // 2: sluice.nodelink.v1.Usage
-	(*Spent)(nil),                 // 3: sluice.nodelink.v1.Spent
-	(*Reshaped)(nil),              // 4: sluice.nodelink.v1.Reshaped
-	(*Pressure)(nil),              // 5: sluice.nodelink.v1.Pressure
-	(*Hello)(nil),                 // 6: sluice.nodelink.v1.Hello
-	(*Block)(nil),                 // 7: sluice.nodelink.v1.Block
-	(*Ended)(nil),                 // 8: sluice.nodelink.v1.Ended
-	(*Orders)(nil),                // 9: sluice.nodelink.v1.Orders
-	(*Welcome)(nil),               // 10: sluice.nodelink.v1.Welcome
-	(*Yarn)(nil),                  // 11: sluice.nodelink.v1.Yarn
-	(*Order)(nil),                 // 12: sluice.nodelink.v1.Order
-	(*Grant)(nil),                 // 13: sluice.nodelink.v1.Grant
-	(*Delegation)(nil),            // 14: sluice.nodelink.v1.Delegation
-	(*Worker)(nil),                // 15: sluice.nodelink.v1.Worker
-	(*Reshape)(nil),               // 16: sluice.nodelink.v1.Reshape
-	(*Release)(nil),               // 17: sluice.nodelink.v1.Release
-	(*Start)(nil),                 // 18: sluice.nodelink.v1.Start
-	nil,                           // 19: sluice.nodelink.v1.Pressure.UsedMibEntry
-	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
-	(*api.Load)(nil),              // 21: sluice.v1.Load
-	(*api.Resources)(nil),         // 22: sluice.v1.Resources
+	(*Recalled)(nil),              // 2: sluice.nodelink.v1.Recalled
+	(*Usage)(nil),                 // 3: sluice.nodelink.v1.Usage
+	(*Spent)(nil),                 // 4: sluice.nodelink.v1.Spent
+	(*Reshaped)(nil),              // 5: sluice.nodelink.v1.Reshaped
+	(*Pressure)(nil),              // 6: sluice.nodelink.v1.Pressure
+	(*Hello)(nil),                 // 7: sluice.nodelink.v1.Hello
+	(*Block)(nil),                 // 8: sluice.nodelink.v1.Block
+	(*Ended)(nil),                 // 9: sluice.nodelink.v1.Ended
+	(*Orders)(nil),                // 10: sluice.nodelink.v1.Orders
+	(*Welcome)(nil),               // 11: sluice.nodelink.v1.Welcome
+	(*Yarn)(nil),                  // 12: sluice.nodelink.v1.Yarn
+	(*Order)(nil),                 // 13: sluice.nodelink.v1.Order
+	(*Grant)(nil),                 // 14: sluice.nodelink.v1.Grant
+	(*Delegation)(nil),            // 15: sluice.nodelink.v1.Delegation
+	(*Worker)(nil),                // 16: sluice.nodelink.v1.Worker
+	(*Reshape)(nil),               // 17: sluice.nodelink.v1.Reshape
+	(*Release)(nil),               // 18: sluice.nodelink.v1.Release
+	(*Start)(nil),                 // 19: sluice.nodelink.v1.Start
+	nil,                           // 20: sluice.nodelink.v1.Pressure.UsedMibEntry
+	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
+	(*api.Load)(nil),              // 22: sluice.v1.Load
 	(*api.Ending)(nil),            // 23: sluice.v1.Ending
-	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
-	(*api.Delegation)(nil),        // 25: sluice.v1.Delegation
-	(*api.Command)(nil),           // 26: sluice.v1.Command
+	(*api.Resources)(nil),         // 24: sluice.v1.Resources
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(*api.Delegation)(nil),        // 26: sluice.v1.Delegation
+	(*api.Command)(nil),           // 27: sluice.v1.Command
 }
 var file_internal_nodelink_link_proto_depIdxs = []int32{
-	20, // 0: sluice.nodelink.v1.Bootstrap.cutoff:type_name -> google.protobuf.Duration
-	6,  // 1: sluice.nodelink.v1.Report.hello:type_name -> sluice.nodelink.v1.Hello
-	7,  // 2: sluice.nodelink.v1.Report.arrived:type_name -> sluice.nodelink.v1.Block
-	8,  // 3: sluice.nodelink.v1.Report.ended:type_name -> sluice.nodelink.v1.Ended
-	4,  // 4: sluice.nodelink.v1.Report.reshaped:type_name -> sluice.nodelink.v1.Reshaped
-	21, // 5: sluice.nodelink.v1.Report.load:type_name -> sluice.v1.Load
-	5,  // 6: sluice.nodelink.v1.Report.pressure:type_name -> sluice.nodelink.v1.Pressure
-	20, // 7: sluice.nodelink.v1.Report.stopping_in:type_name -> google.protobuf.Duration
-	2,  // 8: sluice.nodelink.v1.Report.usage:type_name -> sluice.nodelink.v1.Usage
-	22, // 9: sluice.nodelink.v1.Usage.now:type_name -> sluice.v1.Resources
-	3,  // 10: sluice.nodelink.v1.Usage.spent:type_name -> sluice.nodelink.v1.Spent
-	19, // 11: sluice.nodelink.v1.Pressure.used_mib:type_name -> sluice.nodelink.v1.Pressure.UsedMibEntry
-	13, // 12: sluice.nodelink.v1.Hello.leases:type_name -> sluice.nodelink.v1.Grant
-	22, // 13: sluice.nodelink.v1.Block.size:type_name -> sluice.v1.Resources
-	20, // 14: sluice.nodelink.v1.Block.age:type_name -> google.protobuf.Duration
-	13, // 15: sluice.nodelink.v1.Ended.grant:type_name -> sluice.nodelink.v1.Grant
-	23, // 16: sluice.nodelink.v1.Ended.ending:type_name -> sluice.v1.Ending
-	10, // 17: sluice.nodelink.v1.Orders.welcome:type_name -> sluice.nodelink.v1.Welcome
-	12, // 18: sluice.nodelink.v1.Orders.orders:type_name -> sluice.nodelink.v1.Order
-	24, // 19: sluice.nodelink.v1.Welcome.now:type_name -> google.protobuf.Timestamp
-	11, // 20: sluice.nodelink.v1.Welcome.yarn:type_name -> sluice.nodelink.v1.Yarn
-	13, // 21: sluice.nodelink.v1.Order.grant:type_name -> sluice.nodelink.v1.Grant
-	17, // 22: sluice.nodelink.v1.Order.release:type_name -> sluice.nodelink.v1.Release
-	18, // 23: sluice.nodelink.v1.Order.start:type_name -> sluice.nodelink.v1.Start
-	16, // 24: sluice.nodelink.v1.Order.reshape:type_name -> sluice.nodelink.v1.Reshape
-	22, // 25: sluice.nodelink.v1.Grant.size:type_name -> sluice.v1.Resources
-	24, // 26: sluice.nodelink.v1.Grant.granted_at:type_name -> google.protobuf.Timestamp
-	20, // 27: sluice.nodelink.v1.Grant.ttl:type_name -> google.protobuf.Duration
-	14, // 28: sluice.nodelink.v1.Grant.delegations:type_name -> sluice.nodelink.v1.Delegation
-	24, // 29: sluice.nodelink.v1.Grant.preempt_at:type_name -> google.protobuf.Timestamp
-	15, // 30: sluice.nodelink.v1.Grant.worker:type_name -> sluice.nodelink.v1.Worker
-	25, // 31: sluice.nodelink.v1.Delegation.info:type_name -> sluice.v1.Delegation
-	26, // 32: sluice.nodelink.v1.Worker.command:type_name -> sluice.v1.Command
-	13, // 33: sluice.nodelink.v1.Worker.returns_as:type_name -> sluice.nodelink.v1.Grant
-	13, // 34: sluice.nodelink.v1.Reshape.grants:type_name -> sluice.nodelink.v1.Grant
-	23, // 35: sluice.nodelink.v1.Release.ending:type_name -> sluice.v1.Ending
-	26, // 36: sluice.nodelink.v1.Start.command:type_name -> sluice.v1.Command
-	1,  // 37: sluice.nodelink.v1.Link.Join:input_type -> sluice.nodelink.v1.Report
-	9,  // 38: sluice.nodelink.v1.Link.Join:output_type -> sluice.nodelink.v1.Orders
-	38, // [38:39] is the sub-list for method output_type
-	37, // [37:38] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	21, // 0: sluice.nodelink.v1.Bootstrap.cutoff:type_name -> google.protobuf.Duration
+	7,  // 1: sluice.nodelink.v1.Report.hello:type_name -> sluice.nodelink.v1.Hello
+	8,  // 2: sluice.nodelink.v1.Report.arrived:type_name -> sluice.nodelink.v1.Block
+	9,  // 3: sluice.nodelink.v1.Report.ended:type_name -> sluice.nodelink.v1.Ended
+	5,  // 4: sluice.nodelink.v1.Report.reshaped:type_name -> sluice.nodelink.v1.Reshaped
+	22, // 5: sluice.nodelink.v1.Report.load:type_name -> sluice.v1.Load
+	6,  // 6: sluice.nodelink.v1.Report.pressure:type_name -> sluice.nodelink.v1.Pressure
+	21, // 7: sluice.nodelink.v1.Report.stopping_in:type_name -> google.protobuf.Duration
+	3,  // 8: sluice.nodelink.v1.Report.usage:type_name -> sluice.nodelink.v1.Usage
+	2,  // 9: sluice.nodelink.v1.Report.recalled:type_name -> sluice.nodelink.v1.Recalled
+	23, // 10: sluice.nodelink.v1.Recalled.ending:type_name -> sluice.v1.Ending
+	24, // 11: sluice.nodelink.v1.Usage.now:type_name -> sluice.v1.Resources
+	4,  // 12: sluice.nodelink.v1.Usage.spent:type_name -> sluice.nodelink.v1.Spent
+	20, // 13: sluice.nodelink.v1.Pressure.used_mib:type_name -> sluice.nodelink.v1.Pressure.UsedMibEntry
+	14, // 14: sluice.nodelink.v1.Hello.leases:type_name -> sluice.nodelink.v1.Grant
+	24, // 15: sluice.nodelink.v1.Block.size:type_name -> sluice.v1.Resources
+	21, // 16: sluice.nodelink.v1.Block.age:type_name -> google.protobuf.Duration
+	14, // 17: sluice.nodelink.v1.Ended.grant:type_name -> sluice.nodelink.v1.Grant
+	23, // 18: sluice.nodelink.v1.Ended.ending:type_name -> sluice.v1.Ending
+	11, // 19: sluice.nodelink.v1.Orders.welcome:type_name -> sluice.nodelink.v1.Welcome
+	13, // 20: sluice.nodelink.v1.Orders.orders:type_name -> sluice.nodelink.v1.Order
+	25, // 21: sluice.nodelink.v1.Welcome.now:type_name -> google.protobuf.Timestamp
+	12, // 22: sluice.nodelink.v1.Welcome.yarn:type_name -> sluice.nodelink.v1.Yarn
+	14, // 23: sluice.nodelink.v1.Order.grant:type_name -> sluice.nodelink.v1.Grant
+	18, // 24: sluice.nodelink.v1.Order.release:type_name -> sluice.nodelink.v1.Release
+	19, // 25: sluice.nodelink.v1.Order.start:type_name -> sluice.nodelink.v1.Start
+	17, // 26: sluice.nodelink.v1.Order.reshape:type_name -> sluice.nodelink.v1.Reshape
+	24, // 27: sluice.nodelink.v1.Grant.size:type_name -> sluice.v1.Resources
+	25, // 28: sluice.nodelink.v1.Grant.granted_at:type_name -> google.protobuf.Timestamp
+	21, // 29: sluice.nodelink.v1.Grant.ttl:type_name -> google.protobuf.Duration
+	15, // 30: sluice.nodelink.v1.Grant.delegations:type_name -> sluice.nodelink.v1.Delegation
+	25, // 31: sluice.nodelink.v1.Grant.preempt_at:type_name -> google.protobuf.Timestamp
+	16, // 32: sluice.nodelink.v1.Grant.worker:type_name -> sluice.nodelink.v1.Worker
+	26, // 33: sluice.nodelink.v1.Delegation.info:type_name -> sluice.v1.Delegation
+	27, // 34: sluice.nodelink.v1.Worker.command:type_name -> sluice.v1.Command
+	14, // 35: sluice.nodelink.v1.Worker.returns_as:type_name -> sluice.nodelink.v1.Grant
+	14, // 36: sluice.nodelink.v1.Reshape.grants:type_name -> sluice.nodelink.v1.Grant
+	23, // 37: sluice.nodelink.v1.Release.ending:type_name -> sluice.v1.Ending
+	27, // 38: sluice.nodelink.v1.Start.command:type_name -> sluice.v1.Command
+	1,  // 39: sluice.nodelink.v1.Link.Join:input_type -> sluice.nodelink.v1.Report
+	10, // 40: sluice.nodelink.v1.Link.Join:output_type -> sluice.nodelink.v1.Orders
+	40, // [40:41] is the sub-list for method output_type
+	39, // [39:40] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_internal_nodelink_link_proto_init() }
@@ -1916,13 +2013,14 @@ func file_internal_nodelink_link_proto_init() {
 	if File_internal_nodelink_link_proto != nil {
 		return
 	}
-	file_internal_nodelink_link_proto_msgTypes[12].OneofWrappers = []any{
+	file_internal_nodelink_link_proto_msgTypes[13].OneofWrappers = []any{
 		(*Order_Grant)(nil),
 		(*Order_Release)(nil),
 		(*Order_Start)(nil),
 		(*Order_Retire)(nil),
 		(*Order_Acknowledge)(nil),
 		(*Order_Reshape)(nil),
+		(*Order_Recall)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1930,7 +2028,7 @@ func file_internal_nodelink_link_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_nodelink_link_proto_rawDesc), len(file_internal_nodelink_link_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,6 +19,7 @@ type Room struct {
 	Declined resource.Vector
 	// Withheld could be had besides, if other work did not keep the host busy.
 	Withheld resource.Vector
+	Closed   bool // The node takes no leases until the operator, or the end of a drain, lets it.
 	// Cold means that using the node means starting it.
 	Cold bool
 }

@@ -150,7 +150,7 @@ func (s *Scheduler) review() {
 		s.wakeAll(&q.masters)
 	}
 	for _, ask := range slices.Clone(s.favours.asks) {
-		if !s.waitsForRoom(ask) {
+		if !s.waitsForRoom(ask) || s.shutOut(ask) {
 			s.unfavour(ask)
 		}
 	}

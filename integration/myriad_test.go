@@ -151,7 +151,9 @@ func TestFlexingDownLeavesNoOfferHeld(t *testing.T) {
 	must(rival.Acquire(c.ctx, client.Request{Size: size(100, 16), Node: host}))(t)
 	eventually(t, func() string {
 		used, offered := c.mesos.books(t)
-		return unless(busy.Times(2).Fits(used.Add(offered)), "Mesos has %v in use and %v on offer", used, offered)
+		// One member has its room, and the rest of the busy agent is set aside for the other.
+		gathered := size(4000+elastic.Overhead.MilliCPU, 0).Add(busy)
+		return unless(gathered.Fits(used), "Mesos has %v in use and %v on offer", used, offered)
 	})
 	must(c.FlexDown(c.ctx, client.Flex{Profile: "zero", Instances: 1}))(t)
 	c.mesos.awaitUse(t, elastic.Overhead.Add(busy).Add(size(100, 16)))

@@ -109,7 +109,7 @@ func (m *Manager) syncRooms() (changed bool) {
 		}
 		m.scheduler.SetRoom(a.slot, fair.Room{
 			Held: room.Held, Offered: room.Offered, Aged: room.Aged, Declined: room.Declined, Withheld: a.Withheld(),
-			Cold: a.State() == elastic.Absent,
+			Cold: a.State() == elastic.Absent, Closed: a.Closed(),
 		})
 		changed = true
 	}

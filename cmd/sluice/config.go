@@ -31,6 +31,9 @@ func configCheckCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if checked.Mesos.Masters == "" {
+			in.Sayf("%s sets no master, so serve will need --master or SLUICE_MASTER", in.args[0])
+		}
 		view := viewConfig(checked, given)
 		return in.print(view, view.rows()...)
 	})

@@ -39,6 +39,7 @@ func (s *Settings) check() error {
 	refuse(c.Store != "" && err != nil, "store", "%w", err)
 	refuse(c.Network.CertFile != "" && c.Network.KeyFile == "", "tls-cert", "give both --tls-cert and --tls-key")
 	refuse(c.Network.CertFile == "" && c.Network.KeyFile != "", "tls-key", "give both --tls-cert and --tls-key")
+	refuse(c.Network.CAFile != "" && c.Network.CertFile == "" && c.Network.KeyFile == "", "tls-ca", "it goes with --tls-cert and --tls-key; Mesos's CA is --mesos-ca")
 	refuse(c.Network.Listen != "" && !isAddress(c.Network.Listen), "listen", "%.80q is not an address: write it like host:7650 or :7650", c.Network.Listen)
 	refuse(isAddress(c.Network.Advertise), "advertise", "%.80q must be a host without a port", c.Network.Advertise)
 	refuse(!scaling.FloorSize.IsZero() && s.origins["floor-nodes"] == "", "floor-size", "it has no effect without --floor-nodes")

@@ -130,6 +130,9 @@ func TestFaultsNameTheirLineAndTheirCure(t *testing.T) {
 		"linger: 1s\nroles: [a":                             "this is not YAML",
 		"enforce: no\nlinger:\u00a01s\nroles: a":            ":2: this line has a no-break space",
 		"```yaml\nlinger: 1s\n```":                          ":1: this line has a no-break space or a ``` fence",
+		"linger:\u00a01s\n\nroles: a":                       ":1: this line has a no-break space",
+		"ceiling:\n\u00a0\u00a0cpu: 4":                      ":2: this line has a no-break space",
+		"tls_ca: ca.pem":                                    "goes with --tls-cert",
 		"linger:1s":                                         "a space after the colon",
 		"linger: 1s\n---\nlinger: 2s":                       ":3: a second document",
 		"\n# caf\xe9":                                       ":2: this is not UTF-8",
@@ -176,4 +179,12 @@ func FuzzRead(f *testing.F) {
 			t.Errorf("the error names no place: %v", err)
 		}
 	})
+}
+
+func TestRolesMayBeListedWithCommasAndSpaces(t *testing.T) {
+	for _, args := range [][]string{nil, {"--role", "a, b"}} {
+		if c, err := load(t, Serve, "roles: a, b", nil, args...); err != nil || !slices.Equal(c.Mesos.Roles, []string{"a", "b"}) {
+			t.Errorf("with %q: got %q, %v", args, c.Mesos.Roles, err)
+		}
+	}
 }

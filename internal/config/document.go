@@ -28,6 +28,7 @@ const (
 var (
 	syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
 	pasted      = regexp.MustCompile("^```|^[^#]*\u00a0")
+	pastedKey   = regexp.MustCompile(`^ *[\w.-]+:\x{a0}`)
 	tabIndent   = regexp.MustCompile(`^ *\t\s*[^\s#]`)
 )
 
@@ -86,14 +87,22 @@ func describeSyntax(file string, lines []string, err error) error {
 			return fmt.Errorf("%s:%d: this line is indented with a tab, which YAML forbids: use spaces", file, at+1)
 		}
 		if pasted.MatchString(lines[at]) {
-			return fmt.Errorf("%s:%d: this line has a no-break space or a ``` fence, as text copied from a page may: remove it", file, at+1)
+			return pastedError(file, at+1)
 		}
+	}
+	// A key that a no-break space follows starts a plain value, which goes wrong only at the next key.
+	if at := slices.IndexFunc(lines[:min(line, len(lines))], pastedKey.MatchString); at >= 0 {
+		return pastedError(file, at+1)
 	}
 	if anchor, unknown := strings.CutPrefix(parts[2], "unknown anchor '"); unknown {
 		anchor, _, _ = strings.Cut(anchor, "'")
 		line = 1 + slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, "*"+anchor) })
 	}
 	return fmt.Errorf("%s:%d: this is not YAML: %.200s", file, max(line, 1), parts[2])
+}
+
+func pastedError(file string, line int) error {
+	return fmt.Errorf("%s:%d: this line has a no-break space or a ``` fence, as text copied from a page may: remove it", file, line)
 }
 
 type expander struct {
@@ -140,6 +149,9 @@ func (e *expander) expandMapping(n *node, from *yaml.Node, depth int) error {
 		key := pair[0]
 		if key.Kind != yaml.ScalarNode {
 			return fmt.Errorf("%s:%d: a key must be plain text", e.file, key.Line)
+		}
+		if strings.HasPrefix(key.Value, "\u00a0") {
+			return pastedError(e.file, key.Line)
 		}
 		isMerge, name := key.ShortTag() == "!!merge", n.name
 		if !isMerge {

@@ -52,6 +52,9 @@ func (s *Settings) Load(getenv func(string) string) (serve.Config, error) {
 	if err := errors.Join(problems...); err != nil {
 		return serve.Config{}, err
 	}
+	for i, role := range s.config.Mesos.Roles {
+		s.config.Mesos.Roles[i] = strings.TrimSpace(role) // As in "a, b".
+	}
 	if err := s.check(); err != nil {
 		return serve.Config{}, err
 	}
@@ -157,6 +160,13 @@ func (s *Settings) complete() (_ serve.Config, err error) {
 	return c, nil
 }
 
+// LoadFile returns what `serve --config file` starts with.
+func LoadFile(file string, getenv func(string) string) (serve.Config, error) {
+	s := New(Serve)
+	s.file = file
+	return s.Load(getenv)
+}
+
 // Check loads a file alone, as `serve` would, and also reads the files that it names. It calls no server.
 // The map has the settings that the file gives, by key, without passwords.
 func Check(file string) (serve.Config, map[string]string, error) {
@@ -167,11 +177,16 @@ func Check(file string) (serve.Config, map[string]string, error) {
 		return c, nil, err
 	}
 	var problems []error
-	for _, name := range []string{"mesos-ca", "tls-cert", "tls-key", "tls-ca"} {
+	for _, name := range []string{"mesos-ca", "tls-ca"} {
 		if path := s.flags.Lookup(name).Value.String(); path != "" {
-			if _, err := readFile(path); err != nil {
+			if _, err := serve.CertificatesIn(path); err != nil {
 				problems = append(problems, s.blame(name, "%w", err))
 			}
+		}
+	}
+	if c.Network.CertFile != "" {
+		if _, err := c.Network.KeyPair(); err != nil {
+			problems = append(problems, s.blame("tls-cert", "%w", err))
 		}
 	}
 	if c.Store != "" {

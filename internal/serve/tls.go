@@ -2,6 +2,7 @@ package serve
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -73,9 +74,9 @@ func (s *Server) operatorCertificate(host string) (*tls.Certificate, error) {
 	if network.CertFile == "" || network.KeyFile == "" {
 		return nil, errors.New("a certificate of your own takes both --tls-cert and --tls-key")
 	}
-	certificate, err := tls.LoadX509KeyPair(network.CertFile, network.KeyFile)
+	certificate, err := network.KeyPair()
 	if err != nil {
-		return nil, fmt.Errorf("reading --tls-cert and --tls-key: %w", err)
+		return nil, err
 	}
 	options := x509.VerifyOptions{DNSName: host, Intermediates: x509.NewCertPool()}
 	for _, der := range certificate.Certificate[1:] {
@@ -84,7 +85,7 @@ func (s *Server) operatorCertificate(host string) (*tls.Certificate, error) {
 		}
 	}
 	if network.CAFile != "" {
-		if s.CA, err = certificatesIn(network.CAFile); err != nil {
+		if s.CA, err = CertificatesIn(network.CAFile); err != nil {
 			return nil, fmt.Errorf("reading --tls-ca: %w", err)
 		}
 		options.Roots = x509.NewCertPool()
@@ -96,14 +97,30 @@ func (s *Server) operatorCertificate(host string) (*tls.Certificate, error) {
 	return &certificate, nil
 }
 
-// certificatesIn leaves out everything else in a PEM file: the result goes to every user, and a key must not.
-func certificatesIn(path string) (string, error) {
+// KeyPair reads the operator's certificate and its key.
+func (n Network) KeyPair() (tls.Certificate, error) {
+	chain, chainErr := readPEM(n.CertFile)
+	key, keyErr := readPEM(n.KeyFile)
+	certificate, err := tls.X509KeyPair(chain, key)
+	if err := cmp.Or(chainErr, keyErr, err); err != nil {
+		return certificate, fmt.Errorf("reading --tls-cert and --tls-key: %w", err)
+	}
+	return certificate, nil
+}
+
+func readPEM(path string) ([]byte, error) {
 	text, err := os.ReadFile(path)
+	return bytes.TrimPrefix(text, []byte("\ufeff")), err
+}
+
+// CertificatesIn leaves out everything else in a PEM file: the result goes to every user, and a key must not.
+func CertificatesIn(path string) (string, error) {
+	text, err := readPEM(path)
 	if err != nil {
 		return "", err
 	}
 	var certificates []byte
-	for block, rest := pem.Decode(bytes.TrimPrefix(text, []byte("\ufeff"))); block != nil; block, rest = pem.Decode(rest) {
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "CERTIFICATE" {
 			certificates = append(certificates, pem.EncodeToMemory(block)...)
 		}

@@ -20,7 +20,7 @@ func TestOperatorCertificateIsCheckedAsNodesWill(t *testing.T) {
 		t.Fatal(err)
 	}
 	write := func(blocks ...*pem.Block) string {
-		path, text := filepath.Join(t.TempDir(), "file.pem"), ""
+		path, text := filepath.Join(t.TempDir(), "file.pem"), "\ufeff" // As Notepad saves it.
 		for _, block := range blocks {
 			text += strings.ReplaceAll(string(pem.EncodeToMemory(block)), "\n", "\r\n")
 		}

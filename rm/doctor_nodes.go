@@ -20,6 +20,7 @@ type launches struct {
 	// joined counts the nodes that have reported, by how they enforce.
 	joined                  map[string]int
 	nodes, ready, starting  int
+	away                    int
 	unfetched, bare, others []string
 }
 
@@ -39,6 +40,7 @@ func (m *Manager) reviewLaunches() launches {
 				l.others = append(l.others, fmt.Sprintf("%s: its node has been starting for %v", a.host, age.Round(time.Second)))
 			}
 		case elastic.Away:
+			l.away++
 			l.others = append(l.others, a.host+": its node is not connected")
 		}
 		if a.problem == "" || a.excluded {
@@ -90,6 +92,12 @@ func (l launches) checkIsolation(unenforced bool) *api.Check {
 }
 
 func (l launches) checkNodes(managerURL, fetchURL string) *api.Check {
+	if l.away > 0 && l.away == len(l.others) {
+		// These have run, so the advice about launching does not apply.
+		return warned("nodes", fmt.Sprintf("%d ready, and %s", l.ready, counted(l.away, "problem")),
+			fmt.Sprintf("bring back the agent, or let it reach %s and any --store; a node that started under a store in a file "+
+				"calls only the address that the manager had then, so run a manager or a standby there", managerURL), l.others...)
+	}
 	if len(l.others) > 0 {
 		return warned("nodes", fmt.Sprintf("%d ready, and %s", l.ready, counted(len(l.others), "problem")),
 			fmt.Sprintf("read stderr in the node's Mesos sandbox; the agent must have the manager's architecture, sh and sha256sum, and reach %s and %s%s",

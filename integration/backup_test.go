@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -30,6 +31,14 @@ func (c *cluster) operate(args ...string) error {
 	return nil
 }
 
+// asYAML turns flags, each followed by its value, into a configuration file.
+func asYAML(flags []string) (text string) {
+	for pair := range slices.Chunk(flags, 2) {
+		text += fmt.Sprintf("%s: %q\n", strings.TrimPrefix(pair[0], "--"), pair[1])
+	}
+	return text
+}
+
 func TestTheStoreMovesToZooKeeperAndBackUnderRunningWork(t *testing.T) {
 	parallel(t)
 	c, s := startCluster(t), startSharedStore(t)
@@ -48,6 +57,9 @@ func TestTheStoreMovesToZooKeeperAndBackUnderRunningWork(t *testing.T) {
 	c.underWork(func() {
 		c.serve.stop(syscall.SIGTERM)
 		check(t, c.operate(append(s.flags(), "backup", file)...))
+		settings := filepath.Join(t.TempDir(), "sluice.yaml")
+		check(t, os.WriteFile(settings, []byte(asYAML(s.flags())), 0o600))
+		check(t, c.operate("backup", "--config", settings, file))
 		wantError(t, c.operate("restore", "--dir", c.dir, "--jobs=resume", file), "already holds", "--overwrite")
 		check(t, c.operate("restore", "--dir", c.dir, "--jobs=resume", "--overwrite", file))
 		c.flags = onFile

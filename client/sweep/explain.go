@@ -3,6 +3,7 @@ package sweep
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/sluice-scheduler/sluice/api"
@@ -106,4 +107,11 @@ func pause(ctx context.Context, span time.Duration) bool {
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil
+}
+
+// NoteQueue says so if an app is not in the queue that it named, which a typing mistake would otherwise cause in silence.
+func NoteQueue(to *console.Console, named, placed string) {
+	if named = strings.TrimSpace(named); named != "" && placed != named && placed != "root."+named {
+		to.Sayf("this is charged to %s and not to %q, by the queue file's placement rules", placed, named)
+	}
 }

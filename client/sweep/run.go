@@ -99,6 +99,9 @@ func (s *sweep) loop() error {
 		}
 		select {
 		case granted := <-s.grants:
+			if granted.lease != nil && s.fresh == 0 {
+				NoteQueue(s.Console, s.job.App.Queue, granted.lease.Info().GetQueue())
+			}
 			s.use(granted)
 		case ended := <-s.outcomes:
 			s.record(ended)

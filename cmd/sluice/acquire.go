@@ -70,15 +70,19 @@ func (f *acquireFlags) acquire(in invocation, c *client.Client) error {
 	}
 	ctx, stop := signal.NotifyContext(in.ctx, endingSignals()...)
 	defer stop()
+	report := func(leases []*client.Lease) error {
+		sweep.NoteQueue(in.Console, f.spec.Queue, leases[0].Info().GetQueue())
+		return in.printAcquired(leases)
+	}
 	switch {
 	case f.follow:
 		return sweep.FollowEachNode(ctx, c, f.spec, f.request, in.Console, in.printArrival)
 	case f.request.EachNode:
 		return sweep.AcquireEachNode(ctx, c, f.spec, f.request, in.Console, in.printIDs)
 	case f.merge:
-		return sweep.AcquireMerged(ctx, c, f.spec, f.request, in.Console, in.printAcquired)
+		return sweep.AcquireMerged(ctx, c, f.spec, f.request, in.Console, report)
 	}
-	return sweep.Acquire(ctx, c, f.spec, f.request, in.Console, in.printAcquired)
+	return sweep.Acquire(ctx, c, f.spec, f.request, in.Console, report)
 }
 
 func (in invocation) printAcquired(leases []*client.Lease) error {

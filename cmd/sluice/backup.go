@@ -12,37 +12,47 @@ import (
 
 	"github.com/sluice-scheduler/sluice/client"
 	"github.com/sluice-scheduler/sluice/internal/atomicfile"
+	"github.com/sluice-scheduler/sluice/internal/config"
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
 func backupCommands() []*cobra.Command { return []*cobra.Command{backupCommand(), restoreCommand()} }
 
 // storeFlags name a store as serve's do.
-type storeFlags struct{ dir, address, keyFile string }
+type storeFlags struct{ dir, address, keyFile, configFile string }
 
 func addStoreFlags(cmd *cobra.Command) *storeFlags {
 	f := new(storeFlags)
 	cmd.Flags().StringVar(&f.dir, "dir", "", "the state `DIR` of a manager that is stopped")
 	cmd.Flags().StringVar(&f.address, "store", "", "the store in ZooKeeper at this zk:// `ADDRESS`")
 	cmd.Flags().StringVar(&f.keyFile, "store-key-file", "", "`FILE` with the key of the store in ZooKeeper")
+	cmd.Flags().StringVar(&f.configFile, "config", "", "the store that serve uses with this configuration `FILE`")
 	return f
 }
 
 func (f *storeFlags) place() (store.Place, error) {
 	switch {
-	case f.dir != "" && f.address == "" && f.keyFile == "":
+	case f.configFile != "" && *f == storeFlags{configFile: f.configFile}:
+		settings, err := config.LoadFile(f.configFile, os.Getenv)
+		if err != nil {
+			return nil, err
+		} else if settings.Store == "" {
+			return store.InDir(settings.Dir), nil
+		}
+		return store.InZooKeeper(settings.Store, settings.StoreKeyFile, settings.ZooKeeperTimeout)
+	case f.dir != "" && *f == storeFlags{dir: f.dir}:
 		return store.InDir(f.dir), nil
-	case f.dir == "" && f.address != "":
+	case f.address != "" && f.dir == "" && f.configFile == "":
 		return store.InZooKeeper(f.address, f.keyFile, 0)
 	}
-	return nil, errors.New("name the store either with --dir, or with --store and --store-key-file")
+	return nil, errors.New("name the store in one way: with --config, with --dir, or with --store and --store-key-file")
 }
 
 func backupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "backup [flags] FILE",
 		Short: "Save the manager's store in a file (administrators only)",
-		Long: "Save the store of the running manager, or of the one that --dir or --store names, in a file.\n" +
+		Long: "Save the store of the running manager, or of the one that --config, --dir or --store names, in a file.\n" +
 			"The file holds the cluster's keys and its jobs' environments: keep it as you would a private key.",
 		Args: takes(1, 1),
 	}
@@ -73,11 +83,11 @@ func (f *storeFlags) snapshot(in invocation) (*store.Snapshot, error) {
 		}
 		return place.Read(in.ctx)
 	}
-	config, err := client.FindConfig()
+	login, err := client.FindConfig()
 	if err != nil {
 		return nil, err
 	}
-	c, err := client.New(config)
+	c, err := client.New(login)
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-scheduler/sluice/client/console"
 	"github.com/sluice-scheduler/sluice/client/sweep"
+	"github.com/sluice-scheduler/sluice/internal/version"
 )
 
 // exitStatus is an error that makes the process exit with that status, in silence.
@@ -44,6 +45,8 @@ func main() {
 func rootCommand() *cobra.Command {
 	root := group("sluice", "A fair-share resource manager that holds only what it uses of a Mesos cluster")
 	root.SilenceErrors, root.SilenceUsage = true, true
+	root.Version = version.String()
+	root.SetVersionTemplate("sluice {{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
 	})

@@ -72,6 +72,7 @@ func checkCommand(arguments string) error {
 		cmd = cmd.Commands()[i]
 	}
 	cmd.InitDefaultHelpFlag()
+	cmd.InitDefaultVersionFlag()
 	for _, word := range words {
 		flag := flagWord.FindString(word)
 		name := strings.TrimLeft(flag, "-")

@@ -108,5 +108,6 @@ func (f *runFlags) submit(in invocation, c *client.Client) error {
 	if err != nil {
 		return err
 	}
+	sweep.NoteQueue(in.Console, f.job.App.Queue, app.GetQueue())
 	return in.print(viewApp(app), []string{app.GetId()})
 }

@@ -115,6 +115,8 @@ func (c *command) relay(ctx context.Context, stream *execStream) error {
 		select {
 		case piece := <-c.output:
 			err = send(piece)
+			recycle(piece.GetStdout())
+			recycle(piece.GetStderr())
 		case <-ctx.Done():
 			err = ctx.Err()
 		case <-c.finished:

@@ -50,7 +50,7 @@ func (n *Node) Lease(ctx context.Context, id string) (*Lease, error) {
 	defer cancel()
 	found := &Lease{node: n}
 	late := n.await(ctx, func() bool {
-		if found.lease = n.leases[id]; found.lease != nil {
+		if found.lease = n.called(id); found.lease != nil {
 			found.User = found.lease.grant.GetUser()
 		}
 		return found.lease != nil

@@ -85,7 +85,7 @@ func (n *Node) authenticateDelegate(ctx context.Context, c *localCaller, token, 
 	)
 	digest := sha256.Sum256([]byte(token))
 	if n.await(ctx, func() bool {
-		if c.lease, c.delegation = n.leases[id], delegation; c.lease == nil {
+		if c.lease, c.delegation = n.called(id), delegation; c.lease == nil {
 			return false
 		}
 		d := delegationIn(c.lease.lastRecord(), delegation)

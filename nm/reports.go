@@ -37,6 +37,8 @@ type managerState struct {
 	// farewell says that the next report is the last.
 	farewell     bool
 	startSeconds []float32
+	// hurriedAt is when this stream last had a hurry.
+	hurriedAt time.Time
 }
 
 func newManagerState() managerState {
@@ -90,6 +92,15 @@ func (n *Node) recall(id string) {
 	n.report(func(r *nodelink.Report) { r.Recalled = append(r.Recalled, answer) })
 }
 
+// called finds the lease that a caller names. A busy manager may be holding its grant or its release, and is told not to.
+func (n *Node) called(id string) *lease {
+	if m := &n.manager; m.linked && time.Since(m.hurriedAt) > nodelink.HurryLasts/2 {
+		m.hurriedAt = time.Now()
+		n.report(func(r *nodelink.Report) { r.Hurry = true })
+	}
+	return n.leases[id]
+}
+
 // noteStart takes the node's lock itself.
 func (n *Node) noteStart(took time.Duration) {
 	n.mu.Lock()
@@ -112,7 +123,7 @@ func (n *Node) takeReport() (report *nodelink.Report, sent receipt, farewell boo
 // beginReports queues the first report of a stream.
 func (n *Node) beginReports() {
 	hello := proto.CloneOf(n.identity)
-	hello.Epoch, hello.Pid, hello.Recalls = n.manager.epoch, uint32(os.Getpid()), true
+	hello.Epoch, hello.Pid, hello.Recalls, hello.Hurries = n.manager.epoch, uint32(os.Getpid()), true, true
 	hello.Problem, hello.AgentAuthenticates = n.problem, n.config.AgentAuthenticates
 	if n.manager.welcome == nil {
 		hello.Secret = n.config.Bootstrap.GetSecret()
@@ -128,7 +139,7 @@ func (n *Node) beginReports() {
 	ended := slices.SortedFunc(maps.Values(n.manager.unacknowledged), func(a, b *nodelink.Ended) int {
 		return a.GetEnding().GetAt().AsTime().Compare(b.GetEnding().GetAt().AsTime())
 	})
-	n.manager.linked = true
+	n.manager.linked, n.manager.hurriedAt = true, time.Time{}
 	n.report(func(r *nodelink.Report) {
 		r.Hello, r.Ended, r.Ready = hello, ended, ready
 		r.Load = n.load.latest()

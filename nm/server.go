@@ -117,7 +117,7 @@ func (n *Node) authenticate(ctx context.Context, token string) (*lease, error) {
 			// A manager whose welcome is still on its way may have a new key.
 			return m.current || errors.Is(refusal, leasetoken.ErrExpired)
 		}
-		l = n.leases[id]
+		l = n.called(id)
 		return l != nil
 	})
 	switch {

@@ -3,7 +3,6 @@
 package nm
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"os"
@@ -12,8 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 )
-
-const pieceBytes = 64 << 10
 
 // pipe joins the node to a command. Only the node's end is non-blocking.
 type pipe struct{ ours, theirs *os.File }
@@ -73,17 +70,6 @@ func closeAll(pipes ...*os.File) {
 	}
 }
 
-// Buffers are held only during a read, so that a quiet command costs none.
-var buffers = sync.Pool{New: func() any { return new([pieceBytes]byte) }}
-
-// readPiece never waits. It returns no bytes and no error at the end of the pipe.
-func readPiece(fd uintptr, most int) ([]byte, error) {
-	buffer, _ := buffers.Get().(*[pieceBytes]byte)
-	defer buffers.Put(buffer)
-	count, err := unix.Read(int(fd), buffer[:min(most, pieceBytes)])
-	return bytes.Clone(buffer[:max(count, 0)]), err
-}
-
 // unread counts the bytes that wait in a pipe or socket.
 func unread(fd uintptr) int {
 	count, _ := unix.IoctlGetInt(int(fd), unix.TIOCINQ)
@@ -102,7 +88,7 @@ func pump(ctx context.Context, from *os.File, to func([]byte)) {
 		var piece []byte
 		err := raw.Read(func(fd uintptr) bool {
 			var err error
-			piece, err = readPiece(fd, pieceBytes)
+			piece, err = readPiece(fd, floodBytes)
 			return !errors.Is(err, unix.EAGAIN)
 		})
 		switch {

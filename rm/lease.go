@@ -205,7 +205,8 @@ func (m *Manager) release(l *lease, ending *api.Ending) {
 		if l.attempt != nil {
 			l.attempt.ordered = l.attempt.stored
 		}
-		if m.order(l.node, order{kind: releaseOrder, id: l.id, ending: ending}); outlives {
+		routine := l.tethered() && l.worker == nil && ending.GetCause() == api.Ending_RELEASED
+		if m.order(l.node, order{kind: releaseOrder, id: l.id, ending: ending, routine: routine}); outlives {
 			m.probe(l)
 		}
 		m.endLease(l, ending)

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sluice-scheduler/sluice/api"
-	"github.com/sluice-scheduler/sluice/internal/mailbox"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 )
 
@@ -44,6 +43,8 @@ type order struct {
 	start   *nodelink.Start
 	reshape *nodelink.Reshape
 	facts   *nodeFacts
+	// routine is set where an app's own lease, with no ttl or worker, is given back.
+	routine bool
 }
 
 // record is a lease at one moment, as its node is to keep it.
@@ -84,38 +85,6 @@ func (r record) proto() *nodelink.Grant {
 // isLarge reports whether the order may carry a user's files, or thousands of leases.
 func (o *order) isLarge() bool {
 	return o.kind == startOrder || o.kind == reshapeOrder || o.record.admits && o.record.shape.worker != nil
-}
-
-// link is the manager's end of one stream from a node.
-type link struct {
-	// batch belongs to the loop, which moves it to the outbox at the end of each step.
-	batch   []order
-	outbox  *mailbox.Mailbox[order]
-	backlog *backlog
-}
-
-func newLink() *link { return &link{outbox: mailbox.New[order]()} }
-
-func (l *link) flush() {
-	l.backlog.add(len(l.batch))
-	l.outbox.Put(l.batch...)
-	l.batch = reusable(l.batch)
-}
-
-// order sends to a node if its stream is up. If not, its next report shows what it missed.
-func (m *Manager) order(n *node, o order) {
-	if n.link == nil {
-		return
-	}
-	if len(n.link.batch) == 0 {
-		m.busyLinks = append(m.busyLinks, n.link)
-	}
-	n.link.batch = append(n.link.batch, o)
-}
-
-func (m *Manager) dropLink(n *node) {
-	m.order(n, order{kind: hangUpOrder})
-	n.link = nil
 }
 
 type linkService struct{ *Manager }

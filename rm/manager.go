@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"golang.org/x/time/rate"
 
 	"github.com/sluice-scheduler/sluice/elastic"
 	"github.com/sluice-scheduler/sluice/internal/deadline"
@@ -125,6 +126,7 @@ type Manager struct {
 	// These have something to send at the end of the batch.
 	busySessions []*session
 	busyLinks    []*link
+	linkPace     *rate.Limiter
 }
 
 // New returns a manager with what the store holds. Nothing happens until Run.
@@ -138,6 +140,7 @@ func New(config Config, s *store.Store, tokens *auth.Tokens, key []byte) (*Manag
 		startedAt: time.Now(),
 		scheduler: fair.New(),
 		meters:    newMeters(),
+		linkPace:  newLinkPace(),
 		cluster: elastic.New(elastic.Config{
 			Linger: config.Linger, BlockAge: config.BlockAge, Ceiling: config.Scaling.Ceiling, Prefix: strings.ToLower(rand.Text()[:6]),
 		}),
@@ -242,7 +245,7 @@ func (m *Manager) schedule() {
 // flush wakes the clients' writers last, since Go runs the last goroutine woken first.
 func (m *Manager) flush() {
 	for _, l := range m.busyLinks {
-		l.flush()
+		m.dispatch(l)
 	}
 	for _, s := range m.busySessions {
 		s.flush()

@@ -45,7 +45,7 @@ func (m *Manager) join(n *node, first *nodelink.Report) (*link, error) {
 	}
 	m.dropLink(n)
 	grantsSent := n.facts != nil
-	n.link, n.facts = newLink(), m.factsOf(hello)
+	n.link, n.facts = m.newLink(n, hello), m.factsOf(hello)
 	m.order(n, order{kind: welcomeOrder, facts: n.facts})
 	m.noteNode(api.Event_NODE_JOINED, n, n.facts.problem)
 
@@ -138,6 +138,9 @@ func (m *Manager) factsOf(hello *nodelink.Hello) *nodeFacts {
 func (m *Manager) report(n *node, from *link, r *nodelink.Report) {
 	if n.link != from {
 		return
+	}
+	if r.GetHurry() {
+		m.hurry(from)
 	}
 	m.meters.noteStarts(r)
 	for _, b := range r.GetArrived() {

@@ -188,7 +188,9 @@ type Report struct {
 	// How long commands took from their request to running. They wait for a report that has another cause.
 	StartSeconds []float32 `protobuf:"fixed32,13,rep,packed,name=start_seconds,json=startSeconds,proto3" json:"start_seconds,omitempty"`
 	// One for each `recall` of this stream.
-	Recalled      []*Recalled `protobuf:"bytes,14,rep,name=recalled,proto3" json:"recalled,omitempty"`
+	Recalled []*Recalled `protobuf:"bytes,14,rep,name=recalled,proto3" json:"recalled,omitempty"`
+	// Someone is calling the node, so no order is to be held for a while: see HurryLasts.
+	Hurry         bool `protobuf:"varint,15,opt,name=hurry,proto3" json:"hurry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -319,6 +321,13 @@ func (x *Report) GetRecalled() []*Recalled {
 		return x.Recalled
 	}
 	return nil
+}
+
+func (x *Report) GetHurry() bool {
+	if x != nil {
+		return x.Hurry
+	}
+	return false
 }
 
 type Recalled struct {
@@ -642,7 +651,9 @@ type Hello struct {
 	// The node measures what its leases use, and reports `usage`.
 	Meters bool `protobuf:"varint,15,opt,name=meters,proto3" json:"meters,omitempty"`
 	// The node answers `recall`.
-	Recalls       bool `protobuf:"varint,16,opt,name=recalls,proto3" json:"recalls,omitempty"`
+	Recalls bool `protobuf:"varint,16,opt,name=recalls,proto3" json:"recalls,omitempty"`
+	// The node reports `hurry`, so a busy manager may hold its plain grants and releases for up to a second.
+	Hurries       bool `protobuf:"varint,17,opt,name=hurries,proto3" json:"hurries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -785,6 +796,13 @@ func (x *Hello) GetMeters() bool {
 func (x *Hello) GetRecalls() bool {
 	if x != nil {
 		return x.Recalls
+	}
+	return false
+}
+
+func (x *Hello) GetHurries() bool {
+	if x != nil {
+		return x.Hurries
 	}
 	return false
 }
@@ -1782,7 +1800,7 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\x12memory_reserve_mib\x18\t \x01(\x03R\x10memoryReserveMib\x12\x1c\n" +
 	"\tdiscovery\x18\n" +
 	" \x01(\tR\tdiscovery\x12$\n" +
-	"\x0edisk_limit_mib\x18\v \x01(\x03R\fdiskLimitMib\"\xe6\x04\n" +
+	"\x0edisk_limit_mib\x18\v \x01(\x03R\fdiskLimitMib\"\xfc\x04\n" +
 	"\x06Report\x12/\n" +
 	"\x05hello\x18\x01 \x01(\v2\x19.sluice.nodelink.v1.HelloR\x05hello\x123\n" +
 	"\aarrived\x18\x02 \x03(\v2\x19.sluice.nodelink.v1.BlockR\aarrived\x12/\n" +
@@ -1799,7 +1817,8 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"stoppingIn\x12/\n" +
 	"\x05usage\x18\f \x01(\v2\x19.sluice.nodelink.v1.UsageR\x05usage\x12#\n" +
 	"\rstart_seconds\x18\r \x03(\x02R\fstartSeconds\x128\n" +
-	"\brecalled\x18\x0e \x03(\v2\x1c.sluice.nodelink.v1.RecalledR\brecalled\"K\n" +
+	"\brecalled\x18\x0e \x03(\v2\x1c.sluice.nodelink.v1.RecalledR\brecalled\x12\x14\n" +
+	"\x05hurry\x18\x0f \x01(\bR\x05hurry\"K\n" +
 	"\bRecalled\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12)\n" +
 	"\x06ending\x18\x02 \x01(\v2\x11.sluice.v1.EndingR\x06ending\"`\n" +
@@ -1822,7 +1841,7 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\bused_mib\x18\x03 \x03(\v2).sluice.nodelink.v1.Pressure.UsedMibEntryR\ausedMib\x1a:\n" +
 	"\fUsedMibEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xca\x03\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xe4\x03\n" +
 	"\x05Hello\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x16\n" +
@@ -1840,7 +1859,8 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\bprotocol\x18\r \x01(\rR\bprotocol\x12\x16\n" +
 	"\x06socket\x18\x0e \x01(\tR\x06socket\x12\x16\n" +
 	"\x06meters\x18\x0f \x01(\bR\x06meters\x12\x18\n" +
-	"\arecalls\x18\x10 \x01(\bR\arecalls\"\x84\x01\n" +
+	"\arecalls\x18\x10 \x01(\bR\arecalls\x12\x18\n" +
+	"\ahurries\x18\x11 \x01(\bR\ahurries\"\x84\x01\n" +
 	"\x05Block\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12(\n" +
 	"\x04size\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\x04size\x12+\n" +

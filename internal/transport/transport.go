@@ -24,7 +24,7 @@ const (
 	connectTimeout = 10 * time.Second
 	maxStreams     = 4096
 	// maxFrameBytes lets a piece of output go as one frame, and so as one write.
-	maxFrameBytes = 256 << 10
+	maxFrameBytes = 512 << 10
 )
 
 // IsLoopback reports whether a host name or address can only mean this machine.

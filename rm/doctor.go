@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/rm/auth"
 )
 
 const (
@@ -68,7 +69,7 @@ func (m *Manager) Doctor(surveyor Surveyor) Route {
 }
 
 func (d doctor) Examine(ctx context.Context, request *api.ExamineRequest) (*api.ExamineResponse, error) {
-	if err := requireAdmin(ctx, "examines the cluster"); err != nil {
+	if err := auth.RequireAdmin(ctx, "examines the cluster"); err != nil {
 		return nil, err
 	}
 	settle := request.GetSettle().AsDuration()

@@ -126,7 +126,7 @@ func (m *Manager) drainDeadline(within *durationpb.Duration) (time.Time, error) 
 }
 
 func (s service) Drain(ctx context.Context, request *api.DrainRequest) (*api.NodeInfo, error) {
-	if err := requireAdmin(ctx, "drains nodes"); err != nil {
+	if err := auth.RequireAdmin(ctx, "drains nodes"); err != nil {
 		return nil, err
 	}
 	name := strings.TrimSpace(request.GetNode())

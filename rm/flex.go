@@ -47,7 +47,7 @@ func (s service) FlexDown(ctx context.Context, request *api.FlexRequest) (*api.F
 }
 
 func (s service) flex(ctx context.Context, request *api.FlexRequest, way string, do func(flex) ([]string, error)) (*api.FlexResponse, error) {
-	if err := requireAdmin(ctx, "flexes"); err != nil {
+	if err := auth.RequireAdmin(ctx, "flexes"); err != nil {
 		return nil, err
 	}
 	f := flex{profile: request.GetProfile(), service: request.GetService(), count: int(request.GetInstances()), by: auth.Caller(ctx).GetUser()}

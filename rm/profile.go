@@ -5,12 +5,14 @@ import (
 	"net/http/pprof"
 
 	"connectrpc.com/connect"
+
+	"github.com/sluice-scheduler/sluice/rm/auth"
 )
 
 // ProfileRoute serves Go's profiles to administrators, for `go tool pprof`.
 func ProfileRoute(...connect.HandlerOption) (string, http.Handler) {
 	return "GET /debug/pprof/{name}", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := requireAdmin(r.Context(), "takes profiles"); err != nil {
+		if err := auth.RequireAdmin(r.Context(), "takes profiles"); err != nil {
 			http.Error(w, messageOf(err), http.StatusForbidden)
 		} else if name := r.PathValue("name"); name == "profile" {
 			pprof.Profile(w, r)

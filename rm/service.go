@@ -23,7 +23,7 @@ func (s service) Status(ctx context.Context, _ *api.StatusRequest) (*api.StatusR
 }
 
 func (s service) IssueToken(ctx context.Context, request *api.IssueTokenRequest) (*api.IssueTokenResponse, error) {
-	if err := requireAdmin(ctx, "manages tokens"); err != nil {
+	if err := auth.RequireAdmin(ctx, "manages tokens"); err != nil {
 		return nil, err
 	}
 	info, token, err := s.tokens.IssueFrom(ctx, seedOf(ctx, request), request)
@@ -35,7 +35,7 @@ func (s service) IssueToken(ctx context.Context, request *api.IssueTokenRequest)
 }
 
 func (s service) RevokeToken(ctx context.Context, request *api.RevokeTokenRequest) (*api.RevokeTokenResponse, error) {
-	if err := requireAdmin(ctx, "manages tokens"); err != nil {
+	if err := auth.RequireAdmin(ctx, "manages tokens"); err != nil {
 		return nil, err
 	}
 	err := s.tokens.Revoke(ctx, request.GetId())
@@ -49,17 +49,10 @@ func (s service) RevokeToken(ctx context.Context, request *api.RevokeTokenReques
 }
 
 func (s service) ListTokens(ctx context.Context, _ *api.ListTokensRequest) (*api.ListTokensResponse, error) {
-	if err := requireAdmin(ctx, "manages tokens"); err != nil {
+	if err := auth.RequireAdmin(ctx, "manages tokens"); err != nil {
 		return nil, err
 	}
 	return &api.ListTokensResponse{Tokens: s.tokens.List()}, nil
-}
-
-func requireAdmin(ctx context.Context, does string) error {
-	if caller := auth.Caller(ctx); !caller.GetAdmin() {
-		return refuse(connect.CodePermissionDenied, "only an administrator %s, and %s's token is not one's", does, caller.GetUser())
-	}
-	return nil
 }
 
 func mapAll[From, To any](list []From, convert func(From) To) []To {

@@ -21,7 +21,7 @@ var ErrTornDown = errors.New("the framework was torn down")
 const farewellTime = 250 * time.Millisecond
 
 func (s service) Teardown(ctx context.Context, _ *api.TeardownRequest) (*api.TeardownResponse, error) {
-	if err := requireAdmin(ctx, "tears the cluster down"); err != nil {
+	if err := auth.RequireAdmin(ctx, "tears the cluster down"); err != nil {
 		return nil, err
 	}
 	outer, err := onLoop(s.Manager, func() (Outer, error) { return s.outer, nil })

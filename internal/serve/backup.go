@@ -3,7 +3,6 @@ package serve
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 
@@ -26,10 +25,8 @@ func (s *Server) backupService(options ...connect.HandlerOption) (string, http.H
 }
 
 func (b backups) Backup(ctx context.Context, _ *api.BackupRequest, parts *connect.ServerStream[api.BackupPart]) error {
-	caller := auth.Caller(ctx)
-	if !caller.GetAdmin() {
-		return connect.NewError(connect.CodePermissionDenied,
-			fmt.Errorf("only an administrator takes a backup, and %s's token is not one's", caller.GetUser()))
+	if err := auth.RequireAdmin(ctx, "takes a backup"); err != nil {
+		return err
 	}
 	select {
 	case b.busy <- struct{}{}:
@@ -41,6 +38,7 @@ func (b backups) Backup(ctx context.Context, _ *api.BackupRequest, parts *connec
 	if err != nil {
 		return connect.NewError(connect.CodeUnavailable, err)
 	}
+	caller := auth.Caller(ctx)
 	b.config.Manager.Log.Info("sending a backup", "user", caller.GetUser(), "token", caller.GetId(), "records", len(snapshot.Records))
 	for part := range slices.Chunk(snapshot.Backup(), backupPartBytes) {
 		if err := parts.Send(&api.BackupPart{Data: part}); err != nil {

@@ -2,6 +2,7 @@ package auth
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 
 	"connectrpc.com/connect"
@@ -15,6 +16,14 @@ type callerKey struct{}
 // Caller returns who made a call that passed Guard.
 func Caller(ctx context.Context) *api.TokenInfo {
 	return ctx.Value(callerKey{}).(*api.TokenInfo)
+}
+
+// RequireAdmin refuses a caller who is no administrator. Does says what only those may, as in "drains nodes".
+func RequireAdmin(ctx context.Context, does string) error {
+	if caller := Caller(ctx); !caller.GetAdmin() {
+		return connect.NewError(connect.CodePermissionDenied, fmt.Errorf("only an administrator %s, and %s's token is not one's", does, caller.GetUser()))
+	}
+	return nil
 }
 
 // Guard refuses calls without a valid token before their bodies are read. If the token expires

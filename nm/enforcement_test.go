@@ -149,7 +149,7 @@ func TestWorkRunsAsItsOwner(t *testing.T) {
 	// A failed lookup runs getent, and cleaning up after that must not touch other children of the node.
 	bystander := c.start(&api.ExecStart{Command: shell("echo; cat"), Stdin: true})
 	bystander.line()
-	for user, message := range map[string]string{"root": "not allowed", "no-such-user": "no account", "0": "no account"} {
+	for user, message := range map[string]string{"root": "(--allow-root)", "no-such-user": "no account", "0": "no account"} {
 		r.user = user
 		r.grant("of."+user, small).run("true").expect(api.Ending_START_FAILED, 126, `"`+user+`"`, "host1", message)
 		r.expectEnded("of."+user, api.Ending_START_FAILED)

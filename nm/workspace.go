@@ -118,7 +118,7 @@ func (w *workspace) owner() (*account.Account, error) {
 	case err != nil:
 		return nil, fmt.Errorf("looking up user %q on %s: %w", w.user, host, err)
 	case owner.UID == 0 && !w.node.config.Bootstrap.GetAllowRoot():
-		return nil, fmt.Errorf("user %q has uid 0 on %s, and the operator has not allowed work to run as root", w.user, host)
+		return nil, fmt.Errorf("user %q has uid 0 on %s, and the operator has not allowed work to run as root (--allow-root)", w.user, host)
 	case os.Geteuid() != 0 && !owner.IsSelf():
 		return nil, fmt.Errorf("the node on %s runs as uid %d, not as root, so it cannot run work as user %q",
 			host, os.Geteuid(), w.user)

@@ -2,9 +2,17 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os/exec"
 	"strconv"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice-scheduler/sluice/client"
 )
+
+// parallel is how many short commands run at a time.
+const parallel = 8
 
 func commandLine(ctx context.Context, c *cluster) ([]row, error) {
 	run := func(args ...string) trial { return timed(func() error { return c.sluice(ctx, args...).Run() }) }
@@ -12,14 +20,61 @@ func commandLine(ctx context.Context, c *cluster) ([]row, error) {
 	if err != nil {
 		return nil, err
 	}
-	rows := []row{ratioRow("`sluice run true`, typed to exit", times[0], "`sluice version`", times[1], 0)}
-	for _, copies := range []int{500, 5000} {
-		count := strconv.Itoa(copies)
-		xargs := timed(func() error { return exec.Command("sh", "-c", "seq "+count+" | xargs -P 8 -n 1 true").Run() })
-		if times, err = medians(3, run("run", "--cpu", "0.25", "--mem", "64M", "-n", count, "--parallel", "8", "true"), xargs); err != nil {
-			return nil, err
-		}
-		rows = append(rows, ratioRow("sweep of "+count+" copies, 8 at a time", times[0], "xargs", times[1], 0))
+	return []row{ratioRow("`sluice run true`, typed to exit", times[0], "`sluice version`", times[1], 0)}, nil
+}
+
+// commandRate runs copies of `true` on one node. Sluice gives each a lease and a cgroup of its own.
+func commandRate(ctx context.Context, c *cluster) ([]row, error) {
+	const copies = 2000
+	sweep := timed(func() error {
+		return c.sluice(ctx, "run", "--cpu", "0.5", "--mem", "128M", "-n", strconv.Itoa(copies), "--parallel", strconv.Itoa(parallel), "/bin/true").Run()
+	})
+	ours, theirs, err := besidePeers(bulkContest, 3,
+		way{"bare spawns", copies, inParallel(copies, func() error { return exec.Command("/bin/true").Run() })},
+		way{"short commands through the Go client", copies, inParallel(copies, func() error { return c.runTrue(ctx) })},
+		way{"short commands in a `sluice run` sweep", copies, sweep})
+	if err != nil {
+		return nil, err
 	}
-	return rows, nil
+	var rows []row
+	for _, sluice := range ours[1:] {
+		floor := rateRow(sluice.Name, sluice.rate(), ours[0].Name, ours[0].rate(), 0.5)
+		floor.result = fmt.Sprintf("%.2fx", sluice.rate()/ours[0].rate())
+		rows = append(rows, floor)
+		for _, p := range peers {
+			for _, r := range theirs[p.name] {
+				rows = append(rows, rateRow("the same", sluice.rate(), r.Name, r.rate(), 2))
+			}
+		}
+	}
+	return append(rows, absentPeers()...), nil
+}
+
+func (c *cluster) runTrue(ctx context.Context) error {
+	lease, err := c.app.Ask(client.Request{Size: smallLease}).Next(ctx)
+	if err != nil {
+		return err
+	}
+	defer lease.Release()
+	process, err := lease.Start(ctx, client.Command{Args: []string{"/bin/true"}, EndsLease: true})
+	if err != nil {
+		return err
+	}
+	ending, err := process.Wait()
+	if err == nil && ending.GetExitCode() != 0 {
+		err = fmt.Errorf("`true` ended with %v", ending)
+	}
+	return err
+}
+
+// inParallel times doing something many times, a few at once.
+func inParallel(times int, do func() error) trial {
+	return timed(func() error {
+		var group errgroup.Group
+		group.SetLimit(parallel)
+		for range times {
+			group.Go(do)
+		}
+		return group.Wait()
+	})
 }

@@ -57,6 +57,8 @@ var measurements = []measurement{
 	{"tasks", onCluster(tasksForAThousand)},
 	{"http", onCluster(acquireByHTTP)},
 	{"rate", onCluster(grantRate)},
+	{"typed", onCluster(typedToRunning)},
+	{"commands", onCluster(commandRate)},
 	{"cli", onCluster(commandLine)},
 	{"output", onCluster(outputRate)},
 	{"idle", onCluster(idleNode("after all the rest"))},
@@ -74,6 +76,8 @@ func main() {
 		err = hostMesos(flag.Arg(1), flag.Arg(2))
 	case fleet.Role:
 		err = fleet.Host(flag.Arg(1))
+	case peerRole:
+		err = hostPeer(ctx, flag.Arg(1), contest(flag.Arg(2)), flag.Arg(3))
 	case executorRole:
 		err = bareExecutor(ctx)
 	default:

@@ -1,0 +1,163 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"time"
+)
+
+// peer is another scheduler that starts commands.
+type peer struct {
+	name string
+	// programs are what it needs in PATH, and install says how to get them.
+	programs []string
+	install  string
+	// typedTarget is the share of its time, from typed to running, that Sluice may take.
+	typedTarget float64
+	// start runs inside the peer's namespaces. It returns the peer's ways for each contest.
+	start func(context.Context, *peerSite) (map[contest][]way, error)
+}
+
+var peers = []peer{slurmPeer, nomadPeer}
+
+type contest string
+
+const (
+	// typedContest times one command, from the start of the scheduler's own command line until it runs.
+	typedContest contest = "typed"
+	// bulkContest times many copies of `true`, until the scheduler says that all have succeeded.
+	bulkContest contest = "bulk"
+)
+
+// way is one way of running some commands.
+type way struct {
+	Name     string
+	Commands int
+	try      trial
+}
+
+// result is a way's median time.
+type result struct {
+	way
+	took time.Duration
+}
+
+func (r result) rate() float64 { return float64(r.Commands) / r.took.Seconds() }
+
+// lack says why the peer cannot run here, if it cannot.
+func (p peer) lack() string {
+	for _, program := range p.programs {
+		if _, err := exec.LookPath(program); err != nil {
+			return fmt.Sprintf("%s is not installed: %s", p.name, p.install)
+		}
+	}
+	for _, program := range []string{"unshare", "umount", "ip", "hostname"} {
+		if _, err := exec.LookPath(program); err != nil {
+			return fmt.Sprintf("%s is not run: its namespaces need `%s`", p.name, program)
+		}
+	}
+	if os.Geteuid() != 0 {
+		return p.name + " is not run: its namespaces need root"
+	}
+	return ""
+}
+
+// absentPeers has a row for each peer that cannot run here.
+func absentPeers() (rows []row) {
+	for _, p := range peers {
+		if lack := p.lack(); lack != "" {
+			rows = append(rows, row{what: "the same", baseline: p.name, target: lack})
+		}
+	}
+	return rows
+}
+
+// isolation prepares new namespaces, and stays as their first process to reap orphans.
+// Both peers would make cgroups at the root of each hierarchy, so they see none.
+// The second address is for Slurm, whose resolver finds nothing on a host that has only 127.0.0.1.
+const isolation = `
+umount --lazy /sys/fs/cgroup
+hostname localhost
+ip link set lo up
+ip address add 127.0.0.2/8 dev lo
+"$@"
+exit`
+
+// enter starts the peer with a network, mounts and processes of its own, and returns its ways for a contest.
+// When its host ends, the kernel ends all that the peer has started.
+func (p peer) enter(c contest) (ways []way, stop func() error, err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, nil, err
+	}
+	dir, err := os.MkdirTemp("", "sluice-bench-peer-")
+	if err != nil {
+		return nil, nil, err
+	}
+	host := exec.Command("unshare", "--net", "--uts", "--pid", "--mount-proc", "--propagation", "private", "--kill-child",
+		"sh", "-ec", isolation, "sh", self, peerRole, p.name, string(c), dir)
+	// No variable of the user's may point a peer's command line at a real cluster.
+	host.Env, host.Stderr = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "TMPDIR=" + dir}, os.Stderr
+	stdin, inErr := host.StdinPipe()
+	stdout, outErr := host.StdoutPipe()
+	if err := errors.Join(inErr, outErr, host.Start()); err != nil {
+		return nil, nil, errors.Join(err, os.RemoveAll(dir))
+	}
+	stop = func() error { return errors.Join(stdin.Close(), host.Wait(), os.RemoveAll(dir)) }
+	answers := json.NewDecoder(stdout)
+	if err := answers.Decode(&ways); err != nil {
+		return nil, nil, errors.Join(fmt.Errorf("%s did not start", p.name), stop())
+	}
+	for i := range ways {
+		ways[i].try = func() (took time.Duration, err error) {
+			if _, err = fmt.Fprintln(stdin, i); err == nil {
+				err = answers.Decode(&took)
+			}
+			if errors.Is(err, io.EOF) {
+				err = fmt.Errorf("%s failed", ways[i].Name)
+			}
+			return took, err
+		}
+	}
+	return ways, stop, nil
+}
+
+// besidePeers times our ways and those of each peer that can run here, by turns. Each peer's come fastest first.
+func besidePeers(c contest, rounds int, ways ...way) (ours []result, theirs map[string][]result, err error) {
+	entrants := make([]string, len(ways))
+	for _, p := range peers {
+		if p.lack() != "" {
+			continue
+		}
+		more, stop, startErr := p.enter(c)
+		if startErr != nil {
+			return nil, nil, startErr
+		}
+		defer func() { err = errors.Join(err, stop()) }()
+		ways, entrants = append(ways, more...), append(entrants, slices.Repeat([]string{p.name}, len(more))...)
+	}
+	var trials []trial
+	for _, w := range ways {
+		trials = append(trials, w.try)
+	}
+	times, err := medians(rounds, trials...)
+	theirs = map[string][]result{}
+	for i, took := range times {
+		if name := entrants[i]; name == "" {
+			ours = append(ours, result{ways[i], took})
+		} else {
+			theirs[name] = append(theirs[name], result{ways[i], took})
+		}
+	}
+	for _, results := range theirs {
+		slices.SortFunc(results, func(a, b result) int { return cmp.Compare(b.rate(), a.rate()) })
+	}
+	return ours, theirs, err
+}

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"time"
+)
+
+// typedToRunning times a command from the start of each scheduler's command line, on capacity that is held.
+func typedToRunning(ctx context.Context, c *cluster) ([]row, error) {
+	const what = "`sluice run` typed to process running"
+	clock, err := newStopwatch(c.dir)
+	if err != nil {
+		return nil, err
+	}
+	defer clock.pipe.Close()
+	run := clock.trial(func() *exec.Cmd {
+		return c.sluice(ctx, append([]string{"run", "--cpu", "0.5", "--mem", "128M"}, clock.command()...)...)
+	})
+	held := func() (time.Duration, error) {
+		// The peers' turns outlast the linger.
+		if _, err := c.grant(ctx)(); err != nil {
+			return 0, err
+		}
+		time.Sleep(settle)
+		return run()
+	}
+	bare := clock.trial(func() *exec.Cmd { return exec.Command(clock.command()[0], clock.command()[1:]...) })
+	ours, theirs, err := besidePeers(typedContest, 31, way{try: held}, way{try: bare})
+	if err != nil {
+		return nil, err
+	}
+	sluice := ours[0].took
+	rows := []row{ratioRow(what, sluice, "bare spawn of the same command", ours[1].took, 0)}
+	for _, p := range peers {
+		for _, r := range theirs[p.name] {
+			rows = append(rows, ratioRow("the same", sluice, r.Name, r.took, p.typedTarget))
+		}
+	}
+	return append(rows, absentPeers()...), nil
+}
+
+// stopwatch learns when a command began to run, by the command's own clock, through a named pipe.
+type stopwatch struct {
+	pipe  *os.File
+	lines *bufio.Reader
+}
+
+func newStopwatch(dir string) (*stopwatch, error) {
+	path := filepath.Join(dir, "stopwatch")
+	if err := syscall.Mkfifo(path, 0o600); err != nil {
+		return nil, err
+	}
+	// Having a writer of our own keeps the pipe from ending with each command.
+	pipe, err := os.OpenFile(path, os.O_RDWR, 0)
+	return &stopwatch{pipe, bufio.NewReader(pipe)}, err
+}
+
+func (s *stopwatch) command() []string {
+	return []string{"/bin/bash", "--norc", "-c", `echo $EPOCHREALTIME >"$0"`, s.pipe.Name()}
+}
+
+// trial times a program that has the stopwatch's command run.
+func (s *stopwatch) trial(program func() *exec.Cmd) trial {
+	return func() (time.Duration, error) {
+		defer time.Sleep(settle)
+		command, start := program(), time.Now()
+		if err := errors.Join(command.Run(), s.pipe.SetReadDeadline(start.Add(patience))); err != nil {
+			return 0, fmt.Errorf("%s: %w", command.Path, err)
+		}
+		var seconds, micros int64
+		line, err := s.lines.ReadString('\n')
+		if err == nil {
+			// The locale chooses the decimal mark.
+			_, err = fmt.Sscanf(line, "%d%c%d", &seconds, new(rune), &micros)
+		}
+		return time.Unix(seconds, micros*1000).Sub(start), err
+	}
+}

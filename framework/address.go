@@ -11,6 +11,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/sluice-scheduler/sluice/framework/internal/protohttp"
 	"github.com/sluice-scheduler/sluice/internal/zookeeper"
 )
 
@@ -70,7 +71,7 @@ func tlsFor(config Config, scheme string) (*tls.Config, error) {
 	case !wanted && scheme != "https":
 		return nil, nil
 	}
-	settings := &tls.Config{MinVersion: tls.VersionTLS12, CipherSuites: cipherSuites()}
+	settings := &tls.Config{MinVersion: tls.VersionTLS12, CipherSuites: protohttp.CipherSuites()}
 	if config.CAFile == "" {
 		return settings, nil
 	}
@@ -82,13 +83,4 @@ func tlsFor(config Config, scheme string) (*tls.Config, error) {
 		return nil, fmt.Errorf("reading Mesos's CA: %s has no certificate in PEM form", config.CAFile)
 	}
 	return settings, nil
-}
-
-// cipherSuites adds two to Go's own. Unless it is given LIBPROCESS_SSL_CIPHERS or TLS 1.3, Mesos has no better that Go knows.
-func cipherSuites() []uint16 {
-	var ids []uint16
-	for _, suite := range tls.CipherSuites() {
-		ids = append(ids, suite.ID)
-	}
-	return append(ids, tls.TLS_RSA_WITH_AES_128_CBC_SHA, tls.TLS_RSA_WITH_AES_256_CBC_SHA)
 }

@@ -4,6 +4,7 @@ package executor
 
 import (
 	"context"
+	"crypto/tls"
 	"crypto/x509"
 	"io"
 	"log/slog"
@@ -80,6 +81,8 @@ func newRig(t *testing.T, option func(*rig, *Environment)) *rig {
 	}
 	if r.https {
 		server.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, 0)
+		// The best of Mesos's defaults that Go has.
+		server.TLS = &tls.Config{MaxVersion: tls.VersionTLS12, CipherSuites: []uint16{tls.TLS_RSA_WITH_AES_128_CBC_SHA}}
 		server.StartTLS()
 		r.certificate = server.Certificate()
 	} else {

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+
+	"github.com/sluice-scheduler/sluice/framework/internal/protohttp"
 )
 
 // TLS is what the variables that Mesos's own executors read say about HTTPS. An operator sets them with the agent's
@@ -54,6 +56,7 @@ func tlsFromEnvironment() (TLS, error) {
 func (t TLS) config() *tls.Config {
 	return &tls.Config{
 		Certificates:       t.Certificates,
+		CipherSuites:       protohttp.CipherSuites(),
 		InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
 			if !t.Verify {

@@ -1,0 +1,12 @@
+package protohttp
+
+import "crypto/tls"
+
+// CipherSuites adds two to Go's own. Unless it is given LIBPROCESS_SSL_CIPHERS or TLS 1.3, Mesos has no better that Go knows.
+func CipherSuites() []uint16 {
+	var ids []uint16
+	for _, suite := range tls.CipherSuites() {
+		ids = append(ids, suite.ID)
+	}
+	return append(ids, tls.TLS_RSA_WITH_AES_128_CBC_SHA, tls.TLS_RSA_WITH_AES_256_CBC_SHA)
+}

@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/internal/serve"
+	"github.com/sluice-scheduler/sluice/internal/zookeeper"
 )
 
 // Config is what /api/config shows, under Myriad's names. It lists what is shown, and not what is hidden, so
@@ -35,12 +36,9 @@ type Service struct {
 
 // ConfigOf picks from a manager's configuration.
 func ConfigOf(from serve.Config) Config {
-	scaling, masters := from.Manager.Scaling.WithDefaults(), from.Mesos.Masters
-	if at := strings.LastIndex(masters, "@"); at >= 0 {
-		masters = "zk://" + masters[at+1:] // What went before is ZooKeeper's user and password.
-	}
+	scaling := from.Manager.Scaling.WithDefaults()
 	c := Config{
-		MesosMaster: masters, FrameworkName: from.Mesos.Name, FrameworkRole: strings.Join(from.Mesos.Roles, ","),
+		MesosMaster: zookeeper.Redact(from.Mesos.Masters), FrameworkName: from.Mesos.Name, FrameworkRole: strings.Join(from.Mesos.Roles, ","),
 		FailoverTimeout: from.Mesos.FailoverTimeout.Milliseconds(), HAEnabled: from.Store != "", CgroupEnabled: !from.Manager.Unenforced,
 		Profiles: map[string]map[string]string{}, Instances: map[string]uint32{}, Services: map[string]Service{},
 	}

@@ -188,3 +188,15 @@ func TestRolesMayBeListedWithCommasAndSpaces(t *testing.T) {
 		}
 	}
 }
+
+func TestCheckShowsNoPasswordHoweverTheSchemeIsSpelt(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "sluice.yaml")
+	for _, scheme := range []string{"zk", "ZK"} {
+		if err := os.WriteFile(file, []byte("master: "+scheme+"://me:hush@z1/mesos\n"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if _, given, err := Check(file); err != nil || given["master"] != "zk://z1/mesos" {
+			t.Errorf("%s: got %q and %v", scheme, given, err)
+		}
+	}
+}

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,13 +15,12 @@ import (
 
 	"github.com/sluice-scheduler/sluice/framework"
 	"github.com/sluice-scheduler/sluice/internal/serve"
+	"github.com/sluice-scheduler/sluice/internal/zookeeper"
 	"github.com/sluice-scheduler/sluice/rm/policy/queuefile"
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
 const fileVariable = "SLUICE_CONFIG"
-
-var password = regexp.MustCompile(`(?s)^zk://.*@`)
 
 // Load adds the environment and the file to the flags, once those are parsed, and returns what a manager starts with.
 // An empty variable counts as unset.
@@ -202,7 +200,7 @@ func Check(file string) (serve.Config, map[string]string, error) {
 	given := map[string]string{}
 	s.flags.VisitAll(func(f *pflag.Flag) {
 		if s.origins[f.Name] != "" {
-			given[keyOf(f)] = password.ReplaceAllString(f.Value.String(), "zk://")
+			given[keyOf(f)] = zookeeper.Redact(f.Value.String())
 		}
 	})
 	return c, given, errors.Join(problems...)

@@ -14,6 +14,7 @@ import (
 	"github.com/mesos/mesos-go/api/v1/lib/agent"
 	"github.com/mesos/mesos-go/api/v1/lib/master"
 
+	"github.com/sluice-scheduler/sluice/internal/pause"
 	"github.com/sluice-scheduler/sluice/rm"
 )
 
@@ -67,10 +68,7 @@ func (s *Scheduler) listAgents(ctx context.Context) {
 		}
 		s.listener.Agents(infos, asked, err)
 		// On a large cluster the list is costly, so the master gets most of the time to itself.
-		select {
-		case <-time.After(max(shortestListGap, 4*time.Since(asked))):
-		case <-ctx.Done():
-		}
+		pause.For(ctx, max(shortestListGap, 4*time.Since(asked)))
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/mesos/mesos-go/api/v1/lib/agent"
 
 	"github.com/sluice-scheduler/sluice/framework/internal/protohttp"
+	"github.com/sluice-scheduler/sluice/internal/pause"
 )
 
 // listingPatience is how long a read waits for an agent to appear in the master's list, which a manager that has just
@@ -48,9 +49,7 @@ func (s *Scheduler) awaitListing(ctx context.Context, agentID string) bool {
 			return true
 		}
 		s.ListAgents()
-		select {
-		case <-time.After(shortestListGap):
-		case <-ctx.Done():
+		if !pause.For(ctx, shortestListGap) {
 			return false
 		}
 	}

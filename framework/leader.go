@@ -14,6 +14,7 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
+	"github.com/sluice-scheduler/sluice/internal/pause"
 	"github.com/sluice-scheduler/sluice/internal/zookeeper"
 )
 
@@ -108,9 +109,7 @@ func (s *Scheduler) watchEnsemble(ctx context.Context) {
 			lastProblem = err.Error()
 			s.config.Log.Warn("cannot follow the Mesos masters' election; trying again", "problem", err)
 		}
-		select {
-		case <-time.After(ensemblePause):
-		case <-ctx.Done():
+		if !pause.For(ctx, ensemblePause) {
 			return
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/pause"
 	"github.com/sluice-scheduler/sluice/yarn/ipc"
 )
 
@@ -87,10 +88,7 @@ func (a *application) attend(ctx context.Context, first *session) {
 		if done {
 			return
 		}
-		select {
-		case <-time.After(reopenPause):
-		case <-ctx.Done():
-		}
+		pause.For(ctx, reopenPause)
 	}
 }
 

@@ -5,12 +5,15 @@ package executor
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"time"
 
 	v1 "github.com/mesos/mesos-go/api/v1/lib/executor"
+	"github.com/mesos/mesos-go/api/v1/lib/executor/calls"
 	"github.com/mesos/mesos-go/api/v1/lib/recordio"
 
 	"github.com/sluice-scheduler/sluice/framework/internal/protohttp"
+	"github.com/sluice-scheduler/sluice/internal/pause"
 )
 
 // retryPause gives ten tries in the two seconds that a restarted agent waits.
@@ -35,7 +38,7 @@ func (e *executor) staySubscribed(ctx context.Context, events chan<- *v1.Event) 
 		case time.Since(lostAt) >= e.env.RecoveryTimeout:
 			return fmt.Errorf("its agent did not come back within %v: %w", e.env.RecoveryTimeout, err)
 		}
-		pause(ctx)
+		pause.For(ctx, retryPause)
 	}
 }
 
@@ -80,9 +83,26 @@ func (e *executor) subscribe(ctx context.Context, events chan<- *v1.Event) (subs
 	}
 }
 
-func pause(ctx context.Context) {
-	select {
-	case <-time.After(retryPause):
-	case <-ctx.Done():
+// sendUpdates sends one update at a time, which keeps them in order.
+func (e *executor) sendUpdates(ctx context.Context) {
+	for ctx.Err() == nil {
+		u := e.tasks.takeUnsent()
+		if u == nil {
+			select {
+			case <-e.tasks.sendable:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		err := e.agent.send(ctx, calls.Update(u.status), e.env.Token)
+		switch {
+		case protohttp.StatusOf(err) == http.StatusBadRequest:
+			// It would never be taken, and would spoil every subscription that carried it.
+			e.log.Error("the agent rejected an update", "task", u.status.TaskID.Value, "error", err)
+			e.tasks.acknowledge(&v1.Event_Acknowledged{TaskID: u.status.TaskID, UUID: u.status.UUID})
+		case err != nil:
+			e.tasks.putBack(u)
+			pause.For(ctx, retryPause)
+		}
 	}
 }

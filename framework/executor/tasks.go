@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -16,8 +15,6 @@ import (
 	mesos "github.com/mesos/mesos-go/api/v1/lib"
 	v1 "github.com/mesos/mesos-go/api/v1/lib/executor"
 	"github.com/mesos/mesos-go/api/v1/lib/executor/calls"
-
-	"github.com/sluice-scheduler/sluice/framework/internal/protohttp"
 )
 
 // tasks is the record of what Mesos launched here, and of what it has yet to hear or acknowledge.
@@ -177,30 +174,6 @@ func (t *tasks) awaitAcknowledgements(ctx context.Context) bool {
 		case <-t.acknowledged:
 		case <-ctx.Done():
 			return false
-		}
-	}
-}
-
-// sendUpdates sends one update at a time, which keeps them in order.
-func (e *executor) sendUpdates(ctx context.Context) {
-	for ctx.Err() == nil {
-		u := e.tasks.takeUnsent()
-		if u == nil {
-			select {
-			case <-e.tasks.sendable:
-			case <-ctx.Done():
-			}
-			continue
-		}
-		err := e.agent.send(ctx, calls.Update(u.status), e.env.Token)
-		switch {
-		case protohttp.StatusOf(err) == http.StatusBadRequest:
-			// It would never be taken, and would spoil every subscription that carried it.
-			e.log.Error("the agent rejected an update", "task", u.status.TaskID.Value, "error", err)
-			e.tasks.acknowledge(&v1.Event_Acknowledged{TaskID: u.status.TaskID, UUID: u.status.UUID})
-		case err != nil:
-			e.tasks.putBack(u)
-			pause(ctx)
 		}
 	}
 }

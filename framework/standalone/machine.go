@@ -23,7 +23,7 @@ func withMachineDefaults(resources []mesos.Resource, ports *portFinder) ([]mesos
 		resources = append(resources, scalarResource("cpus", float64(runtime.NumCPU())))
 	}
 	if lacks("mem") {
-		mib, err := machineMemoryMiB()
+		mib, err := MachineMemoryMiB()
 		if err != nil {
 			return nil, fmt.Errorf("mem is not given, and the machine's is unknown: %w", err)
 		}
@@ -40,7 +40,8 @@ func withMachineDefaults(resources []mesos.Resource, ports *portFinder) ([]mesos
 	return resources, nil
 }
 
-func machineMemoryMiB() (float64, error) {
+// MachineMemoryMiB returns all that this machine has.
+func MachineMemoryMiB() (float64, error) {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
 		return 0, err

@@ -15,8 +15,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/sluice-scheduler/sluice/client"
 	"github.com/sluice-scheduler/sluice/elastic"
 	"github.com/sluice-scheduler/sluice/framework/standalone"
@@ -187,16 +185,9 @@ func (c *Cluster) startMesos(config *Config, parent *cgroup.Group) error {
 }
 
 func wholeMachine(leastCPUs int) (string, error) {
-	proc, err := procfs.NewDefaultFS()
-	if err != nil {
-		return "", err
-	}
-	memory, err := proc.Meminfo()
-	if err != nil {
-		return "", err
-	}
+	mib, err := standalone.MachineMemoryMiB()
 	cpus := int64(max(runtime.NumCPU(), leastCPUs))*1000 + elastic.Overhead.MilliCPU
-	return fmt.Sprintf("cpus:%s;mem:%d", resource.FormatCPU(cpus), *memory.MemTotalBytes>>20), nil
+	return fmt.Sprintf("cpus:%s;mem:%.0f", resource.FormatCPU(cpus), mib), err
 }
 
 // Publish lets this user's other terminals find the cluster, until Close.

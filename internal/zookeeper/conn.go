@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+
+	"github.com/sluice-scheduler/sluice/internal/pause"
 )
 
 // DefaultTimeout is a session's, as in Mesos.
@@ -97,10 +99,7 @@ func Retry(ctx context.Context, call func() error) error {
 		if err := call(); !IsPassing(err) {
 			return err
 		}
-		select {
-		case <-time.After(20 * time.Millisecond):
-		case <-ctx.Done():
-		}
+		pause.For(ctx, 20*time.Millisecond)
 	}
 	return context.Cause(ctx)
 }

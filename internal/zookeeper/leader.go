@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+
+	"github.com/sluice-scheduler/sluice/internal/pause"
 )
 
 // leaderName is the ephemeral znode of the manager that leads. Once it serves, this has its URL.
@@ -139,10 +141,7 @@ func (t *Term) Left() time.Duration {
 
 func (t *Term) watchClock() {
 	for t.Err() == nil {
-		select {
-		case <-time.After(t.Left()):
-		case <-t.Done():
-		}
+		pause.For(t, t.Left())
 	}
 }
 
@@ -153,10 +152,7 @@ func (t *Term) renew() {
 		} else if err != nil {
 			t.end(err)
 		}
-		select {
-		case <-time.After(t.Timeout() / 10):
-		case <-t.Done():
-		}
+		pause.For(t, t.Timeout()/10)
 	}
 }
 

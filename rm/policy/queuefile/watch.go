@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"time"
 
+	"github.com/sluice-scheduler/sluice/internal/pause"
 	"github.com/sluice-scheduler/sluice/rm/policy"
 )
 
@@ -28,14 +29,14 @@ func Watch(ctx context.Context, path string, changed func(*policy.Policy, error)
 	var reported, previous version
 	for {
 		content, err := readFile(path)
-		current, pause := version{sum: sha256.Sum256(content)}, pollInterval
+		current, gap := version{sum: sha256.Sum256(content)}, pollInterval
 		if err != nil {
 			current.failure = err.Error()
 		}
 		switch {
 		case current == reported:
 		case current != previous:
-			pause = settleTime
+			gap = settleTime
 		case err != nil:
 			reported = current
 			changed(nil, err)
@@ -44,10 +45,8 @@ func Watch(ctx context.Context, path string, changed func(*policy.Policy, error)
 			changed(parse(path, content))
 		}
 		previous = current
-		select {
-		case <-ctx.Done():
+		if !pause.For(ctx, gap) {
 			return
-		case <-time.After(pause):
 		}
 	}
 }

@@ -156,7 +156,7 @@ func (a *application) apply(r *hadoop.AllocateRequestProto) []*api.Ask {
 	for _, key := range slices.SortedFunc(maps.Keys(m.demands), func(x, y demandKey) int {
 		return cmp.Or(cmp.Compare(x.priority, y.priority), cmp.Compare(x.request, y.request))
 	}) {
-		if d := m.demands[key]; d.stale || relisted {
+		if d := m.demands[key]; d.stale || relisted || len(d.rows) == 0 {
 			request := new(api.SessionRequest)
 			a.reconcile(d, request)
 			a.outbox.Put(request)

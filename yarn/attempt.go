@@ -100,7 +100,7 @@ func (a *application) launchMaster(c *container) {
 	token.Put(credentials, a.masterToken())
 	launch.Tokens = token.WriteCredentials(credentials)
 	for _, entry := range [][2]string{
-		{"APPLICATION_WEB_PROXY_BASE", "/proxy/" + a.id.Text()},
+		{"APPLICATION_WEB_PROXY_BASE", ProxyPath + a.id.Text()},
 		{"APP_SUBMIT_TIME_ENV", strconv.FormatInt(a.record.GetSubmittedAt(), 10)},
 		{"MAX_APP_ATTEMPTS", strconv.Itoa(a.attemptLimit())},
 	} {

@@ -41,6 +41,7 @@ func (s *Server) clientPort() *ipc.Server[*api.TokenInfo] {
 			"getClusterMetrics":           ipc.Handle(s.GetClusterMetrics),
 			"getClusterNodes":             ipc.Handle(s.GetClusterNodes),
 			"getQueueInfo":                ipc.Handle(s.GetQueueInfo),
+			"getQueueUserAcls":            ipc.Handle(s.getQueueUserAcls),
 			"getDelegationToken":          ipc.Handle(s.getDelegationToken),
 			"renewDelegationToken":        ipc.Handle(s.renewDelegationToken),
 			"cancelDelegationToken":       ipc.Handle(s.cancelDelegationToken),

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"net"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,10 +13,7 @@ import (
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/resource"
-	"github.com/sluice-scheduler/sluice/internal/transport"
 	"github.com/sluice-scheduler/sluice/yarn/hadoop"
-	"github.com/sluice-scheduler/sluice/yarn/ipc"
-	"github.com/sluice-scheduler/sluice/yarn/token"
 )
 
 const (
@@ -73,10 +68,16 @@ type container struct {
 
 func (c *container) live() bool { return c.ending == nil }
 
+// epoch counts the manager's starts since the application was submitted.
+func (a *application) epoch() uint64 { return a.server.config.Store.Epoch - a.record.GetEpoch() }
+
+// isInherited reports whether an ask was an earlier manager's.
+func (a *application) isInherited(ask uint64) bool { return ask>>epochShift < a.epoch() }
+
 // enter numbers an ask.
 func (a *application) enter(k *pendingAsk) *api.Ask {
 	a.sequence++
-	k.wire.Id = (a.server.config.Store.Epoch-a.record.GetEpoch())<<epochShift | uint64(a.attemptNumber())<<attemptShift | uint64(a.sequence)
+	k.wire.Id = a.epoch()<<epochShift | uint64(a.attemptNumber())<<attemptShift | uint64(a.sequence)
 	k.wire.Ttl = durationpb.New(leaseTTL)
 	a.pending[k.wire.GetId()] = k
 	return k.wire
@@ -106,23 +107,6 @@ func askOf(lease string) uint64 {
 	text, _, _ := strings.Cut(rest, ".")
 	ask, _ := strconv.ParseUint(text, 10, 64) // Zero is no container's.
 	return ask
-}
-
-// nodeIDOf names a node by its host, unless only this machine can reach it, as under `sluice dev`.
-func nodeIDOf(host, address string) *hadoop.NodeIdProto {
-	at, err := url.Parse(address)
-	if err != nil {
-		at = new(url.URL)
-	}
-	if transport.IsLoopback(at.Hostname()) {
-		host = at.Hostname()
-	}
-	port, _ := strconv.ParseUint(at.Port(), 10, 16) // A node that has yet to report has none.
-	return &hadoop.NodeIdProto{Host: &host, Port: new(int32(port))}
-}
-
-func addressOf(node *hadoop.NodeIdProto) string {
-	return net.JoinHostPort(node.GetHost(), strconv.Itoa(int(node.GetPort())))
 }
 
 func (a *application) hold(lease *api.Lease) *container {
@@ -187,7 +171,7 @@ func (a *application) ended(lease string, ending *api.Ending) {
 	ask := askOf(lease)
 	c := a.containers[ask]
 	switch {
-	case c == nil && ask>>epochShift < a.server.config.Store.Epoch-a.record.GetEpoch():
+	case c == nil && a.isInherited(ask):
 		c = &container{id: a.containerID(ask), ask: ask, leaseID: lease}
 		a.containers[ask] = c
 	case c == nil || !c.live():
@@ -241,26 +225,4 @@ func (a *application) usage() (mibSeconds, vcoreSeconds int64) {
 		}
 	}
 	return mibSeconds, vcoreSeconds
-}
-
-// describe returns a live container as its master gets it, with the token that starts it.
-func (a *application) describe(c *container) *hadoop.ContainerProto {
-	address, priority, size := addressOf(c.node), &hadoop.PriorityProto{Priority: new(c.key.priority)}, hadoop.ResourceOf(c.size)
-	identifier := &hadoop.ContainerTokenIdentifierProto{
-		ContainerId: c.id, NmHostAddr: &address, AppSubmitter: new(a.owner.GetUser()), Resource: size, Priority: priority, Version: new(c.version),
-		ExpiryTimeStamp: new(time.Now().Add(launchPatience).UnixMilli()), CreationTime: new(c.lease.GetGrantedAt().AsTime().UnixMilli()),
-	}
-	token.NameLease(identifier, c.leaseID)
-	return &hadoop.ContainerProto{
-		Id: c.id, NodeId: c.node, NodeHttpAddress: &address, Resource: size, Priority: priority, AllocationRequestId: new(c.key.request), Version: new(c.version),
-		ContainerToken: token.Container.Issue(a.server.config.Cluster.NodeKey(c.lease.GetNode()), identifier, address),
-	}
-}
-
-func (a *application) nodeOf(c *container) ipc.Endpoint {
-	identifier := &hadoop.NMTokenIdentifierProto{AppAttemptId: a.attemptID(a.attemptNumber()), NodeId: c.node, AppSubmitter: new(a.owner.GetUser())}
-	address := addressOf(c.node)
-	return ipc.Endpoint{
-		Address: address, Protocol: hadoop.ContainerProtocol, Token: token.Node.Issue(a.server.config.Cluster.NodeKey(c.lease.GetNode()), identifier, address),
-	}
 }

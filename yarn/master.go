@@ -69,6 +69,10 @@ func (s *Server) identifyMaster(identifier []byte) (caller, error) {
 
 // check returns an error unless the caller's attempt is under way.
 func (c caller) check() error {
+	if c.number > c.attemptNumber() {
+		// The store was put back from a backup.
+		return ipc.AttemptNotFound.Errorf("Application attempt %s doesn't exist in RM.", c.attemptID(c.number).Text())
+	}
 	if c.number != c.attemptNumber() || c.hasEnded() {
 		return ipc.AttemptNotFound.Errorf("Application attempt %s has ended: %s", c.attemptID(c.number).Text(), c.record.GetAttempts()[c.number-1].GetDiagnostics())
 	}
@@ -116,14 +120,6 @@ func (s *Server) register(ctx context.Context, c caller, r *hadoop.RegisterAppli
 		response.Queue = new(c.record.GetQueue())
 	})
 	return response, err
-}
-
-func (a *application) addNodeToken(tokens []*hadoop.NMTokenProto, c *container) []*hadoop.NMTokenProto {
-	if a.master.toldNodes[c.lease.GetNode()] {
-		return tokens
-	}
-	a.master.toldNodes[c.lease.GetNode()] = true
-	return append(tokens, &hadoop.NMTokenProto{NodeId: c.node, Token: a.nodeOf(c).Token})
 }
 
 func (s *Server) finish(ctx context.Context, c caller, r *hadoop.FinishApplicationMasterRequestProto) (_ *hadoop.FinishApplicationMasterResponseProto, err error) {

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/rm/policy"
 	"github.com/sluice-scheduler/sluice/rm/store"
 	"github.com/sluice-scheduler/sluice/yarn/hadoop"
 	"github.com/sluice-scheduler/sluice/yarn/ipc"
@@ -34,6 +35,8 @@ type Cluster interface {
 	Token(id string) *api.TokenInfo
 	// NodeKey returns the key that a node checks tokens with.
 	NodeKey(node string) []byte
+	// Policy returns the queue file that is in force.
+	Policy() (*policy.Policy, error)
 }
 
 // Config is what a Server needs.

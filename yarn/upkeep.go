@@ -8,6 +8,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/pause"
 	"github.com/sluice-scheduler/sluice/yarn/hadoop"
 )
 
@@ -47,7 +48,7 @@ func (a *application) findMaster(ctx context.Context) {
 	for ask != 0 && ctx.Err() == nil {
 		lease, err := a.manager.GetLease(ctx, &api.GetLeaseRequest{Id: id})
 		if err != nil && connect.CodeOf(err) != connect.CodeNotFound {
-			time.Sleep(reopenPause)
+			pause.For(ctx, reopenPause)
 			continue
 		}
 		a.update(func() {
@@ -76,14 +77,9 @@ func (a *application) adopt(lease *api.Lease) *container {
 	return c
 }
 
-func (a *application) keepUp(ctx context.Context, pause time.Duration) {
-	for ; ; pause = min(2*pause, upkeepInterval) {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
-		}
-		if err := a.renew(ctx, a.catchUp(ctx, pause < upkeepInterval)); err != nil && ctx.Err() == nil {
+func (a *application) keepUp(ctx context.Context, gap time.Duration) {
+	for ; pause.For(ctx, gap); gap = min(2*gap, upkeepInterval) {
+		if err := a.renew(ctx, a.catchUp(ctx, gap < upkeepInterval)); err != nil && ctx.Err() == nil {
 			a.server.config.Log.Warn("renewing a YARN application's leases", "application", a.id.Text(), "problem", err)
 		}
 		a.expireUnlaunched(ctx)
@@ -101,7 +97,7 @@ func (a *application) catchUp(ctx context.Context, ended bool) (wanted []string)
 			var news bool
 			a.update(func() {
 				c := a.containers[lease.GetAsk()]
-				news = c == nil && lease.GetAsk()>>epochShift < a.server.config.Store.Epoch-a.record.GetEpoch() || c != nil && c.live() && lease.GetEnding() != nil
+				news = c == nil && a.isInherited(lease.GetAsk()) || c != nil && c.live() && lease.GetEnding() != nil
 				a.record.Queue = lease.GetQueue()
 			})
 			// A list does not say where the node is.

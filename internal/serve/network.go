@@ -2,6 +2,7 @@ package serve
 
 import (
 	"cmp"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"strconv"
@@ -30,10 +31,14 @@ type Network struct {
 type site struct {
 	host       string
 	api, fetch net.Listener
+	// certificates is empty if the API is in the clear.
+	certificates []tls.Certificate
 }
 
+func portOf(listener net.Listener) uint32 { return uint32(listener.Addr().(*net.TCPAddr).Port) }
+
 func (s site) address(listener net.Listener) string {
-	return net.JoinHostPort(s.host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
+	return net.JoinHostPort(s.host, fmt.Sprint(portOf(listener)))
 }
 
 func (s site) fetchURL() string { return "http://" + s.address(s.fetch) }
@@ -42,6 +47,7 @@ func (s site) isLoopback() bool {
 	return s.api.Addr().(*net.TCPAddr).IP.IsLoopback() && transport.IsLoopback(s.host)
 }
 
+// listen opens the ports, and sets URL and CA.
 func (s *Server) listen(master string) (site, error) {
 	network := s.config.Network
 	fallback := ":" + strconv.Itoa(DefaultPort)
@@ -70,6 +76,9 @@ func (s *Server) listen(master string) (site, error) {
 	}
 	if here.api, err = s.bind(host, int(port), "--listen"); err == nil {
 		here.fetch, err = s.bind(host, network.FetchPort, "--fetch-port")
+	}
+	if err == nil {
+		here.certificates, err = s.secure(here)
 	}
 	return here, err
 }

@@ -67,10 +67,6 @@ func (r *runner) takeTurns(ctx context.Context) (err error) {
 		} else if err == nil {
 			err = r.standBy(ctx, conn)
 		}
-		if errors.Is(err, zookeeper.ErrSilent) {
-			log.Warn("waiting for ZooKeeper", "error", err)
-			err = nil
-		}
 	}
 	return err
 }

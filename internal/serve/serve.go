@@ -3,7 +3,6 @@ package serve
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -114,10 +113,6 @@ func (s *Server) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	certificates, err := s.secure(site)
-	if err != nil {
-		return err
-	}
 	binary, err := framework.OpenBinary("/proc/self/exe", site.fetchURL())
 	if err != nil {
 		return fmt.Errorf("opening this program, for nodes to fetch: %w", err)
@@ -173,19 +168,19 @@ func (s *Server) start(ctx context.Context) error {
 	}
 	s.serve(ctx, transport.NewServer(binary, nil, settings.Log), site.fetch)
 	if s.seat == nil {
-		s.serveAPI(ctx, handler, certificates, site)
+		s.serveAPI(ctx, handler, site)
 		return nil
 	}
-	s.serveAPI(ctx, s.seat.guard(handler), certificates, site)
+	s.serveAPI(ctx, s.seat.guard(handler), site)
 	return s.seat.announce(s.URL)
 }
 
-func (s *Server) serveAPI(ctx context.Context, handler http.Handler, certificates []tls.Certificate, here site) {
+func (s *Server) serveAPI(ctx context.Context, handler http.Handler, here site) {
 	server := transport.NewServer(handler, nil, s.config.Manager.Log)
 	rm.LimitStrangers(&server.Server)
-	if len(certificates) > 0 {
+	if len(here.certificates) > 0 {
 		// On loopback, nodes and logins may be from before the store moved to or from ZooKeeper.
-		server.Secure(certificates, here.isLoopback() && s.config.Network.CertFile == "")
+		server.Secure(here.certificates, here.isLoopback() && s.config.Network.CertFile == "")
 	}
 	s.serve(ctx, server, here.api)
 }

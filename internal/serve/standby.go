@@ -29,7 +29,7 @@ func (r *runner) standBy(ctx context.Context, conn *zookeeper.Conn) error {
 	}
 	s, running := newServer(ctx, r.config, &seat{place: r.place})
 	if leader != "" {
-		if err := r.startStandby(running, s, leader); err != nil {
+		if err := r.startStandby(running, conn, s, leader); err != nil {
 			return errors.Join(err, s.Close())
 		}
 		r.config.Manager.Log.Info("standing by", "address", s.URL, "leader", leader)
@@ -42,13 +42,13 @@ func (r *runner) standBy(ctx context.Context, conn *zookeeper.Conn) error {
 }
 
 // startStandby finds now what would stop it from leading later: a wrong key, a bad queue file, a port that is taken.
-func (r *runner) startStandby(ctx context.Context, s *Server, leader string) error {
+func (r *runner) startStandby(ctx context.Context, conn *zookeeper.Conn, s *Server, leader string) error {
 	master, err := s.readSettings()
 	if err != nil {
 		return err
 	}
 	if r.cluster == nil {
-		snapshot, err := r.place.Read(ctx)
+		snapshot, err := r.place.ReadThrough(ctx, conn)
 		if err != nil {
 			return err
 		}
@@ -61,11 +61,7 @@ func (r *runner) startStandby(ctx context.Context, s *Server, leader string) err
 	if err != nil {
 		return err
 	}
-	certificates, err := s.secure(site)
-	if err != nil {
-		return err
-	}
-	s.serveAPI(ctx, standbyRoutes(s.forwarder(leader)), certificates, site)
+	s.serveAPI(ctx, standbyRoutes(s.forwarder(leader)), site)
 	return nil
 }
 

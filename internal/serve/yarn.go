@@ -37,8 +37,6 @@ func (y Yarn) forNodes() *nodelink.Yarn {
 	return &nodelink.Yarn{Env: y.Env, CacheMib: y.CacheMiB}
 }
 
-func portOf(listener net.Listener) uint32 { return uint32(listener.Addr().(*net.TCPAddr).Port) }
-
 // startYarn opens YARN's ports, if they are wanted, and adds its routes to the manager's.
 func (s *Server) startYarn(ctx context.Context, manager *rm.Manager, here site, routes *http.ServeMux) (*yarn.Server, error) {
 	settings, log := s.config.Yarn, s.config.Manager.Log
@@ -53,7 +51,7 @@ func (s *Server) startYarn(ctx context.Context, manager *rm.Manager, here site, 
 	if err := errors.Join(clientsErr, mastersErr, proxyErr, innerErr); err != nil {
 		return nil, err
 	}
-	cluster := adapted{tokens: s.Tokens, manager: manager, url: "http://" + inner.Addr().String()}
+	cluster := adapted{Manager: manager, tokens: s.Tokens, url: "http://" + inner.Addr().String()}
 	var err error
 	if cluster.http, err = transport.NewClient(cluster.url, transport.Trust{}); err != nil {
 		return nil, err
@@ -102,14 +100,13 @@ func (y *yarnAccess) GetAccess(ctx context.Context, _ *api.GetYarnAccessRequest)
 
 // adapted is the manager as a yarn.Cluster.
 type adapted struct {
-	tokens  *auth.Tokens
-	manager *rm.Manager
-	http    *http.Client
-	url     string
+	*rm.Manager
+	tokens *auth.Tokens
+	http   *http.Client
+	url    string
 }
 
 func (a adapted) Token(id string) *api.TokenInfo { return a.tokens.Valid(id) }
-func (a adapted) NodeKey(node string) []byte     { return a.manager.NodeKey(node) }
 
 func (a adapted) Connect(as *api.TokenInfo) (api.ManagerClient, func()) {
 	token, forget := a.tokens.Vouch(as)

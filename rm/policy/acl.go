@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"fmt"
 	"slices"
 )
 
@@ -36,12 +35,12 @@ func (p *Policy) MayAdminister(u User, path string) bool {
 	return false
 }
 
-func (p *Policy) checkSubmit(u User, path string) error {
+// MaySubmit reports whether the ACLs let the user put an app in the queue.
+func (p *Policy) MaySubmit(u User, path string) bool {
 	for _, q := range p.Lineage(path) {
 		if q.Submit.allows(u) || q.Administer.allows(u) {
-			return nil
+			return true
 		}
 	}
-	return fmt.Errorf("%w: %s may not submit to %s: no aclSubmitApps or aclAdministerApps on it or above it names the user or any of the groups %v",
-		ErrDenied, u.Name, path, u.Groups)
+	return false
 }

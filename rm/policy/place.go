@@ -77,7 +77,11 @@ func (p *Policy) admit(u User, path string) error {
 	if err := p.CheckHoldsApps(path); err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	return p.checkSubmit(u, path)
+	if !p.MaySubmit(u, path) {
+		return fmt.Errorf("%w: %s may not submit to %s: no aclSubmitApps or aclAdministerApps on it or above it names the user or any of the groups %v",
+			ErrDenied, u.Name, path, u.Groups)
+	}
+	return nil
 }
 
 // CheckHoldsApps says why no app can be in the queue at path.

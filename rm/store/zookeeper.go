@@ -72,6 +72,11 @@ func (z *ZooKeeper) Read(ctx context.Context) (*Snapshot, error) {
 		return nil, err
 	}
 	defer conn.Close()
+	return z.ReadThrough(ctx, conn)
+}
+
+// ReadThrough is Read for a caller that has a session.
+func (z *ZooKeeper) ReadThrough(ctx context.Context, conn *zookeeper.Conn) (*Snapshot, error) {
 	return (&journal{conn: conn, key: z.key}).snapshot(ctx)
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -21,11 +20,7 @@ import (
 
 // operate runs a command as the cluster's administrator.
 func (c *cluster) operate(args ...string) error {
-	login := filepath.Join(c.t.TempDir(), "login")
-	check(c.t, c.login.Save(login))
-	command := exec.CommandContext(c.ctx, binary, args...)
-	command.Env = append(os.Environ(), "SLUICE_ADDR=", "SLUICE_TOKEN_FILE="+login)
-	if output, err := command.CombinedOutput(); err != nil {
+	if output, err := c.cli(c.login, args...).CombinedOutput(); err != nil {
 		return errors.New(string(output))
 	}
 	return nil

@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -16,17 +15,6 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/transport"
 )
-
-// curl makes a unary call as a shell script would.
-func (c *cluster) curl(token, method, body string) (int, string) {
-	request := must(http.NewRequest(http.MethodPost, c.login.Addr+"/sluice.v1.Manager/"+method, strings.NewReader(body)))(c.t)
-	request.Header.Set("Content-Type", "application/json")
-	request.Header.Set("Authorization", "Bearer "+token)
-	response, err := http.DefaultClient.Do(request)
-	check(c.t, err)
-	defer response.Body.Close()
-	return response.StatusCode, string(must(io.ReadAll(response.Body))(c.t))
-}
 
 func wantCode(t *testing.T, err error, want connect.Code) {
 	t.Helper()

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"io"
 	"io/fs"
 	"log/slog"
 	"net"
@@ -158,16 +157,12 @@ func TestAStandbyPassesOnCallsAndStreams(t *testing.T) {
 	roots.AppendCertsFromPEM([]byte(c.login.CA))
 	curl := http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}}
 	for token, want := range map[string]string{c.login.Token: c.status().GetFrameworkId(), "wrong": "unauthenticated"} {
-		request := must(http.NewRequestWithContext(c.ctx, http.MethodPost, "https://"+address+api.ManagerStatusProcedure, strings.NewReader("{}")))(t)
-		request.Header = http.Header{"Authorization": {"Bearer " + token}, "Content-Type": {"application/json"}}
-		response, err := curl.Do(request)
-		check(t, err)
-		if body := must(io.ReadAll(response.Body))(t); response.Body.Close() != nil || !strings.Contains(string(body), want) {
+		if _, body := c.fetchThrough(&curl, http.MethodPost, "https://"+address+api.ManagerStatusProcedure, token, "{}"); !strings.Contains(body, want) {
 			t.Errorf("got %s; want %s", body, want)
 		}
 	}
 	for path, want := range map[string]string{"/healthz": "standing by\n", "/readyz": "ready\n", "/metrics": "\nsluice_leading 0\n"} {
-		if status, body := get(t, &curl, "https://"+address+path, ""); status != http.StatusOK || !strings.HasSuffix(body, want) {
+		if status, body := c.fetchThrough(&curl, http.MethodGet, "https://"+address+path, "", ""); status != http.StatusOK || !strings.HasSuffix(body, want) {
 			t.Errorf("%s gives %d: %s", path, status, body)
 		}
 	}

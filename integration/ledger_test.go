@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -41,8 +40,7 @@ echo "finish $SLUICE_LEASE" >>ledger`
 const untilGo = "until [ -e go ]; do sleep 0.05; done"
 
 func newLedger(t *testing.T) *ledger {
-	_, err := exec.LookPath("flock")
-	need(t, err == nil, "flock")
+	needPrograms(t, "flock")
 	l := &ledger{t, sharedDir(t)}
 	l.touch("ledger")
 	return l
@@ -88,12 +86,9 @@ func (l *ledger) awaitRun(work string, nth int) *run {
 }
 
 // tries returns a job's leases, in order.
-func (c *cluster) tries(job string) (leases []*api.Lease) {
+func (c *cluster) tries(job string) []*api.Lease {
 	c.t.Helper()
-	for lease, err := range c.Leases(c.ctx, client.LeaseFilter{App: job, Ended: true}) {
-		leases = append(leases, must(lease, err)(c.t))
-	}
-	return leases
+	return listed(c.t, c.Leases(c.ctx, client.LeaseFilter{App: job, Ended: true}))
 }
 
 // wantTries waits for a job to end, and compares its state and how its tries ended.

@@ -7,6 +7,7 @@ package integration
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -70,6 +71,14 @@ func need(t *testing.T, available bool, what string) {
 func needRoot(t *testing.T)    { t.Helper(); need(t, os.Geteuid() == 0, "root") }
 func needCgroups(t *testing.T) { t.Helper(); need(t, enforcing, "cgroups") }
 
+func needPrograms(t *testing.T, programs ...string) {
+	t.Helper()
+	for _, program := range programs {
+		_, err := exec.LookPath(program)
+		need(t, err == nil, program)
+	}
+}
+
 func needStandalone(t *testing.T) {
 	t.Helper()
 	if realMaster != "" {
@@ -80,7 +89,12 @@ func needStandalone(t *testing.T) {
 // eventually repeats check until it returns no complaint.
 func eventually(t *testing.T, check func() (complaint string)) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+	within(t, patience, 20*time.Millisecond, check)
+}
+
+func within(t *testing.T, patience, gap time.Duration, check func() (complaint string)) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); ; time.Sleep(gap) {
 		complaint := check()
 		if complaint == "" {
 			return
@@ -105,6 +119,15 @@ func must[T any](value T, err error) func(*testing.T) T {
 		check(t, err)
 		return value
 	}
+}
+
+// listed returns all of a list that comes in pages.
+func listed[T any](t *testing.T, list iter.Seq2[T, error]) (all []T) {
+	t.Helper()
+	for item, err := range list {
+		all = append(all, must(item, err)(t))
+	}
+	return all
 }
 
 func check(t *testing.T, err error) {

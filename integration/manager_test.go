@@ -151,12 +151,10 @@ func (c *cluster) as(user string) *client.Client {
 
 func (c *cluster) status() *api.StatusResponse { return must(c.Status(c.ctx))(c.t) }
 
-func (c *cluster) nodes() []*api.NodeInfo {
-	var nodes []*api.NodeInfo
-	for node, err := range c.Nodes(c.ctx) {
-		nodes = append(nodes, must(node, err)(c.t))
-	}
-	return nodes
+func (c *cluster) nodes() []*api.NodeInfo { return listed(c.t, c.Nodes(c.ctx)) }
+
+func (c *cluster) liveLeases() []*api.Lease {
+	return listed(c.t, c.Leases(c.ctx, client.LeaseFilter{}))
 }
 
 func (c *cluster) open() *client.App { return c.openAs(c.Client) }

@@ -149,14 +149,6 @@ func runAsReader(t *testing.T, dir string, env []string, argv ...string) (string
 	return string(output), err
 }
 
-func needPrograms(t *testing.T, programs ...string) {
-	t.Helper()
-	for _, program := range programs {
-		_, err := exec.LookPath(program)
-		need(t, err == nil, program)
-	}
-}
-
 func wantOutput(t *testing.T, output string, patterns ...string) {
 	t.Helper()
 	for _, pattern := range patterns {

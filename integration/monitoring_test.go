@@ -2,7 +2,6 @@ package integration
 
 import (
 	"encoding/json"
-	"io"
 	"net/http"
 	"os"
 	"os/exec"
@@ -18,22 +17,10 @@ import (
 	"github.com/sluice-scheduler/sluice/framework/standalone"
 )
 
-func get(t *testing.T, through *http.Client, url, token string) (int, string) {
-	t.Helper()
-	request := must(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil))(t)
-	if token != "" {
-		request.Header.Set("Authorization", "Bearer "+token)
-	}
-	response, err := through.Do(request)
-	check(t, err)
-	defer response.Body.Close()
-	return response.StatusCode, string(must(io.ReadAll(response.Body))(t))
-}
-
 func (c *cluster) awaitMetrics(lines ...string) (page string) {
 	c.t.Helper()
 	eventually(c.t, func() string {
-		_, page = get(c.t, http.DefaultClient, c.login.Addr+"/metrics", c.login.Token)
+		_, page = c.get("/metrics", c.login.Token)
 		missing := slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return strings.Contains(page, "\nsluice_"+line+"\n") })
 		return unless(len(missing) == 0, "%q are not in %s", missing, page)
 	})
@@ -52,7 +39,7 @@ func promtool(t *testing.T, input string, args ...string) {
 
 func TestMetricsFollowTheBooksAndServeTheRulesAndPanels(t *testing.T) {
 	c := startCluster(t, "--queues", queueFile(t, `<queue name="small"><maxResources>1024 mb, 1 vcores</maxResources></queue>`))
-	if status, _ := get(t, http.DefaultClient, c.login.Addr+"/metrics", ""); status != http.StatusUnauthorized {
+	if status, _ := c.get("/metrics", ""); status != http.StatusUnauthorized {
 		t.Errorf("without a token the status is %d", status)
 	}
 	app := c.openIn(c.Client, "small")
@@ -101,7 +88,7 @@ func TestAManagerWithoutMesosIsHealthyAndNotReady(t *testing.T) {
 	await := func(path string, want int) {
 		t.Helper()
 		eventually(t, func() string {
-			status, body := get(t, http.DefaultClient, c.login.Addr+path, "")
+			status, body := c.get(path, "")
 			return unless(status == want, "%s gives %d: %s", path, status, body)
 		})
 	}

@@ -11,8 +11,7 @@ import (
 
 func TestMPIRanksRunUnderOneDaemonInEachMergedLease(t *testing.T) {
 	parallel(t)
-	_, err := exec.LookPath("mpicc")
-	need(t, err == nil, "Open MPI")
+	needPrograms(t, "mpicc")
 	ranks := filepath.Join(sharedDir(t), "ranks")
 	if output, err := exec.Command("mpicc", "-o", ranks, "../examples/mpi/ranks/ranks.c").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)

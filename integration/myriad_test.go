@@ -3,8 +3,6 @@ package integration
 import (
 	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -19,14 +17,8 @@ import (
 func (c *cluster) rest(token, call, body string) string {
 	c.t.Helper()
 	method, path, _ := strings.Cut(call, " ")
-	request := must(http.NewRequestWithContext(c.ctx, method, c.login.Addr+"/api/"+path, strings.NewReader(body)))(c.t)
-	if token != "" {
-		request.Header.Set("Authorization", "Bearer "+token)
-	}
-	response, err := http.DefaultClient.Do(request)
-	check(c.t, err)
-	defer response.Body.Close()
-	return strings.TrimSpace(fmt.Sprintf("%d %s", response.StatusCode, must(io.ReadAll(response.Body))(c.t)))
+	status, answer := c.fetch(method, c.login.Addr+"/api/"+path, token, body)
+	return strings.TrimSpace(fmt.Sprintf("%d %s", status, answer))
 }
 
 func (c *cluster) wantRest(call, body, want string) {

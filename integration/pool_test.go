@@ -19,8 +19,7 @@ var workerSize = size(250, 64)
 
 // shellPool is a pool of the sh worker in the manual, which runs each job as a command.
 func shellPool(t *testing.T, least int) client.PoolSpec {
-	_, err := exec.LookPath("jq")
-	need(t, err == nil, "jq")
+	needPrograms(t, "jq")
 	_, rest, _ := strings.Cut(string(must(os.ReadFile("../docs/pools.md"))(t)), "```sh\n")
 	script, _, _ := strings.Cut(rest, "```")
 	if lines := strings.Count(script, "\n"); lines == 0 || lines > 10 {
@@ -73,13 +72,8 @@ func (c *cluster) runJob(lease *client.Lease, script, want string) int {
 func (c *cluster) awaitBill(queue string, want client.Resources) {
 	c.t.Helper()
 	eventually(c.t, func() string {
-		var used *api.Resources
-		for _, q := range must(c.Queues(c.ctx))(c.t).GetQueues() {
-			if q.GetPath() == queue {
-				used = q.GetUsed()
-			}
-		}
-		return unless(used.GetMilliCpu() == want.MilliCPU && used.GetMemMib() == want.MemMiB, "%s uses %v; want %v", queue, used, want)
+		used := c.billed(queue)
+		return unless(used.Only(want) == want, "%s uses %v; want %v", queue, used, want)
 	})
 }
 

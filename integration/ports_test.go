@@ -23,15 +23,12 @@ func withPorts(base client.Resources, count int64) client.Resources {
 
 // portsInUse returns the ports that the master counts as used, in order.
 func (m *mesos) portsInUse(t *testing.T) (ports []uint32) {
-	response, err := http.Get("http://" + m.addr + "/slaves")
-	check(t, err)
-	defer response.Body.Close()
 	var answer struct {
 		Slaves []struct {
 			Used struct{ Ports string } `json:"used_resources"`
 		}
 	}
-	check(t, json.NewDecoder(response.Body).Decode(&answer))
+	check(t, json.Unmarshal(m.request(t, http.MethodGet, "/slaves", "", ""), &answer))
 	for _, agent := range answer.Slaves {
 		for span := range strings.FieldsFuncSeq(agent.Used.Ports, func(r rune) bool { return strings.ContainsRune("[], ", r) }) {
 			var first, last uint32
@@ -56,8 +53,8 @@ func (c *cluster) awaitPorts(own uint32, count int) {
 	c.t.Helper()
 	eventually(c.t, func() string {
 		want := []uint32{own}
-		for lease, err := range c.Leases(c.ctx, client.LeaseFilter{}) {
-			want = append(want, must(lease, err)(c.t).GetPorts()...)
+		for _, lease := range c.liveLeases() {
+			want = append(want, lease.GetPorts()...)
 		}
 		slices.Sort(want)
 		got := c.mesos.portsInUse(c.t)

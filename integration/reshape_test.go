@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -123,14 +122,11 @@ func TestLeasesAreMergedAndSplitOverHTTPAndRetriesChangeNothing(t *testing.T) {
 		Size struct{ MilliCPU string }
 	}
 	post := func(method, body string) (answer struct{ Leases, Pieces []lease }) {
-		request := must(http.NewRequestWithContext(c.ctx, http.MethodPost, c.login.Addr+"/sluice.v1.Manager/"+method, strings.NewReader(body)))(t)
-		request.Header = http.Header{"Content-Type": {"application/json"}, "Authorization": {"Bearer " + c.login.Token}}
-		response, err := http.DefaultClient.Do(request)
-		check(t, err)
-		defer response.Body.Close()
-		if check(t, json.NewDecoder(response.Body).Decode(&answer)); response.StatusCode != http.StatusOK {
-			t.Fatalf("%s: %s", method, response.Status)
+		status, text := c.curl(c.login.Token, method, body)
+		if status != http.StatusOK {
+			t.Fatalf("%s: %d %s", method, status, text)
 		}
+		check(t, json.Unmarshal([]byte(text), &answer))
 		return answer
 	}
 	const acquire = `{"app": {"key": "k", "queue": "a"}, "ask": {"size": {"milliCpu": 250}, "count": 4}, "merge": true}`

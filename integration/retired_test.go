@@ -3,7 +3,6 @@ package integration
 import (
 	"bytes"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -117,15 +116,7 @@ func TestADrainedAgentsLeasesGetTheirGrace(t *testing.T) {
 			c := startCluster(t)
 			lease := c.acquire(c.open(), size(100, 32), 1)[0]
 			c.sh(lease, "echo before")
-			request := must(http.NewRequest(http.MethodPost, "http://"+c.mesos.addr+"/api/v1", strings.NewReader(fmt.Sprintf(
-				`{"type":"DRAIN_AGENT","drain_agent":{"agent_id":{"value":%q},"max_grace_period":%q}}`, c.nodes()[0].GetAgent(), grace))))(t)
-			request.Header.Set("Content-Type", "application/json")
-			request.SetBasicAuth(c.mesos.Credential())
-			response, err := http.DefaultClient.Do(request)
-			check(t, err)
-			if check(t, response.Body.Close()); response.StatusCode != http.StatusOK {
-				t.Fatal(response.Status)
-			}
+			c.mesos.operate(t, `{"type":"DRAIN_AGENT","drain_agent":{"agent_id":{"value":%q},"max_grace_period":%q}}`, c.nodes()[0].GetAgent(), grace)
 			if cause == api.Ending_RELEASED {
 				eventually(t, func() string {
 					return unless(must(c.GetLease(c.ctx, lease.Info().GetId()))(t).GetPreemptAt() != nil, "the lease is not under notice")

@@ -120,13 +120,7 @@ func (s sparkCluster) startDriver(settings ...string) *driver {
 
 func patiently(t *testing.T, check func() (complaint string)) {
 	t.Helper()
-	for deadline := time.Now().Add(sparkPatience); ; time.Sleep(100 * time.Millisecond) {
-		if complaint := check(); complaint == "" {
-			return
-		} else if time.Now().After(deadline) {
-			t.Fatal(complaint)
-		}
-	}
+	within(t, sparkPatience, 100*time.Millisecond, check)
 }
 
 // await returns the count'th match of a pattern in the driver's log, counting from one.

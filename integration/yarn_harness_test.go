@@ -190,10 +190,3 @@ func (m *appMaster) awaitExit(c *hadoop.ContainerProto, want int32) {
 		m.t.Fatalf("%s ended with %d; want %d", c.GetId().Text(), got, want)
 	}
 }
-
-func (y yarnCluster) liveLeases() (leases []*api.Lease) {
-	for lease, err := range y.Leases(y.ctx, client.LeaseFilter{}) {
-		leases = append(leases, must(lease, err)(y.t))
-	}
-	return leases
-}

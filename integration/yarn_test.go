@@ -2,7 +2,6 @@ package integration
 
 import (
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -197,21 +196,29 @@ func TestYarnsPortsAreClosedToAllButTheRightTokens(t *testing.T) {
 	wantException(t, metrics(port), ipc.InvalidToken, "revoked")
 }
 
+func TestYarnClientsLearnTheirQueuesAndRights(t *testing.T) {
+	parallel(t)
+	y := startYarn(t, "--queues", queueFile(t, `<queue name="root"><aclSubmitApps> </aclSubmitApps><queue name="closed"/>
+		<queue name="b_dot_ob"><aclSubmitApps>b.ob</aclSubmitApps></queue><queue name="ops"><aclAdministerApps>b.ob</aclAdministerApps></queue></queue>`))
+	port, rights := y.clientPort(y.as("b.ob")), map[string][]hadoop.QueueACLProto{}
+	for _, q := range call[hadoop.GetQueueUserAclsInfoResponseProto](y, port, "getQueueUserAcls", &hadoop.GetQueueUserAclsInfoRequestProto{}).GetQueueUserAcls() {
+		rights[q.GetQueueName()] = q.GetUserAcls()
+	}
+	const want = "map[root:[] root.b_dot_ob:[QACL_SUBMIT_APPLICATIONS] root.closed:[] root.ops:[QACL_SUBMIT_APPLICATIONS QACL_ADMINISTER_QUEUE]]"
+	if fmt.Sprint(rights) != want {
+		t.Errorf("got %v; want %s", rights, want)
+	}
+	own := call[hadoop.GetQueueInfoResponseProto](y, port, "getQueueInfo", &hadoop.GetQueueInfoRequestProto{QueueName: new("default")})
+	if name := own.GetQueueInfo().GetQueueName(); name != "root.b_dot_ob" {
+		t.Errorf("the default queue is %s", name)
+	}
+}
+
 func TestYarnIsOffUnlessItIsAskedFor(t *testing.T) {
 	parallel(t)
 	c := startCluster(t)
 	_, err := c.YarnAccess(c.ctx)
 	wantError(t, err, "--yarn")
-}
-
-func (y yarnCluster) fetch(method, url, token, body string) (int, string) {
-	y.t.Helper()
-	request := must(http.NewRequestWithContext(y.ctx, method, url, strings.NewReader(body)))(y.t)
-	request.Header.Set("Authorization", "Bearer "+token)
-	response, err := http.DefaultClient.Do(request)
-	check(y.t, err)
-	defer response.Body.Close()
-	return response.StatusCode, string(must(io.ReadAll(response.Body))(y.t))
 }
 
 func TestYarnsRESTAndProxyServeOnlyThoseWhoMay(t *testing.T) {

@@ -86,36 +86,17 @@ func (m *Manager) ceilingText() string {
 	return text
 }
 
-// explainScaling rewrites why an ask waits for room, if the operator's choices are the cause.
-func (m *Manager) explainScaling(k *ask, w *api.AskWaiting) {
-	scaling := m.config.Scaling
-	if !scaling.Ceiling.IsZero() && w.GetCause() != api.AskWaiting_FAIRNESS {
-		step := k.Size
-		if k.Gang {
-			step = step.Times(k.Wanted())
-		}
-		// Counting a node too many covers the ask that lacks only room for one.
-		if m.blind() || !scaling.leasable().Allows(m.cluster.Committed(), step) {
-			w.Cause, w.Help = api.AskWaiting_CEILING, "wait for leases to end, or have the operator raise the ceiling"
-			w.Reason = fmt.Sprintf("no node has %v free; %s", k.Size, m.ceilingText())
-			return
-		}
+// explainCeiling rewrites why an ask waits for room if the ceiling is the cause, and reports whether it is.
+func (m *Manager) explainCeiling(k *ask, w *api.AskWaiting) bool {
+	scaling, step := m.config.Scaling, k.Size
+	if k.Gang {
+		step = step.Times(k.Wanted())
 	}
-	var draining, unflexed int
-	for _, a := range m.agents {
-		switch {
-		case !a.Closed() || !a.slot.Suits(&k.Ask):
-		case a.windowDrain != nil || a.node != nil && a.node.drain != nil:
-			draining++
-		default:
-			unflexed++
-		}
+	// Counting a node too many covers the ask that lacks only room for one.
+	if scaling.Ceiling.IsZero() || w.GetCause() == api.AskWaiting_FAIRNESS || !m.blind() && scaling.leasable().Allows(m.cluster.Committed(), step) {
+		return false
 	}
-	if draining > 0 {
-		w.Reason += fmt.Sprintf("; %d agents that could hold it are being drained, or have maintenance", draining)
-	}
-	if unflexed > 0 {
-		w.Reason += fmt.Sprintf("; %d agents that could hold it have no node, and none is started on demand", unflexed)
-		w.Help = "have the operator flex up"
-	}
+	w.Cause, w.Help = api.AskWaiting_CEILING, "wait for leases to end, or have the operator raise the ceiling"
+	w.Reason = fmt.Sprintf("no node has %v free; %s", k.Size, m.ceilingText())
+	return true
 }

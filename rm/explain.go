@@ -43,23 +43,79 @@ func (m *Manager) describeWait(k *ask) *api.AskWaiting {
 	w.Ahead = mapAll(e.Ahead, func(r fair.Rival) *api.Rival {
 		return &api.Rival{Name: r.Name, Holding: r.Holding.Proto(), FairShare: r.FairShare.Proto(), Waiting: uint64(r.Waiting)}
 	})
-	if e.Cause != fair.NoOffers && e.Cause != fair.Fairness && e.Cause != fair.GangIncomplete {
-		return w
+	switch e.Cause {
+	case fair.NeverFits:
+		w.Reason = cmp.Or(m.neverFits(&k.Ask, k.Wanted()), e.Reason)
+	case fair.Gathering:
+		m.explainLoad(k, w)
+	case fair.NoOffers, fair.Fairness, fair.GangIncomplete:
+		m.explainRoom(k, w)
 	}
-	m.explainScaling(k, w)
+	return w
+}
+
+// explainRoom adds what the scheduler cannot know of why an ask finds no room.
+func (m *Manager) explainRoom(k *ask, w *api.AskWaiting) {
+	if !m.explainCeiling(k, w) {
+		m.explainAgents(k, w)
+	}
 	m.explainLoad(k, w)
 	switch a := m.fleet.troubled; {
 	case !m.link.up:
 		w.Cause, w.Help = api.AskWaiting_NO_OFFERS, "bring back the Mesos master, or the way to it"
-		w.Reason = fmt.Sprintf("no node has %v free, and there is no connection to Mesos at %s: %s",
-			k.Size, m.link.Master, cmp.Or(m.link.problem, "still connecting"))
+		mesos := "Mesos"
+		if m.link.Master != "" {
+			mesos += " at " + m.link.Master
+		}
+		w.Reason = fmt.Sprintf("no node has %v free, and there is no connection to %s: %s", k.Size, mesos, cmp.Or(m.link.problem, "still connecting"))
 	case len(m.agents) == 0:
 		w.Cause, w.Help = api.AskWaiting_NO_OFFERS, "start an agent"
 		w.Reason = fmt.Sprintf("Mesos at %s has 0 agents that Sluice may use", m.link.Master)
 	case a != nil && a.problem != "" && (a.Resting() || a.State() == elastic.Unfit):
 		w.Reason += fmt.Sprintf("; %s cannot be used: %s", a.host, a.problem)
 	}
-	return w
+}
+
+// explainAgents tells of the agents that could hold an ask's leases, and take none for now.
+func (m *Manager) explainAgents(k *ask, w *api.AskWaiting) {
+	var draining, unflexed int
+	var silent []*agent
+	for _, a := range m.agents {
+		switch {
+		case !a.Closed() && a.State() != elastic.Away || !a.slot.Suits(&k.Ask):
+		case !a.Closed():
+			silent = append(silent, a)
+		case a.windowDrain != nil || a.node != nil && a.node.drain != nil:
+			draining++
+		default:
+			unflexed++
+		}
+	}
+	if len(silent) > 0 {
+		news := fmt.Sprintf("the nodes of %d agents that could hold it are not connected, such as the one on %s", len(silent), slices.MinFunc(silent, byAgentID).host)
+		if m.anyAgentOpenTo(k) {
+			w.Reason += "; " + news
+		} else {
+			w.Cause, w.Help = api.AskWaiting_NO_OFFERS, "wait for them to reconnect, or bring back their agents: `sluice doctor` says more"
+			w.Reason = fmt.Sprintf("no node has %v free: %s", k.Size, news)
+		}
+	}
+	if draining > 0 {
+		w.Reason += fmt.Sprintf("; %d agents that could hold it are being drained, or have maintenance", draining)
+	}
+	if unflexed > 0 {
+		w.Reason += fmt.Sprintf("; %d agents that could hold it have no node, and none is started on demand", unflexed)
+		w.Help = "have the operator flex up"
+	}
+}
+
+func (m *Manager) anyAgentOpenTo(k *ask) bool {
+	for _, a := range m.agents {
+		if !a.Closed() && a.State() != elastic.Away && a.slot.Suits(&k.Ask) {
+			return true
+		}
+	}
+	return false
 }
 
 // lastWords is the reason that goes with a withdrawal. A crowd of asks that give up at once gets a cheap one.

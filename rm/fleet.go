@@ -142,11 +142,24 @@ func (m *Manager) doubt(k *ask) {
 // neverFits says why no listed agent could hold an ask's leases, or returns "".
 func (m *Manager) neverFits(wish *fair.Ask, count int64) string {
 	reason := m.scheduler.NeverFits(wish, count)
-	if strings.Contains(reason, "can hold") {
-		reason += fmt.Sprintf("; on each agent the node manager takes %v", elastic.Overhead)
-		if wish.Size.MilliCPU > elastic.MaxMilliCPU {
-			reason += ", and one lease takes at most " + resource.Format(resource.CPUs, elastic.MaxMilliCPU)
+	if !strings.Contains(reason, "can hold") {
+		return reason
+	}
+	excluded, constraints := 0, strings.Join(m.config.Scaling.Constraints.Strings(), " and ")
+	for _, a := range m.agents {
+		if a.excluded {
+			excluded++
 		}
+	}
+	if excluded == len(m.agents) {
+		return fmt.Sprintf("no agent can hold %v: the operator's constraints (%.200s) rule out every agent", wish.Size, constraints)
+	}
+	reason += fmt.Sprintf("; on each agent the node manager takes %v", elastic.Overhead)
+	if wish.Size.MilliCPU > elastic.MaxMilliCPU {
+		reason += ", and one lease takes at most " + resource.Format(resource.CPUs, elastic.MaxMilliCPU)
+	}
+	if excluded > 0 {
+		reason += fmt.Sprintf("; the operator's constraints (%.200s) rule out %d of the %d agents", constraints, excluded, len(m.agents))
 	}
 	return reason
 }

@@ -1,0 +1,71 @@
+package rm
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/offers"
+	"github.com/sluice-scheduler/sluice/rm/fair"
+)
+
+func (r *rig) expectReason(s *session, ask uint64, want string) {
+	r.t.Helper()
+	if got := r.describeWait(s.app.asks[ask]).GetReason(); !strings.Contains(got, want) {
+		r.t.Errorf("the ask waits since %q; want %q", got, want)
+	}
+}
+
+func TestAManagerThatHasYetToFindMesosNamesNoAddress(t *testing.T) {
+	r := newRig(t)
+	s := r.connect(nil)
+	r.request(s, &api.SessionRequest{Asks: []*api.Ask{askFor(1, 1)}})
+	r.link = outerLink{}
+	r.expectReason(s, 1, "no connection to Mesos: still connecting")
+	r.link = outerLink{Subscription: Subscription{Master: "m:5050"}, problem: "refused"}
+	r.expectReason(s, 1, "no connection to Mesos at m:5050: refused")
+}
+
+func TestARefusalNamesTheConstraintsThatRuleOutAgents(t *testing.T) {
+	r := newRig(t)
+	s := r.connect(nil)
+	r.request(s, &api.SessionRequest{Asks: []*api.Ask{askFor(1, 1)}})
+	r.wait(time.Second)
+	var err error
+	r.config.Scaling.Constraints, err = offers.ParseConstraints([]string{"hostname LIKE other"})
+	r.check(err)
+	r.Events().Agents([]AgentInfo{testAgent}, r.clock, nil)
+	r.run()
+	r.expectReason(s, 1, "no agent can hold 1 CPU, 128 MiB: the operator's constraints (hostname LIKE other) rule out every agent")
+
+	r.Events().Agents([]AgentInfo{testAgent, {ID: "other", Host: "other", Size: oneCPU}}, r.clock, nil)
+	r.run()
+	if got := r.neverFits(&fair.Ask{Size: oneCPU}, 1); !strings.HasSuffix(got, "(hostname LIKE other) rule out 1 of the 2 agents") {
+		t.Errorf("with one small agent left, the reason is %q", got)
+	}
+}
+
+func TestNodesThatAreNotConnectedAreNotBlamedOnMesos(t *testing.T) {
+	const silent = "the nodes of 1 agents that could hold it are not connected, such as the one on host"
+	r, s, _ := withLeases(t, askFor(1, 1))
+	r.cutLink()
+	r.request(s, &api.SessionRequest{Asks: []*api.Ask{askFor(2, 1)}})
+	r.expectReason(s, 2, "free: "+silent)
+
+	r.Events().Agents([]AgentInfo{testAgent, {ID: "other", Host: "other", Size: testAgent.Size}}, r.clock, nil)
+	r.run()
+	r.expectReason(s, 2, "Mesos is offering nothing")
+	r.expectReason(s, 2, "; "+silent)
+}
+
+func TestABusyHostIsTheCauseEvenWhileRoomIsSetAside(t *testing.T) {
+	r, s := loadAware(t, outside(4110, 100), askFor(1, 1))
+	for range 7 {
+		r.wait(time.Second)
+	}
+	if cause := r.scheduler.Explain(&s.app.asks[1].Ask).Cause; cause != fair.Gathering {
+		t.Fatalf("the scheduler's own cause is %v", cause)
+	}
+	r.expectBusy(s, 1, "other work there uses 4.11 CPU")
+}

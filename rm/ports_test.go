@@ -6,6 +6,7 @@ import (
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/offers"
 )
 
 func TestAGrantThatCrossesTheKillOfItsPortIsLost(t *testing.T) {
@@ -26,5 +27,19 @@ func TestAGrantThatCrossesTheKillOfItsPortIsLost(t *testing.T) {
 	r.expectLeases(1)
 	if r.fleet.total != testAgent.Size {
 		t.Errorf("shares are taken of %v", r.fleet.total)
+	}
+}
+
+func TestAnAskForAWorkerAndAPortIsOfferedPorts(t *testing.T) {
+	r, _ := withPool(t, &api.PoolSpec{Min: 1, Max: 1})
+	r.Events().Agents([]AgentInfo{{ID: testAgent.ID, Host: testAgent.Host, Size: testAgent.Size.Add(resource.Of(resource.Ports, 9))}}, r.clock, nil)
+	request := workerAsk(1, 0)
+	request.Asks[0].Size.Counts[resource.Ports] = 1
+	r.request(r.connect(nil), request)
+	offer := offerOf("with a port", testAgent.ID, oneCPU)
+	offer.Parts = append(offer.Parts, offers.Part{Name: resource.Ports, Amount: 1})
+	r.Events().Offers([]offers.Offer{offer})
+	if r.run(); r.placed != 1 {
+		t.Errorf("%d leases are placed", r.placed)
 	}
 }

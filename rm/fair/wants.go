@@ -7,5 +7,12 @@ func (s *Scheduler) Wants(count string) bool {
 			return true
 		}
 	}
+	for stock := range s.wantedStocks {
+		for ask := range stock.takers {
+			if ask.Size.Get(count) > 0 {
+				return true
+			}
+		}
+	}
 	return false
 }

@@ -128,7 +128,7 @@ func warned(name, summary, fix string, details ...string) *api.Check {
 	return check
 }
 
-// wireSafe mends what Mesos said, since protobuf sends only UTF-8.
+// wireSafe mends what Mesos or a file said, since protobuf sends only UTF-8.
 func wireSafe(text string) string { return string([]rune(text)) }
 
 func counted(count int, noun string) string {

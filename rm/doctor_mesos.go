@@ -17,7 +17,7 @@ func (m *Manager) checkMaster(s Survey) *api.Check {
 	case !m.link.up && s.Refused != nil:
 		return faulted("master", m.link.Master+" answers, but Sluice is not subscribed", "mend the credentials")
 	case !m.link.up:
-		return faulted("master", fmt.Sprintf("no connection to %s: %s", cmp.Or(m.link.Master, "Mesos"), cmp.Or(m.link.problem, "still connecting")), fix)
+		return faulted("master", fmt.Sprintf("no connection to %s: %s", cmp.Or(m.link.Master, "Mesos"), m.link.whyDown()), fix)
 	case s.Unreachable != nil:
 		return faulted("master", fmt.Sprintf("subscribed to %s, which takes no calls: %v", m.link.Master, s.Unreachable), fix)
 	}
@@ -119,7 +119,7 @@ func (m *Manager) checkOffers(starved time.Duration) *api.Check {
 func (m *Manager) checkFiles(auditProblem *string) *api.Check {
 	var problems, fixes []string
 	if m.policyProblem != nil {
-		problems = append(problems, fmt.Sprintf("the queue file on disk is not in force: %v", m.policyProblem))
+		problems = append(problems, m.policyWarning())
 		fixes = append(fixes, "mend the queue file until `sluice queues check` passes it, or the manager will not start again")
 	}
 	if auditProblem != nil {

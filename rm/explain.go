@@ -22,7 +22,14 @@ const (
 )
 
 func unlistedWarning(err error) string {
-	return fmt.Sprintf("the master's list of agents cannot be read, so no ask is refused as too big: %v", err)
+	return wireSafe(fmt.Sprintf("the master's list of agents cannot be read, so no ask is refused as too big: %v", err))
+}
+
+// whyDown is for a link that is not up.
+func (l *outerLink) whyDown() string { return wireSafe(cmp.Or(l.problem, "still connecting")) }
+
+func (m *Manager) policyWarning() string {
+	return wireSafe(fmt.Sprintf("the queue file on disk is not in force: %v", m.policyProblem))
 }
 
 // describeWait says why an ask is not yet granted.
@@ -67,7 +74,7 @@ func (m *Manager) explainRoom(k *ask, w *api.AskWaiting) {
 		if m.link.Master != "" {
 			mesos += " at " + m.link.Master
 		}
-		w.Reason = fmt.Sprintf("no node has %v free, and there is no connection to %s: %s", k.Size, mesos, cmp.Or(m.link.problem, "still connecting"))
+		w.Reason = fmt.Sprintf("no node has %v free, and there is no connection to %s: %s", k.Size, mesos, m.link.whyDown())
 	case len(m.agents) == 0:
 		w.Cause, w.Help = api.AskWaiting_NO_OFFERS, "start an agent"
 		w.Reason = fmt.Sprintf("Mesos at %s has 0 agents that Sluice may use", m.link.Master)
@@ -158,12 +165,12 @@ func (s service) Why(ctx context.Context, request *api.WhyRequest) (*api.WhyResp
 func (m *Manager) warnings() []string {
 	var warnings []string
 	if !m.link.up {
-		warnings = append(warnings, "no connection to Mesos: "+cmp.Or(m.link.problem, "still connecting"))
+		warnings = append(warnings, "no connection to Mesos: "+m.link.whyDown())
 	} else if m.fleet.problem != nil {
 		warnings = append(warnings, unlistedWarning(m.fleet.problem))
 	}
 	if m.policyProblem != nil {
-		warnings = append(warnings, fmt.Sprintf("the queue file on disk is not in force: %v", m.policyProblem))
+		warnings = append(warnings, m.policyWarning())
 	}
 	if m.link.Open {
 		warnings = append(warnings, openMasterWarning)

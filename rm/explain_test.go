@@ -1,9 +1,12 @@
 package rm
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/offers"
@@ -68,4 +71,19 @@ func TestABusyHostIsTheCauseEvenWhileRoomIsSetAside(t *testing.T) {
 		t.Fatalf("the scheduler's own cause is %v", cause)
 	}
 	r.expectBusy(s, 1, "other work there uses 4.11 CPU")
+}
+
+func TestForeignTextThatIsNotUTF8SpoilsNoAnswer(t *testing.T) {
+	const latin1 = "d\xe9fense"
+	r, s, _ := withLeases(t, askFor(1, 1))
+	r.request(s, &api.SessionRequest{Asks: []*api.Ask{askFor(2, 1)}})
+	r.Reload(nil, errors.New(latin1))
+	r.Events().Update(Update{Task: r.theNode().anchor(), State: TaskFailed, Message: latin1})
+	r.Events().Disconnected("m:5050", errors.New(latin1))
+	r.run()
+	for _, answer := range []proto.Message{r.describe(), r.describeApp(s.app, 1), heard(s)} {
+		if _, err := proto.Marshal(answer); err != nil {
+			t.Errorf("%T: %v", answer, err)
+		}
+	}
 }

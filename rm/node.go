@@ -157,6 +157,7 @@ func (m *Manager) bootstrap(n *node, port uint32) []byte {
 
 func (m *Manager) taskUpdate(u Update) {
 	n := m.nodes.byID[u.Task.node()]
+	u.Message = wireSafe(u.Message)
 	switch {
 	case n == nil:
 		m.strayUpdate(u)

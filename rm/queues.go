@@ -3,7 +3,6 @@ package rm
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"connectrpc.com/connect"
 
@@ -122,7 +121,7 @@ func (s service) ListQueues(context.Context, *api.ListQueuesRequest) (*api.ListQ
 	states, err := afterStep(s.Manager, func() ([]fair.QueueState, error) {
 		response.Total, response.Notes = s.scheduler.Total().Proto(), s.policy.Notes
 		if s.policyProblem != nil {
-			response.Problem = strings.ToValidUTF8(s.policyProblem.Error(), "?")
+			response.Problem = wireSafe(s.policyProblem.Error())
 		}
 		return s.scheduler.Queues(), nil
 	})

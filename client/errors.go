@@ -60,6 +60,8 @@ func describe(peer string, err error) error {
 	switch {
 	case failure.Code() == connect.CodeUnauthenticated:
 		text = fmt.Sprintf("%s refused the token: %s", peer, text)
+	case isUnsendable(err):
+		text = "the request cannot be sent: " + text
 	case !connect.IsWireError(err):
 		text = fmt.Sprintf("cannot reach %s: %s", peer, text)
 	}

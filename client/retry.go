@@ -10,6 +10,7 @@ import (
 
 	"connectrpc.com/connect"
 	"github.com/cenkalti/backoff/v4"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-scheduler/sluice/api"
 )
@@ -28,12 +29,19 @@ func isPassing(err error) bool {
 	switch connect.CodeOf(err) {
 	case connect.CodeUnauthenticated, connect.CodePermissionDenied:
 		return false
-	case connect.CodeUnavailable, connect.CodeCanceled, connect.CodeDeadlineExceeded, connect.CodeInternal, connect.CodeUnknown:
+	case connect.CodeUnavailable, connect.CodeCanceled, connect.CodeDeadlineExceeded, connect.CodeUnknown:
 		return true
+	case connect.CodeInternal:
+		return !isUnsendable(err)
 	default:
 		// A connection cut in the middle of a message is given codes such as INVALID_ARGUMENT on this side.
 		return !connect.IsWireError(err)
 	}
+}
+
+// isUnsendable reports whether protobuf refused a request, as it does one with text that is not UTF-8.
+func isUnsendable(err error) bool {
+	return connect.CodeOf(err) == connect.CodeInternal && errors.Is(err, proto.Error)
 }
 
 // greet learns that there is a manager to wait for, since a long call that is cut short has had no answer.

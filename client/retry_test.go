@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 	"testing"
+	"time"
 
 	"connectrpc.com/connect"
 
@@ -52,4 +53,13 @@ func TestTriesShareAKeyAndOwnUpToRepeats(t *testing.T) {
 	if k, r := m.keys, m.repeats; k[0] == "" || k[0] != k[2] || k[2] == k[3] || r[0]+r[1]+r[3] != "" || r[2] != "true" {
 		t.Errorf("the keys were %q, and the repeats %q", k, r)
 	}
+}
+
+func TestARequestThatCannotBeEncodedIsNotTriedAgain(t *testing.T) {
+	c := fake.Start(t, &unaryManager{}, nil).Client
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	wantError(t, c.Kill(ctx, "\xff"), "the request cannot be sent: ")
+	_, err := c.Wait(ctx, "\xff")
+	wantError(t, err, "invalid UTF-8")
 }

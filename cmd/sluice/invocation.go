@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/sluice-scheduler/sluice/client"
 	"github.com/sluice-scheduler/sluice/client/console"
@@ -64,12 +65,19 @@ func takes(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// commandAfterName returns the command in "NAME [flags] [--] COMMAND". The name ended the first parse.
-func commandAfterName(cmd *cobra.Command, args []string) ([]string, error) {
-	if err := cmd.Flags().Parse(args[1:]); err != nil {
-		return nil, cmd.FlagErrorFunc()(cmd, err)
+// takesNameAndCommand is for "NAME [flags] [--] COMMAND". The name ended the first parse, so this one leaves the command
+// in the flags' Args.
+func takesNameAndCommand(cmd *cobra.Command, args []string) error {
+	if err := takes(2, noLimit)(cmd, args); err != nil {
+		return err
 	}
-	return cmd.Flags().Args(), nil
+	if err := cmd.Flags().Parse(args[1:]); err != nil {
+		return cmd.FlagErrorFunc()(cmd, err)
+	}
+	if cmd.Flags().Changed("help") {
+		return pflag.ErrHelp
+	}
+	return nil
 }
 
 // ifGiven returns a flag's value, or nil if the user left the flag out.

@@ -65,18 +65,14 @@ func execCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:         "exec [flags] ID -- COMMAND [ARG...]",
 		Short:       "Run a command in a lease, which lives on after it",
-		Args:        takes(2, noLimit),
+		Args:        takesNameAndCommand,
 		Annotations: map[string]string{passesStatus: ""},
 	}
 	clusterAction(cmd, func(in invocation, c *client.Client) error {
 		if in.format == jsonFormat {
 			return errOutputIsTheCommands
 		}
-		var err error
-		if command.Args, err = commandAfterName(cmd, in.args); err != nil {
-			return err
-		}
-		command.Stdin = console.Input(os.Stdin)
+		command.Args, command.Stdin = cmd.Flags().Args(), console.Input(os.Stdin)
 		return in.exitAs(sweep.Exec(in.ctx, c, in.args[0], command, in.attached()))
 	})
 	cmd.Flags().SetInterspersed(false)

@@ -29,13 +29,10 @@ func poolCreateCommand() *cobra.Command {
 		Use:     "create NAME --size N [flags] -- COMMAND [ARG...]",
 		Short:   "Start a pool of workers",
 		Example: "  sluice pool create py --size 4 --cpu 0.5 --mem 512M --file worker.py -- python3 worker.py",
-		Args:    takes(2, noLimit),
+		Args:    takesNameAndCommand,
 	}
-	clusterAction(cmd, func(in invocation, c *client.Client) (err error) {
-		spec.Name = in.args[0]
-		if spec.Command.Args, err = commandAfterName(cmd, in.args); err != nil {
-			return err
-		}
+	clusterAction(cmd, func(in invocation, c *client.Client) error {
+		spec.Name, spec.Command.Args = in.args[0], cmd.Flags().Args()
 		if !cmd.Flags().Changed("size") {
 			return errors.New("say how many workers to keep with --size")
 		}

@@ -21,29 +21,6 @@ func (m *Manager) awaitExit(node string, size resource.Vector) {
 	}
 }
 
-// noteAlive takes Mesos's word for a task of a known node. Every subscription hears of them all before its first offer.
-func (m *Manager) noteAlive(n *node, task Task) {
-	if task.isAnchor() {
-		n.agent.Confirm(task.ID)
-	} else if n.agent.Doubt(task.ID); n.agent.InDoubt() {
-		m.expectNews(n)
-	}
-}
-
-// strayUpdate takes news of a task whose node was given up, or never joined an earlier manager.
-func (m *Manager) strayUpdate(u Update) {
-	if u.State == TaskAlive {
-		m.fleet.strays[u.Task.ID] = true
-		m.outer.Kill(u.Task)
-		return
-	}
-	if m.fleet.strays[u.Task.ID] && u.Task.isAnchor() && u.State != TaskUnreachable {
-		m.awaitExit(u.Task.node(), elastic.ExecutorSize)
-	}
-	delete(m.fleet.strays, u.Task.ID)
-	m.cluster.LookAgain()
-}
-
 // blind reports whether Mesos has tasks that are being killed, and whose size nobody knows.
 func (m *Manager) blind() bool { return len(m.fleet.strays) > 0 }
 

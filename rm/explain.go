@@ -12,25 +12,7 @@ import (
 	"github.com/sluice-scheduler/sluice/rm/fair"
 )
 
-const (
-	explanationsPerStep = 100
-
-	openMasterWarning = "Mesos lets anyone register a framework, and so run tasks as any user: " +
-		"start the masters with --authenticate_http_frameworks --http_framework_authenticators=basic"
-	openAgentsWarning = "Mesos lets any process on an agent pose as a node: " +
-		"start the agents with --authenticate_http_executors and --jwt_secret_key"
-)
-
-func unlistedWarning(err error) string {
-	return wireSafe(fmt.Sprintf("the master's list of agents cannot be read, so no ask is refused as too big: %v", err))
-}
-
-// whyDown is for a link that is not up.
-func (l *outerLink) whyDown() string { return wireSafe(cmp.Or(l.problem, "still connecting")) }
-
-func (m *Manager) policyWarning() string {
-	return wireSafe(fmt.Sprintf("the queue file on disk is not in force: %v", m.policyProblem))
-}
+const explanationsPerStep = 100
 
 // describeWait says why an ask is not yet granted.
 func (m *Manager) describeWait(k *ask) *api.AskWaiting {
@@ -159,38 +141,4 @@ func (s service) Why(ctx context.Context, request *api.WhyRequest) (*api.WhyResp
 		}
 		return response, nil
 	})
-}
-
-// warnings lists what an operator should look at.
-func (m *Manager) warnings() []string {
-	var warnings []string
-	if !m.link.up {
-		warnings = append(warnings, "no connection to Mesos: "+m.link.whyDown())
-	} else if m.fleet.problem != nil {
-		warnings = append(warnings, unlistedWarning(m.fleet.problem))
-	}
-	if m.policyProblem != nil {
-		warnings = append(warnings, m.policyWarning())
-	}
-	if m.link.Open {
-		warnings = append(warnings, openMasterWarning)
-	}
-	if m.fleet.openAgentSeen {
-		warnings = append(warnings, openAgentsWarning)
-	}
-	if m.config.Unenforced {
-		warnings = append(warnings, "enforcement is off: leases are not held to their sizes")
-	}
-	var troubled []*agent
-	for _, a := range m.agents {
-		if a.problem != "" {
-			troubled = append(troubled, a)
-		}
-	}
-	if len(troubled) > 0 {
-		latest := slices.MaxFunc(troubled, func(a, b *agent) int { return cmp.Or(a.problemAt.Compare(b.problemAt), byAgentID(a, b)) })
-		warnings = append(warnings, fmt.Sprintf("the last launch failed on %d of %d agents; on %s: %s",
-			len(troubled), len(m.agents), latest.host, latest.problem))
-	}
-	return warnings
 }

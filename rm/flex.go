@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -14,10 +13,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sluice-scheduler/sluice/api"
-	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/offers"
 	"github.com/sluice-scheduler/sluice/rm/auth"
-	"github.com/sluice-scheduler/sluice/rm/fair"
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
@@ -99,10 +96,6 @@ func (m *Manager) unknownProfile(name string) error {
 	return refuse(connect.CodeInvalidArgument, "there is no profile %.80q: the profiles are %s", name, namesOf(m.config.Scaling.Profiles))
 }
 
-func (m *Manager) unknownService(name string) error {
-	return refuse(connect.CodeInvalidArgument, "there is no service %.80q: the services are %s", name, namesOf(m.config.Scaling.Services))
-}
-
 func (m *Manager) flexUp(f flex) (ids []string, err error) {
 	if f.service != "" {
 		return m.startService(f.service, f.count)
@@ -170,47 +163,6 @@ func (m *Manager) flexDown(f flex) (ids []string, err error) {
 	return ids, nil
 }
 
-// copiesOf returns the live jobs of a service, or with "" of all, the oldest first.
-func (m *Manager) copiesOf(name string) []*app {
-	return m.apps.where(func(a *app) bool {
-		return a.job != nil && a.job.service != "" && cmp.Or(name, a.job.service) == a.job.service && a.isLive() && a.killed == nil
-	})
-}
-
-func (m *Manager) startService(name string, count int) (ids []string, err error) {
-	service, known := m.config.Scaling.Services[name]
-	if !known {
-		return nil, m.unknownService(name)
-	}
-	if running, most := len(m.copiesOf(name)), int(cmp.Or(service.MaxInstances, maxInstances)); running+count > most {
-		return nil, refuse(connect.CodeInvalidArgument, "the service %s has %d instances, and %d more would pass its maximum of %d", name, running, count, most)
-	}
-	queue, err := fair.QueuePath(cmp.Or(service.Queue, "services"))
-	if err != nil {
-		return nil, invalid(err)
-	}
-	for range count {
-		a := m.openApp(identity{id: appID("", rand.Text()), user: service.User, name: name}, queue)
-		m.startJob(&job{app: a, request: service.request(name), service: name})
-		ids = append(ids, a.id)
-	}
-	return ids, nil
-}
-
-func (m *Manager) stopService(f flex) (ids []string, err error) {
-	copies := m.copiesOf(f.service)
-	if _, known := m.config.Scaling.Services[f.service]; !known && len(copies) == 0 {
-		return nil, m.unknownService(f.service)
-	}
-	slices.Reverse(copies)
-	slices.SortStableFunc(copies, func(a, b *app) int { return cmp.Compare(a.live, b.live) })
-	for _, a := range copies[:min(len(copies), f.count)] {
-		m.killApp(a, m.ending(api.Ending_KILLED, "flexed down by %s", f.by))
-		ids = append(ids, a.id)
-	}
-	return ids, nil
-}
-
 // flexToStartup applies the changes in the configured numbers. So a restart undoes nothing that was flexed by hand.
 func (m *Manager) flexToStartup() {
 	before, now := m.flexes[startupKey].GetStartup(), map[string]uint32{}
@@ -236,67 +188,4 @@ func (m *Manager) flexToStartup() {
 		}
 	}
 	m.rememberFlex(startupKey, &store.FlexRecord{Startup: now})
-}
-
-func (m *Manager) restoreInstances(records map[string]*store.InstanceRecord) error {
-	ids := slices.SortedFunc(maps.Keys(records), func(a, b string) int {
-		return cmp.Or(records[a].GetCreatedAt().AsTime().Compare(records[b].GetCreatedAt().AsTime()), cmp.Compare(a, b))
-	})
-	parsed := map[string]offers.Constraints{}
-	for _, id := range ids {
-		record := records[id]
-		text := strings.Join(record.GetConstraints(), "\x00")
-		if _, known := parsed[text]; !known {
-			constraints, err := offers.ParseConstraints(record.GetConstraints())
-			if parsed[text] = constraints; err != nil {
-				return fmt.Errorf("the stored instance %s: %w", id, err)
-			}
-		}
-		i := newInstance(id, record.GetProfile(), resource.FromProto(record.GetSize()), parsed[text], record.GetCreatedAt().AsTime())
-		m.addInstance(i)
-		if a := m.agents[record.GetAgent()]; a != nil && a.instance == nil {
-			m.seat(i, a)
-		}
-	}
-	return nil
-}
-
-func (s service) ListInstances(context.Context, *api.ListInstancesRequest) (*api.ListInstancesResponse, error) {
-	response := &api.ListInstancesResponse{Profiles: map[string]*api.Resources{}, Services: slices.Sorted(maps.Keys(s.config.Scaling.Services))}
-	for name, size := range s.config.Scaling.Profiles {
-		response.Profiles[name] = size.Proto()
-	}
-	return afterStep(s.Manager, func() (*api.ListInstancesResponse, error) {
-		response.Instances = s.describeInstances()
-		return response, nil
-	})
-}
-
-func (m *Manager) describeInstances() (list []*api.Instance) {
-	reasons := map[string]string{}
-	for _, i := range m.instances.all {
-		message := i.describe(i.node(), i.state())
-		if list = append(list, message); i.node() == nil {
-			kind := fmt.Sprint(i.keeping, i.constraints)
-			if reasons[kind] == "" {
-				reasons[kind] = m.whyPending(i)
-			}
-			message.Reason = reasons[kind]
-		}
-	}
-	for _, n := range m.nodes.where(func(n *node) bool { return n.flexedDown != nil }) {
-		list = append(list, n.flexedDown.describe(n, api.Instance_DRAINING))
-	}
-	for _, a := range m.copiesOf("") {
-		message := &api.Instance{Id: a.id, Service: a.job.service, State: api.Instance_PENDING, Size: a.job.request.GetSize(), Reason: a.job.lastEnding}
-		if live := a.leases.where((*lease).live); len(live) > 0 {
-			message.State, message.Node, message.Host, message.Reason = api.Instance_ACTIVE, live[0].node.id, live[0].node.host, ""
-		} else if k := a.asks[jobAsk]; k != nil {
-			if message.Reason = m.lastWords(k); k.placed > 0 {
-				message.State = api.Instance_STAGING
-			}
-		}
-		list = append(list, message)
-	}
-	return list
 }

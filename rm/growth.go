@@ -79,3 +79,9 @@ func (a *app) waitingGrowths(limit int) []*growth {
 	all := slices.SortedFunc(maps.Values(a.growths), func(x, y *growth) int { return cmp.Compare(x.lease.serial, y.lease.serial) })
 	return all[:min(len(all), limit)]
 }
+
+func (m *Manager) supersedeGrowth(leases ...*lease) {
+	for _, l := range leases {
+		m.stopGrowth(l, func() error { return superseded(l) })
+	}
+}

@@ -1,9 +1,12 @@
 package rm
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -153,36 +156,25 @@ func (i *instance) state() api.Instance_State {
 	return api.Instance_ACTIVE
 }
 
-func (i *instance) describe(n *node, state api.Instance_State) *api.Instance {
-	message := &api.Instance{Id: i.id, Profile: i.profile, State: state, Size: i.keeping.Floor.Proto(), Constraints: i.constraints.Strings()}
-	if n != nil {
-		message.Node, message.Host = n.id, n.host
-	}
-	return message
-}
-
-// whyPending says what a pending instance lacks.
-func (m *Manager) whyPending(i *instance) string {
-	need := i.keeping.Floor.Add(elastic.Overhead)
-	var matching, large, free int
-	for _, a := range m.agents {
-		if !a.excluded && i.constraints.Allow(a.host, a.attributes) {
-			if matching++; need.Fits(a.size) {
-				if large++; a.instance == nil {
-					free++
-				}
+func (m *Manager) restoreInstances(records map[string]*store.InstanceRecord) error {
+	ids := slices.SortedFunc(maps.Keys(records), func(a, b string) int {
+		return cmp.Or(records[a].GetCreatedAt().AsTime().Compare(records[b].GetCreatedAt().AsTime()), cmp.Compare(a, b))
+	})
+	parsed := map[string]offers.Constraints{}
+	for _, id := range ids {
+		record := records[id]
+		text := strings.Join(record.GetConstraints(), "\x00")
+		if _, known := parsed[text]; !known {
+			constraints, err := offers.ParseConstraints(record.GetConstraints())
+			if parsed[text] = constraints; err != nil {
+				return fmt.Errorf("the stored instance %s: %w", id, err)
 			}
 		}
+		i := newInstance(id, record.GetProfile(), resource.FromProto(record.GetSize()), parsed[text], record.GetCreatedAt().AsTime())
+		m.addInstance(i)
+		if a := m.agents[record.GetAgent()]; a != nil && a.instance == nil {
+			m.seat(i, a)
+		}
 	}
-	reason := fmt.Sprintf("of %d agents, %d match, %d of those are large enough for %v, and %d of those have no such node yet",
-		len(m.agents), matching, large, need, free)
-	switch {
-	case !m.link.up:
-		return "there is no connection to Mesos"
-	case free > 0 && m.cluster.Pinched():
-		return reason + "; " + m.ceilingText()
-	case free > 0:
-		return reason + "; Mesos has yet to offer that much of one"
-	}
-	return reason
+	return nil
 }

@@ -1,14 +1,10 @@
 package rm
 
 import (
-	"crypto/rand"
 	"fmt"
-	"slices"
 	"time"
 
 	"connectrpc.com/connect"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/elastic"
@@ -99,140 +95,6 @@ func (m *Manager) addNode(id string, a *agent, executor []byte) *node {
 	return n
 }
 
-// apply carries out a step of the elastic cluster.
-func (m *Manager) apply(effects elastic.Effects) {
-	for _, accept := range effects.Accepts {
-		m.launch(accept)
-	}
-	for _, short := range effects.Short {
-		m.settle(short.Owner.(*agent))
-		m.post(func() {})
-	}
-	if len(effects.Declines) > 0 {
-		m.outer.Decline(effects.Declines)
-	}
-	if effects.Suppress {
-		m.outer.Suppress()
-	}
-	if effects.Revive {
-		m.outer.Revive()
-	}
-	for _, retire := range effects.Retires {
-		n := retire.Agent.Owner.(*agent).node
-		m.order(n, order{kind: retireOrder, id: retire.Block})
-		m.expectNews(n)
-	}
-}
-
-func (m *Manager) launch(accept elastic.Accept) {
-	a := accept.Agent.Owner.(*agent)
-	launch := Launch{Agent: a.ID, Role: accept.Role, Offers: accept.Offers, Blocks: accept.Blocks}
-	if start := accept.Node; start != nil {
-		n := m.addNode(start.ID, a, m.outer.Executor(start.ID, accept.Role, start.Executor))
-		n.secret = []byte(rand.Text())
-		m.timers.Set(&n.expiry, m.now.Add(joinTimeout))
-		launch.Anchor = &Anchor{
-			ID: n.anchor().ID, Parts: start.Anchor, Port: start.Port, Data: m.bootstrap(n, start.Port.First), Enforcing: !m.config.Unenforced,
-		}
-		m.noteNode(api.Event_NODE_STARTING, n, "")
-		m.log.Info("starting a node", "node", n.id, "host", a.host)
-	}
-	launch.Executor = a.node.executor
-	m.outer.Launch(launch)
-	m.expectNews(a.node)
-}
-
-func (m *Manager) bootstrap(n *node, port uint32) []byte {
-	data, err := proto.Marshal(&nodelink.Bootstrap{
-		ManagerUrl: m.config.URL, Ca: m.config.CA, Secret: n.secret, Port: port,
-		Unenforced: m.config.Unenforced, AllowRoot: m.config.AllowRoot, Cutoff: durationpb.New(m.config.NodeCutoff),
-		Discovery: m.config.Discovery, DiskLimitMib: m.config.Guards.DiskLimitMiB,
-		LoadAware: m.config.Load.Aware, MemoryReserveMib: m.config.Load.MemoryReserveMiB,
-	})
-	if err != nil {
-		m.log.Error("cannot describe the manager to a node", "error", err)
-	}
-	return data
-}
-
-func (m *Manager) taskUpdate(u Update) {
-	n := m.nodes.byID[u.Task.node()]
-	u.Message = wireSafe(u.Message)
-	switch {
-	case n == nil:
-		m.strayUpdate(u)
-	case u.State == TaskUnreachable:
-		m.taskUnreachable(n, u.Task.ID)
-	case u.State == TaskAlive:
-		m.noteAlive(n, u.Task)
-	case u.Task.isAnchor() && n.drain != nil && u.State == TaskEnded:
-		m.loseNode(n, "it was drained, since "+n.drain.GetReason())
-	case u.Task.isAnchor():
-		if u.State != TaskDropped {
-			m.rest(n.agent, u.Message)
-		}
-		m.loseNode(n, u.Message)
-	default:
-		if n.agent.Lost(u.Task.ID) {
-			if u.State == TaskFailed {
-				m.rest(n.agent, u.Message)
-			}
-			m.shake(n.agent)
-		}
-		m.cluster.LookAgain()
-	}
-}
-
-// taskUnreachable trusts the node's own stream more than the master's view of its agent.
-// A retired block still counts against the ceiling, since the agent may come back with it.
-func (m *Manager) taskUnreachable(n *node, id string) {
-	if a := n.agent; slices.Contains(a.Launching(m.now), id) {
-		// No ask should wait for it.
-		a.WriteOff(id)
-		m.timers.Set(&n.checkup, m.now.Add(launchPatience))
-		m.shake(a)
-	}
-}
-
-// expectNews has Mesos asked about a node's tasks, should nothing be heard of them.
-func (m *Manager) expectNews(n *node) {
-	if n.checkup.At().IsZero() {
-		m.timers.Set(&n.checkup, m.now.Add(launchPatience))
-	}
-}
-
-// reconcileAll finds out what became of calls that the last connection may have lost.
-func (m *Manager) reconcileAll() {
-	clear(m.fleet.strays)
-	var tasks []Task
-	for _, n := range m.nodes.where(everything) {
-		tasks = append(tasks, n.unconfirmed(m.now)...)
-	}
-	if len(tasks) > 0 {
-		m.outer.Reconcile(tasks)
-	}
-	m.outer.Reconcile(nil)
-}
-
-// unconfirmed returns the tasks, launched before a time, that the node is not vouching for.
-func (n *node) unconfirmed(before time.Time) []Task {
-	tasks := mapAll(append(n.agent.Launching(before), n.agent.Unaccounted()...), func(id string) Task { return Task{id, n.agent.ID} })
-	if n.link == nil && !slices.Contains(tasks, n.anchor()) {
-		tasks = append(tasks, n.anchor())
-	}
-	return tasks
-}
-
-// checkUp goes on asking, since a master that has just failed over answers with silence.
-func (m *Manager) checkUp(n *node) {
-	if overdue := n.unconfirmed(m.now.Add(-launchPatience)); len(overdue) > 0 && m.link.up {
-		m.outer.Reconcile(overdue)
-	}
-	if len(n.unconfirmed(m.now)) > 0 {
-		m.timers.Set(&n.checkup, m.now.Add(launchPatience))
-	}
-}
-
 // awaitReturn starts the clocks on a node whose stream is down.
 func (m *Manager) awaitReturn(n *node) {
 	m.timers.Set(&n.expiry, m.now.Add(m.config.NodeCutoff+cutoffMargin))
@@ -295,4 +157,14 @@ func (m *Manager) loseNode(n *node, why string) {
 		m.unseat(i)
 	}
 	m.updateAgent(n.agent)
+}
+
+func (m *Manager) saveNode(n *node) {
+	// One that never joined has nothing for the next manager to keep, which kills it.
+	if n.keyDigest != nil {
+		m.store.Put(store.Nodes, n.id, &store.NodeRecord{
+			Agent: n.agent.ID, Host: n.host, KeySha256: n.keyDigest, Executor: n.executor,
+			Program: n.program, OutdatedAt: timestamp(n.outdatedAt), Drain: n.ordered, AgentSize: n.agent.Size().Proto(),
+		})
+	}
 }

@@ -49,7 +49,7 @@ func (m *Manager) relieve(n *node, p *nodelink.Pressure) {
 	h, short := &n.agent.load, p.GetShortMib()
 	frees := map[*fair.Lease]int64{}
 	for id, mib := range p.GetUsedMib() {
-		if l := m.leases.byID[id]; l != nil && l.live() && l.node == n {
+		if l := m.liveOn(n, id); l != nil {
 			frees[l.charge] = mib
 		} else {
 			short -= mib // It has ended, and is still dying.

@@ -7,6 +7,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/rm/auth"
 	"github.com/sluice-scheduler/sluice/rm/fair"
 	"github.com/sluice-scheduler/sluice/rm/policy"
@@ -146,4 +147,11 @@ func describeQueue(q fair.QueueState) *api.Queue {
 		message.MaxApps = new(uint32(q.Settings.MaxApps))
 	}
 	return message
+}
+
+func (m *Manager) checkSize(queue string, size resource.Vector) error {
+	if err := m.scheduler.CheckSize(queue, size); err != nil {
+		return connect.NewError(connect.CodeFailedPrecondition, err)
+	}
+	return nil
 }

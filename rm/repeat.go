@@ -34,11 +34,3 @@ func seedOf(ctx context.Context, request proto.Message) auth.Seed {
 	fields, _ := proto.MarshalOptions{Deterministic: true}.Marshal(request) // It was read from the wire.
 	return auth.NewSeed(transport.BearerToken(visitOf(ctx).request.Header), key, fields)
 }
-
-func (s guardedService) DeletePool(ctx context.Context, request *api.DeletePoolRequest) (*api.DeletePoolResponse, error) {
-	response, err := s.service.DeletePool(ctx, request)
-	if goneAlready(ctx, err) {
-		return &api.DeletePoolResponse{}, s.sync(ctx)
-	}
-	return response, err
-}

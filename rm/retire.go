@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
-
-	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
 const (
@@ -29,16 +27,6 @@ type tenure struct {
 	evicted bool
 	// retiredAt is when Mesos was last told to end it.
 	retiredAt time.Time
-}
-
-func (m *Manager) saveNode(n *node) {
-	// One that never joined has nothing for the next manager to keep, which kills it.
-	if n.keyDigest != nil {
-		m.store.Put(store.Nodes, n.id, &store.NodeRecord{
-			Agent: n.agent.ID, Host: n.host, KeySha256: n.keyDigest, Executor: n.executor,
-			Program: n.program, OutdatedAt: timestamp(n.outdatedAt), Drain: n.ordered, AgentSize: n.agent.Size().Proto(),
-		})
-	}
 }
 
 func (m *Manager) restoreTenure(n *node, program string, outdatedAt *timestamppb.Timestamp) {

@@ -33,8 +33,8 @@ func (s service) Submit(ctx context.Context, request *api.SubmitRequest) (*api.A
 			if err != nil {
 				return nil, err
 			}
-			if err := s.scheduler.CheckSize(queue, size); err != nil {
-				return nil, connect.NewError(connect.CodeFailedPrecondition, err)
+			if err := s.checkSize(queue, size); err != nil {
+				return nil, err
 			}
 			a = s.openApp(who.identity, queue)
 			s.startJob(&job{app: a, request: request})
@@ -107,7 +107,7 @@ func checkJob(request *api.SubmitRequest) error {
 		return errors.New("a job that restarts has one copy, and needs no retries")
 	case request.GetDuration().AsDuration() < 0:
 		return fmt.Errorf("the duration cannot be %v", request.GetDuration().AsDuration())
-	case request.GetGang() && request.GetParallel()+request.GetRetries() > 0:
+	case request.GetGang() && max(request.GetParallel(), request.GetRetries()) > 0:
 		return errors.New("a gang's copies start together, so it can have neither a limit on how many run nor retries")
 	}
 	return checkPlacement(request.GetPlacement())

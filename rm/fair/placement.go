@@ -1,6 +1,7 @@
 package fair
 
 import (
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -176,7 +177,7 @@ func (s *Scheduler) awaitedSets(ask *Ask) []*nodeSet {
 }
 
 // allowedNodes yields each node that an ask may go to, whatever its room.
-func (s *Scheduler) allowedNodes(ask *Ask) func(yield func(*Node) bool) {
+func (s *Scheduler) allowedNodes(ask *Ask) iter.Seq[*Node] {
 	return func(yield func(*Node) bool) {
 		sets, seen := s.candidates(ask), map[*Node]bool{}
 		for _, set := range sets {

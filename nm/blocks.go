@@ -30,7 +30,7 @@ func (n *Node) AddBlock(id string, size resource.Vector, ports ...uint32) {
 		if _, known := n.blocks[id]; known || n.stopping.Err() != nil {
 			return
 		}
-		if size.Get(gpus) > 0 {
+		if size.Get(resource.GPUs) > 0 {
 			n.hasHeldGPUs.Store(true)
 		}
 		b := block{size: size, ports: ports, arrived: time.Now()}

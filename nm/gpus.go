@@ -12,13 +12,12 @@ import (
 	"strings"
 
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/resource"
 )
-
-const gpus = "gpus"
 
 // addDevices completes a report that brings GPUs. Opening one can take seconds, so it must not have the node's lock.
 func (n *Node) addDevices(report *nodelink.Report) {
-	if slices.ContainsFunc(report.GetArrived(), func(b *nodelink.Block) bool { return b.GetSize().GetCounts()[gpus] > 0 }) {
+	if slices.ContainsFunc(report.GetArrived(), func(b *nodelink.Block) bool { return b.GetSize().GetCounts()[resource.GPUs] > 0 }) {
 		report.Devices = openableGPUs(os.DirFS(cmp.Or(n.config.Root, "/")))
 	}
 }

@@ -52,11 +52,11 @@ func TestGPUsAreReportedAndToldToCommands(t *testing.T) {
 		t.Errorf("before any GPU, a command saw %q, and %d reports had devices", got, len(r.devices))
 	}
 
-	r.addBlock("gpu", resource.Of(gpus, 3))
+	r.addBlock("gpu", resource.Of(resource.GPUs, 3))
 	if got := receive(t, r.devices); !slices.Equal(got, []string{"GPU-ten", "GPU-two", "GPU-zero"}) {
 		t.Errorf("reported %q", got)
 	}
-	order := r.grantOrder("app.2.0", small.Add(resource.Of(gpus, 2)))
+	order := r.grantOrder("app.2.0", small.Add(resource.Of(resource.GPUs, 2)))
 	order.GetGrant().Devices = []string{"GPU-ten", "GPU-two"}
 	r.order(order)
 	if got := visible(r.caller("app.2.0")); got != "GPU-ten,GPU-two/GPU-ten,GPU-two\n" {

@@ -5,8 +5,6 @@ package nm
 import (
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/nm/load"
@@ -41,10 +39,7 @@ func (n *Node) watchLoad() *loadWatch {
 		w.meter.container = n.groups.container
 	}
 	var err error
-	if w.meter.proc, err = procfs.NewDefaultFS(); err == nil {
-		w.estimator, err = w.meter.begin()
-	}
-	if err != nil {
+	if w.estimator, err = w.meter.begin(); err != nil {
 		n.log.Error("the host's load cannot be measured, and will not count", "error", err)
 		return nil
 	}
@@ -115,7 +110,7 @@ func (w *loadWatch) pressure(reserveMiB int64) *nodelink.Pressure {
 	n.mu.Unlock()
 	used := map[string]int64{}
 	for id, space := range workspaces {
-		if mib := w.memoryIn(space) >> 20; mib > 0 {
+		if mib := memoryIn(space) >> 20; mib > 0 {
 			used[id] = mib
 		}
 	}
@@ -126,7 +121,7 @@ func (w *loadWatch) pressure(reserveMiB int64) *nodelink.Pressure {
 	return &nodelink.Pressure{ShortMib: reserveMiB - after.AvailableMiB, AvailableMib: after.AvailableMiB, UsedMib: used}
 }
 
-func (w *loadWatch) memoryIn(space *workspace) int64 {
+func memoryIn(space *workspace) int64 {
 	// A start may hold the lock for long, above all on a host that is short of memory.
 	if !space.mu.TryLock() {
 		return 0
@@ -137,7 +132,7 @@ func (w *loadWatch) memoryIn(space *workspace) int64 {
 	case nil:
 		return 0
 	case interface{ Members() []int }:
-		return w.meter.memoryOf(e.Members())
+		return memoryOf(e.Members())
 	}
 	return enclosure.Memory()
 }

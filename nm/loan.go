@@ -4,6 +4,7 @@ package nm
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -124,7 +125,7 @@ func delegationIn(record *nodelink.Grant, id string) *nodelink.Delegation {
 // timeLeft is how long a delegation lasts yet: not at all, if the record lacks it. The owner's leave never runs out.
 func timeLeft(record *nodelink.Grant, delegation string, now time.Time) time.Duration {
 	if delegation == "" {
-		return 1<<63 - 1
+		return math.MaxInt64
 	}
 	return delegationIn(record, delegation).GetInfo().GetExpiresAt().AsTime().Sub(now)
 }

@@ -21,7 +21,6 @@ const clockTick = 10 * time.Millisecond
 
 // meter reads what the host and the leases use. The node's own small use counts with the leases'.
 type meter struct {
-	proc procfs.FS
 	// container is nil if the node does not enforce.
 	container *cgroup.Group
 	// guests has the CPU time of each attached thread at the last reading, and guestTime what such threads have spent here.
@@ -39,7 +38,7 @@ func (m *meter) begin() (*load.Estimator, error) {
 	runnable := make([]int, glances)
 	for i := range runnable {
 		time.Sleep(gap)
-		if stat, err := m.proc.Stat(); err == nil {
+		if stat, err := procRoot.Stat(); err == nil {
 			runnable[i] = max(int(stat.ProcessesRunning)-1, 0)
 		}
 	}
@@ -50,13 +49,13 @@ func (m *meter) begin() (*load.Estimator, error) {
 
 func (m *meter) sample() (load.Sample, error) {
 	s := load.Sample{LeasesCPU: m.leasesCPU(), At: time.Now()}
-	stat, statErr := m.proc.Stat()
+	stat, statErr := procRoot.Stat()
 	if m.container != nil {
 		s.LeasesMiB = m.container.Memory() >> 20
 	} else {
-		s.LeasesMiB = m.memoryOf(append(children.Descendants(), os.Getpid())) >> 20
+		s.LeasesMiB = memoryOf(append(children.Descendants(), os.Getpid())) >> 20
 	}
-	memory, memoryErr := m.proc.Meminfo()
+	memory, memoryErr := procRoot.Meminfo()
 	if err := errors.Join(statErr, memoryErr); err != nil {
 		return s, err
 	}
@@ -83,7 +82,7 @@ func (m *meter) leasesCPU() time.Duration {
 	ours := map[int]bool{}
 	for _, pid := range append([]int{os.Getpid()}, children.Descendants()...) {
 		ours[pid] = true
-		if stat, err := statOf(m.proc.Proc(pid)); err == nil {
+		if stat, err := statOf(procRoot.Proc(pid)); err == nil {
 			spent += timeWithChildren(stat)
 		}
 	}
@@ -98,7 +97,7 @@ func (m *meter) countGuests(threads []int) {
 	before := m.guests
 	m.guests = make(map[int]time.Duration, len(threads))
 	for _, tid := range threads {
-		if stat, err := statOf(m.proc.Thread(tid, tid)); err == nil {
+		if stat, err := statOf(procRoot.Thread(tid, tid)); err == nil {
 			m.guests[tid] = time.Duration(stat.UTime+stat.STime) * clockTick
 			if was, seen := before[tid]; seen {
 				m.guestTime += max(m.guests[tid]-was, 0)
@@ -120,12 +119,13 @@ func statOf(process procfs.Proc, err error) (procfs.ProcStat, error) {
 }
 
 // memoryOf sums the resident bytes of some processes that no file backs.
-func (m *meter) memoryOf(pids []int) (bytes int64) {
+func memoryOf(pids []int) (bytes int64) {
 	for _, pid := range pids {
-		if process, err := m.proc.Proc(pid); err == nil {
-			status, _ := process.NewStatus() // One that has just ended has none.
-			bytes += int64(status.RssAnon + status.RssShmem)
-		}
+		status, _ := statusOf(pid) // One that has just ended has none.
+		bytes += int64(status.RssAnon + status.RssShmem)
 	}
 	return bytes
 }
+
+// procRoot cannot fail on a node, which has listed its own descriptors there.
+var procRoot, _ = procfs.NewDefaultFS()

@@ -15,20 +15,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/internal/transport"
 	"github.com/sluice-scheduler/sluice/nm/remains"
 )
 
-const (
-	defaultCutoff = 15 * time.Minute
-	// These bound a stop, but for the packing of results, within the five seconds that a SHUTDOWN allows.
-	stopKillTimeout     = 2500 * time.Millisecond
-	stopSettleTimeout   = time.Second
-	stopFarewellTimeout = 500 * time.Millisecond
-)
+const defaultCutoff = 15 * time.Minute
 
 // Config is what the outer manager tells a node about itself.
 type Config struct {
@@ -158,56 +151,6 @@ func Start(config Config, outer Outer, log *slog.Logger) (*Node, error) {
 		n.shutDown()
 	})
 	return n, nil
-}
-
-// Stop begins to end all leases and the node. Only the first reason counts.
-func (n *Node) Stop(reason error) { n.stop(reason) }
-
-// Wait returns why the node stopped, once it has. Its blocks are then unused, whether or not Outer heard so.
-func (n *Node) Wait() error {
-	<-n.stopped
-	return context.Cause(n.stopping)
-}
-
-func (n *Node) shutDown() {
-	reason := context.Cause(n.stopping)
-	n.log.Info("node stopping", "reason", reason)
-	n.mu.Lock()
-	for _, l := range n.leases {
-		n.endAndReport(l, n.lostInStop())
-	}
-	// Lest the manager grant on them again.
-	for id := range n.blocks {
-		n.report(func(r *nodelink.Report) { r.Killed = append(r.Killed, id) })
-	}
-	n.blocks, n.held = map[string]block{}, resource.Vector{}
-	n.manager.farewell = true
-	n.report(n.usage.addTo)
-	n.mu.Unlock()
-
-	if !n.awaitFor(stopKillTimeout, func() bool { return len(n.dying) == 0 }) {
-		n.log.Error("some processes of leases have not died")
-	}
-	n.awaitFor(stopFarewellTimeout, func() bool { return n.openCalls == 0 && !n.manager.linked })
-	if n.groups != nil {
-		if err := n.groups.close(); err != nil {
-			n.log.Warn("removing the spare cgroup", "error", err)
-		}
-	}
-	n.awaitFor(stopSettleTimeout, func() bool { return !n.hasWorkspaces() })
-	n.seal()
-	if err := n.server.Close(); err != nil {
-		n.log.Warn("closing the node's port", "error", err)
-	}
-	if n.localServer != nil {
-		if err := n.localServer.Close(); err != nil {
-			n.log.Warn("closing the local socket", "error", err)
-		}
-	}
-}
-
-func (n *Node) lostInStop() *api.Ending {
-	return newEnding(api.Ending_LOST, 0, "the node on %s stopped: %v", n.config.Host, context.Cause(n.stopping))
 }
 
 // await returns once holds, which is called under the lock, is true, or else when ctx ends.

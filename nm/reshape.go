@@ -66,6 +66,7 @@ func (r *reshape) leases() []*lease { return append([]*lease{r.lease}, r.merged.
 func (r *reshape) begin(merged []string) error {
 	n := r.node
 	var named []*lease
+	seen := map[*lease]bool{}
 	var before, after resource.Vector
 	for _, id := range append([]string{r.grants[0].GetLease()}, merged...) {
 		l := n.leases[id]
@@ -74,10 +75,10 @@ func (r *reshape) begin(merged []string) error {
 			return fmt.Errorf("the node on %s has no record of lease %s", n.config.Host, id)
 		case l.ending != nil:
 			return l.errEnded()
-		case n.reshaping[l] || slices.Contains(named, l):
+		case n.reshaping[l] || seen[l]:
 			return fmt.Errorf("lease %s is being changed already", id)
 		}
-		named, before = append(named, l), before.Add(l.size)
+		named, seen[l], before = append(named, l), true, before.Add(l.size)
 	}
 	for i, grant := range r.grants {
 		if i > 0 && n.leases[grant.GetLease()] != nil {

@@ -15,8 +15,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sluice-scheduler/sluice/nm/remains"
 )
 
@@ -76,15 +74,15 @@ func (d *directory) packInto(ctx context.Context, path string) error {
 	if d.owner.Load() == nil {
 		return nil
 	}
-	var disk unix.Statfs_t
-	if err := unix.Statfs(d.sandbox.logs, &disk); err != nil {
+	disk, err := spaceAt(d.sandbox.logs)
+	if err != nil {
 		return err
 	}
 	partial, err := os.OpenFile(path+".part", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
-	out := bufio.NewWriterSize(&boundedWriter{ctx: ctx, to: partial, limit: int64(disk.Bavail * uint64(disk.Bsize) / 2)}, pieceBytes)
+	out := bufio.NewWriterSize(&boundedWriter{ctx: ctx, to: partial, limit: disk.free.bytes / 2}, pieceBytes)
 	if err = errors.Join(d.packResults(ctx, out), out.Flush(), partial.Close()); err == nil {
 		err = os.Rename(partial.Name(), path)
 	}

@@ -46,19 +46,12 @@ func (t task) errMissing() error {
 }
 
 func (t task) stat() (procfs.ProcStat, error) {
-	thread, err := procfs.NewProc(t.pid)
-	if err == nil {
-		// The process's own file would sum over all its threads.
-		thread, err = thread.Thread(t.id())
-	}
-	if err != nil {
-		return procfs.ProcStat{}, err
-	}
-	return thread.Stat()
+	// The process's own file would sum over all its threads.
+	return statOf(procRoot.Thread(t.pid, t.id()))
 }
 
 func statusOf(tid int) (procfs.ProcStatus, error) {
-	thread, err := procfs.NewProc(tid)
+	thread, err := procRoot.Proc(tid)
 	if err != nil {
 		return procfs.ProcStatus{}, err
 	}
@@ -144,7 +137,7 @@ func (p *pinned) verify() error {
 
 // sluiceCommand returns the subcommand that a process runs, if it is this program.
 func sluiceCommand(pid int) string {
-	process, _ := procfs.NewProc(pid)
+	process, _ := procRoot.Proc(pid)
 	if process.PID == 0 {
 		return ""
 	}

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/sluice-scheduler/sluice/nm/cgroup"
 	"github.com/sluice-scheduler/sluice/nm/children"
 )
@@ -26,11 +24,8 @@ type processClock struct {
 	meter meter
 }
 
-// procRoot cannot fail on a node, which has found its cgroup there.
-var procRoot, _ = procfs.NewDefaultFS()
-
 func newProcessClock(group *cgroup.Group) *processClock {
-	return &processClock{group: group, tops: map[int]time.Duration{}, meter: meter{proc: procRoot}}
+	return &processClock{group: group, tops: map[int]time.Duration{}}
 }
 
 // read returns a running total, which may dip for as long as a process is between its end and its reaping.

@@ -11,8 +11,7 @@ import (
 
 // Status returns the cluster's totals, and who the manager takes the caller for.
 func (c *Client) Status(ctx context.Context) (*api.StatusResponse, error) {
-	never := func(error) bool { return false }
-	return retry(ctx, never, func() (*api.StatusResponse, error) { return c.manager.Status(ctx, &api.StatusRequest{}) })
+	return once(ctx, c.manager.Status, &api.StatusRequest{})
 }
 
 // GetLease describes a live or recently ended lease.

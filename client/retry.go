@@ -128,3 +128,8 @@ func persist[Request, Response any](
 	mayPass := func(err error) bool { return c.answered.Load() && isPassing(err) }
 	return retry(ctx, mayPass, func() (Response, error) { return call(ctx, request) })
 }
+
+// once repeats a call only if the manager puts it off.
+func once[Request, Response any](ctx context.Context, call func(context.Context, Request) (Response, error), request Request) (Response, error) {
+	return retry(ctx, func(error) bool { return false }, func() (Response, error) { return call(ctx, request) })
+}

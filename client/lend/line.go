@@ -5,6 +5,7 @@ import (
 	"container/list"
 	"context"
 	"fmt"
+	"iter"
 	"time"
 )
 
@@ -132,7 +133,7 @@ func (s *stock) answer(w *waiter, err error) {
 }
 
 // each yields the waiters of a line, who may be answered meanwhile.
-func each(line *list.List) func(func(*waiter) bool) {
+func each(line *list.List) iter.Seq[*waiter] {
 	return func(yield func(*waiter) bool) {
 		for entry := line.Front(); entry != nil; {
 			w := entry.Value.(*waiter)

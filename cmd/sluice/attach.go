@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice-scheduler/sluice/client"
 	"github.com/sluice-scheduler/sluice/client/local"
 	"github.com/sluice-scheduler/sluice/internal/leasetoken"
 )
@@ -57,7 +56,7 @@ func attach(in invocation, lease *local.Lease, t target) (err error) {
 	if err != nil {
 		return err
 	}
-	t.Enforcement = strings.ToLower(enforcement.String())
+	t.Enforcement = viewEnum(enforcement)
 	return in.print(t, []string{
 		fmt.Sprintf("%v is attached to %s: %s", t, t.Lease, cmp.Or(enforcementMeans[enforcement], t.Enforcement)),
 	})
@@ -123,11 +122,7 @@ func (in invocation) openOwn(id string) (*local.Lease, error) {
 	if id == "" {
 		return nil, errors.New("name the lease, or give a delegation with --delegation-file")
 	}
-	config, err := client.FindConfig()
-	if err != nil {
-		return nil, err
-	}
-	c, err := client.New(config)
+	c, err := findCluster()
 	if err != nil {
 		return nil, err
 	}

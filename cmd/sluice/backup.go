@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice-scheduler/sluice/client"
 	"github.com/sluice-scheduler/sluice/internal/atomicfile"
 	"github.com/sluice-scheduler/sluice/internal/config"
 	"github.com/sluice-scheduler/sluice/rm/store"
@@ -83,11 +82,7 @@ func (f *storeFlags) snapshot(in invocation) (*store.Snapshot, error) {
 		}
 		return place.Read(in.ctx)
 	}
-	login, err := client.FindConfig()
-	if err != nil {
-		return nil, err
-	}
-	c, err := client.New(login)
+	c, err := findCluster()
 	if err != nil {
 		return nil, err
 	}

@@ -10,13 +10,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/sluice-scheduler/sluice/api"
-	"github.com/sluice-scheduler/sluice/client"
 	"github.com/sluice-scheduler/sluice/client/console"
 	"github.com/sluice-scheduler/sluice/client/doctor"
-	"github.com/sluice-scheduler/sluice/internal/flagvalue"
 )
 
 func doctorCommand() *cobra.Command {
@@ -51,11 +48,7 @@ func doctorCommand() *cobra.Command {
 
 // diagnose has a missing login as a check like any other, so that a script always gets a report.
 func (in invocation) diagnose(options doctor.Options) ([]*api.Check, error) {
-	config, err := client.FindConfig()
-	var c *client.Client
-	if err == nil {
-		c, err = client.New(config)
-	}
+	c, err := findCluster()
 	if err != nil {
 		return []*api.Check{{
 			Name: "manager", Result: api.Check_FAILED, Summary: err.Error(),
@@ -115,14 +108,4 @@ func (r reportView) text() string {
 	}
 	fmt.Fprintf(&text, "\n%d ok, %d with warnings, %d failed, %d skipped\n", counts["ok"], counts["warning"], counts["failed"], counts["skipped"])
 	return text.String()
-}
-
-func spanBetween(span *time.Duration, least, most time.Duration) pflag.Value {
-	return flagvalue.Parsed(span, "duration", func(text string) (time.Duration, error) {
-		parsed, err := flagvalue.ParseSpan(text)
-		if err == nil && (parsed < least || parsed > most) {
-			err = fmt.Errorf("it must be from %v to %v", least, most)
-		}
-		return parsed, err
-	}, time.Duration.String)
 }

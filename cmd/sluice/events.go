@@ -29,7 +29,7 @@ type eventView struct {
 
 func viewEvent(e *api.Event) eventView {
 	view := eventView{
-		At: e.GetAt().AsTime(), Kind: strings.ToLower(e.GetKind().String()), ID: e.GetId(), User: e.GetUser(), Queue: e.GetQueue(),
+		At: e.GetAt().AsTime(), Kind: viewEnum(e.GetKind()), ID: e.GetId(), User: e.GetUser(), Queue: e.GetQueue(),
 		Host: e.GetHost(), Outcome: strings.ToLower(e.GetOutcome()), Message: e.GetMessage(),
 	}
 	if e.GetSize() != nil {

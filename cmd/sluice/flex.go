@@ -1,17 +1,13 @@
 package main
 
 import (
-	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/client"
@@ -122,43 +118,4 @@ A second drain can bring the deadline forward. The agent may get a new node afte
 	})
 	cmd.Flags().Var(flagvalue.Wait(&within), "within", "how long its leases may run on; may be 0 (default: the manager's --drain-time)")
 	return cmd
-}
-
-func teardownCommand() *cobra.Command {
-	var yes bool
-	cmd := clusterAction(&cobra.Command{
-		Use:   "teardown [--yes]",
-		Short: "End every lease, job, pool and node, leave Mesos, and stop the manager",
-		Args:  takes(0, 0),
-	}, func(in invocation, c *client.Client) error {
-		status, err := c.Status(in.ctx)
-		if err != nil {
-			return err
-		}
-		if !yes {
-			if err := in.confirmTeardown(status); err != nil {
-				return err
-			}
-		}
-		if err := c.Teardown(in.ctx); err != nil {
-			return err
-		}
-		id := status.GetFrameworkId()
-		return in.print(map[string]string{"framework_id": id}, []string{"tore down the framework " + id})
-	})
-	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask first")
-	return cmd
-}
-
-func (in invocation) confirmTeardown(status *api.StatusResponse) error {
-	harm := fmt.Sprintf("this ends %d leases of %d apps on %d nodes, and removes the framework from Mesos at %s",
-		status.GetLeases(), status.GetApps(), status.GetNodes(), cmp.Or(status.GetMaster(), "an unknown master"))
-	if !term.IsTerminal(int(os.Stdin.Fd())) {
-		return errors.New(harm + "; confirm it with --yes")
-	}
-	in.Sayf("%s; type yes to go on", harm)
-	if answer, _ := bufio.NewReader(os.Stdin).ReadString('\n'); !strings.EqualFold(strings.TrimSpace(answer), "yes") {
-		return errors.New("nothing was torn down")
-	}
-	return nil
 }

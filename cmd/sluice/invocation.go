@@ -36,16 +36,20 @@ func localAction(cmd *cobra.Command, act func(invocation) error) *cobra.Command 
 // clusterAction is localAction for work that needs the cluster.
 func clusterAction(cmd *cobra.Command, act func(invocation, *client.Client) error) *cobra.Command {
 	return localAction(cmd, func(in invocation) error {
-		config, err := client.FindConfig()
-		if err != nil {
-			return err
-		}
-		c, err := client.New(config)
+		c, err := findCluster()
 		if err != nil {
 			return err
 		}
 		return act(in, c)
 	})
+}
+
+func findCluster() (*client.Client, error) {
+	config, err := client.FindConfig()
+	if err != nil {
+		return nil, err
+	}
+	return client.New(config)
 }
 
 // noLimit is the most arguments of a command that takes any number.

@@ -72,12 +72,9 @@ func printList[Item any, View listed](in invocation, items []Item, view func(Ite
 }
 
 func printPages[Item any, View listed](in invocation, pages iter.Seq2[Item, error], view func(Item) View) error {
-	var items []Item
-	for item, err := range pages {
-		if err != nil {
-			return err
-		}
-		items = append(items, item)
+	items, err := collect(pages)
+	if err != nil {
+		return err
 	}
 	return printList(in, items, view)
 }
@@ -120,4 +117,14 @@ func timeLeft(deadline *time.Time) string {
 		return ""
 	}
 	return roughly(time.Until(*deadline))
+}
+
+func collect[T any](pages iter.Seq2[T, error]) (items []T, err error) {
+	for item, err := range pages {
+		if err != nil {
+			return nil, err
+		}
+		items = append(items, item)
+	}
+	return items, nil
 }

@@ -2,8 +2,6 @@ package main
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -11,7 +9,6 @@ import (
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/client"
-	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
 func queuesCommand() *cobra.Command {
@@ -115,30 +112,4 @@ func (q liveQueueView) row() []string {
 // indentQueue writes a path as its last name, set in by its depth.
 func indentQueue(path string) string {
 	return strings.Repeat("  ", strings.Count(path, ".")) + path[strings.LastIndex(path, ".")+1:]
-}
-
-// maximumView is a size in which a dimension that has no limit is null or absent.
-type maximumView struct {
-	MilliCPU *int64           `json:"milli_cpu"`
-	MemMiB   *int64           `json:"mem_mib"`
-	Counts   map[string]int64 `json:"counts"`
-	text     string
-}
-
-func viewMaximum(limits map[string]int64) maximumView {
-	view := maximumView{Counts: map[string]int64{}}
-	var parts []string
-	for _, name := range slices.Sorted(maps.Keys(limits)) {
-		switch limit := limits[name]; name {
-		case resource.CPUs:
-			view.MilliCPU = &limit
-		case resource.Mem:
-			view.MemMiB = &limit
-		default:
-			view.Counts[name] = limit
-		}
-		parts = append(parts, resource.Format(name, limits[name]))
-	}
-	view.text = strings.Join(parts, ", ")
-	return view
 }

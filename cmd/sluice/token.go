@@ -1,14 +1,14 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"os"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/client"
-	"github.com/sluice-scheduler/sluice/internal/zookeeper"
 )
 
 func tokenCommand() *cobra.Command {
@@ -31,8 +31,7 @@ func tokenCommand() *cobra.Command {
 			_ = c.RevokeToken(in.ctx, info.GetId()) // Nobody has it, so it would only clutter the list.
 			return fmt.Errorf("cannot write %s: %w", out, err)
 		}
-		view := viewToken(info)
-		return in.print(view, view.header(), view.row())
+		return in.printOne(viewToken(info))
 	})
 	flags := cmd.Flags()
 	flags.StringSliceVar(&spec.Groups, "group", nil, "a group that the user is in (repeatable)")
@@ -67,52 +66,20 @@ func tokenRevokeCommand() *cobra.Command {
 	})
 }
 
-func loginCommand() *cobra.Command {
-	return localAction(&cobra.Command{
-		Use:   "login FILE|-",
-		Short: "Check a file that `sluice token` issued, and use it from now on",
-		Args:  takes(1, 1),
-	}, login)
+type tokenView struct {
+	ID        string     `json:"id"`
+	User      string     `json:"user"`
+	Groups    []string   `json:"groups"`
+	Admin     bool       `json:"admin"`
+	ExpiresAt *time.Time `json:"expires_at"`
 }
 
-func login(in invocation) error {
-	config, err := readIssued(in.args[0])
-	if err != nil {
-		return err
-	}
-	c, err := client.New(config)
-	if err != nil {
-		return err
-	}
-	status, err := c.Status(in.ctx)
-	if err != nil {
-		return err
-	}
-	path, err := client.LoginConfigPath()
-	if err != nil {
-		return err
-	}
-	if err := config.Save(path); err != nil {
-		return err
-	}
-	if os.Getenv("SLUICE_ADDR") != "" || os.Getenv("SLUICE_TOKEN_FILE") != "" {
-		in.Sayf("SLUICE_ADDR and SLUICE_TOKEN_FILE come first: unset them to use this login")
-	}
-	address := zookeeper.Redact(config.Addr)
-	return in.print(
-		map[string]any{"address": address, "user": status.GetUser(), "admin": status.GetAdmin(), "file": path},
-		[]string{fmt.Sprintf("Logged in to %s as %s", address, viewStatus(status).caller())},
-	)
+func viewToken(t *api.TokenInfo) tokenView {
+	return tokenView{t.GetId(), t.GetUser(), append([]string{}, t.GetGroups()...), t.GetAdmin(), viewTime(t.GetExpiresAt())}
 }
 
-func readIssued(path string) (config client.Config, err error) {
-	if path == "-" {
-		config, err = client.ReadConfig(os.Stdin)
-	} else {
-		config, err = client.LoadConfig(path)
-	}
-	if err == nil && config.Addr == "" {
-		err = errors.New("that is a bare token, with no address: give the whole file that `sluice token` issued")
-	}
-	return config, err
+func (tokenView) header() []string { return []string{"ID", "USER", "GROUPS", "ADMIN", "EXPIRES"} }
+
+func (t tokenView) row() []string {
+	return []string{t.ID, t.User, strings.Join(t.Groups, ","), fmt.Sprint(t.Admin), timeLeft(t.ExpiresAt)}
 }

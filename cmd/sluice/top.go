@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"iter"
 	"math"
 	"os"
 	"slices"
@@ -86,16 +85,6 @@ func readTop(ctx context.Context, c *client.Client, limit int) (topView, error) 
 	apps, appsErr := collect(c.Apps(ctx, client.AppFilter{}))
 	nodes, nodesErr := collect(c.Nodes(ctx))
 	return viewTop(status, queues, apps, nodes, limit), cmp.Or(queuesErr, appsErr, nodesErr)
-}
-
-func collect[T any](pages iter.Seq2[T, error]) (items []T, err error) {
-	for item, err := range pages {
-		if err != nil {
-			return nil, err
-		}
-		items = append(items, item)
-	}
-	return items, nil
 }
 
 func viewTop(status *api.StatusResponse, queues *api.ListQueuesResponse, apps []*api.App, nodes []*api.NodeInfo, limit int) topView {

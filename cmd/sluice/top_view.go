@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/client/console"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
@@ -97,10 +96,6 @@ func (v topView) queueTable() topTable {
 
 func (v topView) dominantShare(r resourcesView) float64 {
 	return r.vector().DominantShare(v.Status.Total.vector())
-}
-
-func (r resourcesView) vector() resource.Vector {
-	return resource.FromProto(&api.Resources{MilliCpu: r.MilliCPU, MemMib: r.MemMiB, Counts: r.Counts})
 }
 
 func (v topView) appTable() topTable {

@@ -100,3 +100,13 @@ func addCommandFlags(flags *pflag.FlagSet, command *client.Command) {
 	flags.StringVar(&command.Dir, "cwd", "", "start in `DIR`")
 	flags.StringArrayVar(&command.Files, "file", nil, "send the file or directory at `PATH` to the lease's private directory (repeatable)")
 }
+
+func spanBetween(span *time.Duration, least, most time.Duration) pflag.Value {
+	return flagvalue.Parsed(span, "duration", func(text string) (time.Duration, error) {
+		parsed, err := flagvalue.ParseSpan(text)
+		if err == nil && (parsed < least || parsed > most) {
+			err = fmt.Errorf("it must be from %v to %v", least, most)
+		}
+		return parsed, err
+	}, time.Duration.String)
+}

@@ -40,10 +40,10 @@ The settings in your present HADOOP_CONF_DIR, such as those for HDFS, stay in fo
 			return err
 		}
 		if in.format == jsonFormat {
-			return in.print(variables)
+			return in.printJSON(variables)
 		}
 		for _, name := range slices.Sorted(maps.Keys(variables)) {
-			if _, err := fmt.Printf("export %s='%s'\n", name, strings.ReplaceAll(variables[name], "'", `'\''`)); err != nil {
+			if _, err := fmt.Fprintf(in.Stdout(), "export %s='%s'\n", name, strings.ReplaceAll(variables[name], "'", `'\''`)); err != nil {
 				return err
 			}
 		}

@@ -1,0 +1,61 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/sluice-scheduler/sluice/api"
+)
+
+type appView struct {
+	ID        string        `json:"id"`
+	Name      string        `json:"name"`
+	User      string        `json:"user"`
+	Queue     string        `json:"queue"`
+	State     string        `json:"state"`
+	Leased    resourcesView `json:"leased"`
+	Leases    uint32        `json:"leases"`
+	Waiting   []waitingView `json:"waiting"`
+	StartedAt *time.Time    `json:"started_at"`
+	EndedAt   *time.Time    `json:"ended_at"`
+	Message   string        `json:"message"`
+	Job       *jobView      `json:"job"`
+}
+
+type jobView struct {
+	Copies    uint32 `json:"copies"`
+	Succeeded uint32 `json:"succeeded"`
+	Failed    uint32 `json:"failed"`
+}
+
+func viewApp(a *api.App) appView {
+	view := appView{
+		ID: a.GetId(), Name: a.GetName(), User: a.GetUser(), Queue: a.GetQueue(), State: viewEnum(a.GetState()),
+		Leased: viewResources(a.GetLeased()), Leases: a.GetLeases(), Waiting: []waitingView{},
+		StartedAt: viewTime(a.GetStartedAt()), EndedAt: viewTime(a.GetEndedAt()), Message: a.GetMessage(),
+	}
+	for _, w := range a.GetWaiting() {
+		view.Waiting = append(view.Waiting, viewWaiting(w))
+	}
+	if job := a.GetJob(); job != nil {
+		view.Job = &jobView{job.GetCopies(), job.GetSucceeded(), job.GetFailed()}
+	}
+	return view
+}
+
+func (appView) header() []string {
+	return []string{"ID", "NAME", "USER", "QUEUE", "STATE", "LEASES", "LEASED", "DONE", "AGE", "REASON"}
+}
+
+func (a appView) row() []string {
+	done, reason := "", a.Message
+	if a.Job != nil {
+		done = fmt.Sprintf("%d/%d", a.Job.Succeeded+a.Job.Failed, a.Job.Copies)
+	}
+	if len(a.Waiting) > 0 {
+		reason = a.Waiting[0].Reason
+	}
+	return []string{
+		a.ID, a.Name, a.User, a.Queue, a.State, fmt.Sprint(a.Leases), a.Leased.text, done, age(a.StartedAt, a.EndedAt), reason,
+	}
+}

@@ -73,9 +73,16 @@ func (c crowd) sync(ctx context.Context) error {
 	return c.each(func(m *member) error { return m.Sync(ctx) })
 }
 
-// swap releases a random lease, which may be on any node, and asks for another.
-func (m *member) swap() *client.Ask {
-	i, last := m.random.IntN(len(m.held)), len(m.held)-1
+// release says which lease a member gives up for each new one.
+type release func(*member) int
+
+// The newest keeps to the nodes that have room. Any other lease may be on any node, and is in no CPU's cache.
+func newest(m *member) int   { return len(m.held) - 1 }
+func atRandom(m *member) int { return m.random.IntN(len(m.held)) }
+
+// swap releases a lease and asks for another.
+func (m *member) swap(which release) *client.Ask {
+	i, last := which(m), len(m.held)-1
 	m.held[i].Release()
 	m.held[i], m.held = m.held[last], m.held[:last]
 	return m.Ask(client.Request{Size: crowdLease})
@@ -88,7 +95,7 @@ func (m *member) keep(ctx context.Context, ask *client.Ask) error {
 }
 
 // churn has every member keep a window of swaps in flight, and returns the grants a second.
-func (c crowd) churn(ctx context.Context, span time.Duration) (float64, error) {
+func (c crowd) churn(ctx context.Context, which release, span time.Duration) (float64, error) {
 	const window = 50
 	var granted atomic.Int64
 	var over atomic.Bool
@@ -98,7 +105,7 @@ func (c crowd) churn(ctx context.Context, span time.Duration) (float64, error) {
 		var asks []*client.Ask
 		for count := int64(0); ; count++ {
 			for len(asks) < window && !over.Load() {
-				asks = append(asks, m.swap())
+				asks = append(asks, m.swap(which))
 			}
 			if len(asks) == 0 {
 				granted.Add(count)

@@ -38,7 +38,7 @@ var measurements = []measurement{
 	{"memory-manager", managerMemory},
 	{"sustained", sustainedGrants},
 	{"burst", onFleet(fleetFor(busyNodes, busyLeases), burstFromZero)},
-	{"views", onFleet(fleetFor(hugeNodes, hugeLeases), viewsOfAHugeCluster)},
+	{"views", onFleet(fleetFor(hugeNodes, hugeLeases), viewsOfAHugeCluster, keepBlocks)},
 	{"restart", onFleet(fleetFor(restartNodes, restartLeases), restartTime)},
 	{"standby", standbyTakeover},
 	{"rival", besideARival},

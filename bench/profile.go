@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-var managerProfile = flag.String("managerprofile", "", "write a CPU profile of the manager in a measurement on a simulated fleet to `file`")
+var managerProfile = flag.String("managerprofile", "", "write CPU profiles of the manager in sustained or burst to this `file`, with .1, .2 and so on after it")
 
 // profiled writes a CPU profile of run to path, unless that is empty.
 func profiled(path string, run func() error) (err error) {
@@ -34,7 +34,9 @@ func profiled(path string, run func() error) (err error) {
 // profileManager starts a CPU profile of the manager, if one is wanted, and returns how to wait for its end.
 func (c *cluster) profileManager(ctx context.Context, span time.Duration) (wait func()) {
 	var profiling sync.WaitGroup
-	if path := *managerProfile; path != "" {
+	if *managerProfile != "" {
+		c.profiles++
+		path := fmt.Sprint(*managerProfile, ".", c.profiles)
 		profiling.Go(func() {
 			var profile bytes.Buffer
 			err := c.call(ctx, fmt.Sprintf("/debug/pprof/profile?seconds=%.0f", span.Seconds()), "", &profile)

@@ -16,7 +16,7 @@ import (
 	"github.com/sluice-scheduler/sluice/client"
 )
 
-// simulated is a real `sluice serve`, with its defaults, on a simulated fleet.
+// simulated is a real `sluice serve` on a simulated fleet.
 type simulated struct {
 	cluster
 	fleet   *fleet.Fleet
@@ -25,10 +25,14 @@ type simulated struct {
 	listen string
 }
 
+// keepBlocks is for churn on a cluster that is full to the last lease. There an aged block would make asks wait for
+// other leases to end, as it is meant to, and the crowd ends none while it waits.
+const keepBlocks = "--block-age=1h"
+
 // onFleet gives a measurement a simulated cluster of its own.
-func onFleet(config fleet.Config, run func(context.Context, *simulated) ([]row, error)) measurer {
+func onFleet(config fleet.Config, run func(context.Context, *simulated) ([]row, error), flags ...string) measurer {
 	return func(ctx context.Context, shared *shared) (rows []row, err error) {
-		s := &simulated{cluster: cluster{binary: shared.binary}, listen: "127.0.0.1:0"}
+		s := &simulated{cluster: cluster{binary: shared.binary, flags: flags}, listen: "127.0.0.1:0"}
 		defer func() { err = errors.Join(err, s.close()) }()
 		if s.dir, err = os.MkdirTemp("", "sluice-bench-"); err != nil {
 			return nil, err
@@ -61,7 +65,7 @@ func (s *simulated) serve(ctx context.Context) error {
 	}
 	defer log.Close()
 	manager := exec.Command(s.binary, "serve", "--dir", filepath.Dir(s.loginFile()), "--master", s.fleet.Addr, "--listen", s.listen, "--allow-root")
-	manager.Stderr = log
+	manager.Args, manager.Stderr = append(manager.Args, s.flags...), log
 	if err := manager.Start(); err != nil {
 		return err
 	}

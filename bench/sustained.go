@@ -12,7 +12,7 @@ import (
 
 const busyNodes, busyLeases = 5000, 100_000
 
-// sustainedGrants churns leases that are spread over every node, as fast as it goes and then at half of that.
+// sustainedGrants churns leases on a cluster whose every node is in use, as fast as it goes and then at half of that.
 func sustainedGrants(ctx context.Context, shared *shared) ([]row, error) {
 	const span = 10 * time.Second
 	peer, err := shared.yunikornRate()
@@ -31,12 +31,18 @@ func sustainedGrants(ctx context.Context, shared *shared) ([]row, error) {
 		if err != nil {
 			return nil, err
 		}
-		var rate float64
-		spent, err := s.spending(func() (err error) {
-			defer s.profileManager(ctx, span)()
-			rate, err = c.churn(ctx, span)
-			return err
-		})
+		sustain := func(what string, which release) (rate float64, rows []row, err error) {
+			spent, err := s.spending(func() (err error) {
+				defer s.profileManager(ctx, span)()
+				rate, err = c.churn(ctx, which, span)
+				return err
+			})
+			return rate, []row{
+				rateRow(what, rate, "YuniKorn", peer, 30),
+				{what: "  the manager's CPU for each", sluice: fmt.Sprintf("%.1f µs", 1e6*spent.manager/rate/span.Seconds()), result: spent.String()},
+			}, err
+		}
+		rate, brief, err := sustain(fmt.Sprintf("sustained grants, each released at once, %d nodes, %d clients", busyNodes, len(c)), newest)
 		if err != nil {
 			return nil, err
 		}
@@ -44,13 +50,12 @@ func sustainedGrants(ctx context.Context, shared *shared) ([]row, error) {
 		if err != nil {
 			return nil, err
 		}
-		return []row{
-			rateRow(fmt.Sprintf("sustained grants with releases, %d nodes, %d clients", busyNodes, len(c)), rate, "YuniKorn", peer, 30),
-			{what: "  the manager's CPU for each", sluice: fmt.Sprintf("%.1f µs", 1e6*spent.manager/rate/span.Seconds()), result: spent.String()},
-			ratioRow("p99 at half that load", quantile(loaded, 0.99), "idle median", quantile(idle, 0.5), 10),
+		_, scattered, err := sustain("the same, releasing leases at random", atRandom)
+		return slices.Concat(brief, []row{
+			ratioRow("  p99 at half that load", quantile(loaded, 0.99), "idle median", quantile(idle, 0.5), 10),
 			{what: "  the median", sluice: millis(quantile(loaded, 0.5))},
-		}, nil
-	})(ctx, shared)
+		}, scattered), err
+	}, keepBlocks)(ctx, shared)
 }
 
 // latencies makes swaps at random times, at a rate in all. Each is timed from when it was due, so a stall hides nothing.
@@ -75,7 +80,7 @@ func (c crowd) latencies(ctx context.Context, rate float64, span time.Duration) 
 					at = time.Now() // An idle process's timers ring up to a millisecond late.
 				}
 				own.Lock()
-				ask := m.swap()
+				ask := m.swap(newest)
 				own.Unlock()
 				inFlight <- sent{ask, at}
 			}

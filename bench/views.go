@@ -93,7 +93,7 @@ func (c crowd) slowdownFrom(ctx context.Context, views []trial) (float64, error)
 	const rounds, refresh = 10, 2 * time.Second
 	var alone, watched float64
 	for range rounds {
-		without, withoutErr := c.churn(ctx, refresh)
+		without, withoutErr := c.churn(ctx, newest, refresh)
 		var watchers errgroup.Group
 		for _, view := range views {
 			watchers.Go(func() error {
@@ -101,7 +101,7 @@ func (c crowd) slowdownFrom(ctx context.Context, views []trial) (float64, error)
 				return err
 			})
 		}
-		with, withErr := c.churn(ctx, refresh)
+		with, withErr := c.churn(ctx, newest, refresh)
 		if err := errors.Join(withoutErr, withErr, watchers.Wait()); err != nil {
 			return 0, err
 		}

@@ -35,7 +35,7 @@ func wireText(text string) string { return strings.ToValidUTF8(text, "\ufffd") }
 
 // App is a registration with the manager. It owns asks and leases.
 //
-// What its goroutines request travels in batches on one stream, with no added delay. If the stream breaks,
+// What its goroutines request travels in batches on one stream, with no delay unless the manager is behind. If the stream breaks,
 // the app reconnects for as long as it takes, and nothing that was requested is lost or done twice.
 type App struct {
 	client   *Client
@@ -122,15 +122,21 @@ func (a *App) Leases() []*Lease {
 
 // Sync returns once the manager has applied and answered everything requested before it.
 func (a *App) Sync(ctx context.Context) error {
-	echoed := make(chan struct{})
+	var sync pendingSync
 	a.mu.Lock()
 	if !a.closing {
-		a.lastSync++
-		a.syncs = append(a.syncs, pendingSync{a.lastSync, echoed})
-		a.post(step{kind: syncStep, number: a.lastSync})
+		sync = a.nextSync()
+		a.post(step{kind: syncStep, number: sync.number})
 	}
 	a.mu.Unlock()
-	return a.await(ctx, echoed)
+	return a.await(ctx, sync.echoed)
+}
+
+// nextSync needs the app's mutex.
+func (a *App) nextSync() pendingSync {
+	a.lastSync++
+	a.syncs = append(a.syncs, pendingSync{a.lastSync, make(chan struct{})})
+	return a.syncs[len(a.syncs)-1]
 }
 
 // Close withdraws the app's asks and releases its leases, except those with a TTL, and waits for the manager to

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"time"
 
 	"connectrpc.com/connect"
 	"github.com/cenkalti/backoff/v4"
@@ -78,19 +79,33 @@ func (a *App) converse(ctx context.Context) error {
 	return err
 }
 
-// send is a group commit: each batch is whatever was posted while the last one was being written.
+// With batchesInFlight unanswered, the next one gathers for a while. Small ones would queue up before a manager that is behind,
+// and put it further behind.
+const batchesInFlight, longestGathering = 2, 50 * time.Millisecond
+
+// send is a group commit: each batch is whatever was posted while it could not be sent.
 // It leaves the reporting of a broken stream to the receiving side, which is told the cause.
 func (a *App) send(ctx context.Context, stream *sessionStream) (saidGoodbye bool) {
 	var request api.SessionRequest
 	var steps []step
+	var answered [batchesInFlight]<-chan struct{}
 	hello := a.hello()
-	for {
-		steps = a.outbox.Take(steps)
+	for turn := 0; ; {
+		if steps, answered[turn] = a.takeBatch(steps); answered[turn] != nil {
+			turn = (turn + 1) % batchesInFlight
+		}
 		for rest := steps; len(rest) > 0 || hello != nil; {
 			rest = fill(&request, rest)
 			request.Hello, hello = hello, nil
 			if err := stream.Send(&request); err != nil || request.Goodbye {
 				return request.Goodbye
+			}
+		}
+		if oldest := answered[turn]; oldest != nil {
+			select {
+			case <-oldest:
+			case <-time.After(longestGathering):
+			case <-ctx.Done():
 			}
 		}
 		select {
@@ -99,6 +114,17 @@ func (a *App) send(ctx context.Context, stream *sessionStream) (saidGoodbye bool
 			return false
 		}
 	}
+}
+
+// takeBatch empties the outbox, and returns a channel that closes when that is answered, unless there was nothing.
+func (a *App) takeBatch(spent []step) (steps []step, answered <-chan struct{}) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if steps = a.outbox.Take(spent); len(steps) == 0 || a.closing {
+		return steps, nil
+	}
+	sync := a.nextSync()
+	return append(steps, step{kind: syncStep, number: sync.number}), sync.echoed
 }
 
 func (a *App) apply(response *api.SessionResponse) error {

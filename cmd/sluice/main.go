@@ -54,12 +54,11 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(
 		runCommand(), leaseCommand(), poolCommand(), logsCommand(), waitCommand(), killCommand(), moveCommand(),
 		statusCommand(), nodesCommand(), appsCommand(), queuesCommand(), whyCommand(), eventsCommand(),
-		doctorCommand(), topCommand(),
+		doctorCommand(), topCommand(), usageCommand(),
 		flexCommand(), drainCommand(), teardownCommand(), configCommand(),
 		tokenCommand(), loginCommand(), versionCommand(),
 		yarnCommand(), devCommand(), serveCommand(), nodeCommand(),
 	)
-	root.AddCommand(usageCommand())
 	root.AddCommand(backupCommands()...)
 	return root
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -141,11 +142,12 @@ func cpuSeconds(pids ...int) (seconds []float64, err error) {
 	return seconds, nil
 }
 
-// awaitQuiet returns once the manager has caught up with Mesos's updates, which shows in how little CPU it takes.
+// awaitQuiet returns once the manager has made no call to Mesos for a second, and so has acknowledged all its blocks.
 func (s *simulated) awaitQuiet(ctx context.Context) error {
-	const span = 500 * time.Millisecond
-	return poll(ctx, 5*time.Minute, 0, func() (bool, error) {
-		spent, err := s.spending(func() error { time.Sleep(span); return nil })
-		return spent.manager < span.Seconds()/10, err
+	var before map[string]int
+	return poll(ctx, 5*time.Minute, time.Second, func() (quiet bool, err error) {
+		books, err := s.fleet.Books(ctx)
+		quiet, before = maps.Equal(before, books["sluice"].Calls), books["sluice"].Calls
+		return quiet, err
 	})
 }

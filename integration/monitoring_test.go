@@ -82,6 +82,20 @@ func panelsAsRules(t *testing.T, panels []byte) string {
 	return file
 }
 
+func TestOnlyAdministratorsTakeProfiles(t *testing.T) {
+	parallel(t)
+	c := startCluster(t)
+	user, _, err := c.IssueToken(c.ctx, client.TokenSpec{User: "nobody"})
+	check(t, err)
+	for token, want := range map[string]int{"": http.StatusUnauthorized, user.Token: http.StatusForbidden, c.login.Token: http.StatusOK} {
+		for _, name := range []string{"heap", "profile?seconds=1"} {
+			if status, _ := get(t, http.DefaultClient, c.login.Addr+"/debug/pprof/"+name, token); status != want {
+				t.Errorf("%s gives %d; want %d", name, status, want)
+			}
+		}
+	}
+}
+
 func TestAManagerWithoutMesosIsHealthyAndNotReady(t *testing.T) {
 	needStandalone(t)
 	c := startClusterOn(t, startMesos(t, standalone.Config{}))

@@ -38,6 +38,7 @@ type link struct {
 	ready   chan string
 	usage   chan *nodelink.Usage
 	recalls chan *nodelink.Recalled
+	hurries chan bool
 	// hangUp ends the stream with an error.
 	hangUp chan error
 
@@ -62,7 +63,7 @@ func (m fakeManager) Join(ctx context.Context, stream *connect.BidiStream[nodeli
 		stream: stream, hangUp: make(chan error, 2),
 		arrived: make(chan *nodelink.Block, room), ended: make(chan *nodelink.Ended, room), killed: make(chan string, room),
 		devices: make(chan []string, room), ready: make(chan string, room), usage: make(chan *nodelink.Usage, room),
-		recalls: make(chan *nodelink.Recalled, room),
+		recalls: make(chan *nodelink.Recalled, room), hurries: make(chan bool, room),
 	}
 	defer func() {
 		l.mu.Lock()
@@ -78,6 +79,9 @@ func (m fakeManager) Join(ctx context.Context, stream *connect.BidiStream[nodeli
 			}
 			if usage := report.GetUsage(); usage != nil {
 				l.usage <- usage
+			}
+			if report.GetHurry() {
+				l.hurries <- true
 			}
 			forward(l.arrived, report.GetArrived())
 			forward(l.ended, report.GetEnded())

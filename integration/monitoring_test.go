@@ -89,7 +89,7 @@ func TestOnlyAdministratorsTakeProfiles(t *testing.T) {
 	check(t, err)
 	for token, want := range map[string]int{"": http.StatusUnauthorized, user.Token: http.StatusForbidden, c.login.Token: http.StatusOK} {
 		for _, name := range []string{"heap", "profile?seconds=1"} {
-			if status, _ := get(t, http.DefaultClient, c.login.Addr+"/debug/pprof/"+name, token); status != want {
+			if status, _ := c.get("/debug/pprof/"+name, token); status != want {
 				t.Errorf("%s gives %d; want %d", name, status, want)
 			}
 		}

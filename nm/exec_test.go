@@ -148,7 +148,8 @@ func TestNoOutputIsLost(t *testing.T) {
 			fmt.Fprintln(&want, i+1)
 		}
 		c := r.grant("app.1.0", small)
-		e := c.start(&api.ExecStart{Command: shell(fmt.Sprintf("seq %d; seq %[1]d >&2", lines)), EndsLease: true})
+		// seq trickles, and cat floods.
+		e := c.start(&api.ExecStart{Command: shell(fmt.Sprintf("seq %d | tee copy; cat copy >&2", lines)), EndsLease: true})
 		if e.output() != want.String() || e.stderr.String() != want.String() {
 			t.Errorf("got %d and %d bytes, want %d each", e.stdout.Len(), e.stderr.Len(), want.Len())
 		}

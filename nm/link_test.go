@@ -84,6 +84,7 @@ func TestExecWaitsForItsWelcomeAndGrant(t *testing.T) {
 	r.key = []byte("key2")
 	e := r.caller("app.1.0").start(&api.ExecStart{Command: argv("echo", "hello")})
 	r.accept(2)
+	receive(t, r.hurries)
 	r.grant("app.2.0", small).run("true").output()
 	r.order(r.grantOrder("app.1.0", small))
 	contains(t, e.output(), "hello")

@@ -10,9 +10,9 @@ import (
 // entriesPerTurn keeps a search of a long list from holding up grants for more than a millisecond or two.
 const entriesPerTurn = 50_000
 
-// listing says what a list has. Its functions run on the loop.
+// listing says what a list has. Only the loop reads from, and calls the functions.
 type listing[T comparable, View any] struct {
-	from func() (*roll[T], error)
+	from *roll[T]
 	keep func(T) bool
 	view func(T) View
 }
@@ -22,12 +22,8 @@ func (l listing[T, View]) page(ctx context.Context, m *Manager, page *api.Page) 
 	size := int(min(cmp.Or(page.GetSize(), defaultPageSize), maxPageSize))
 	for next = page.GetAfter(); ; {
 		full, err := afterStep(m, func() (full bool, _ error) {
-			from, err := l.from()
-			if err != nil {
-				return false, err
-			}
 			var found []T
-			found, next, full = from.scan(next, entriesPerTurn, size-len(views), l.keep)
+			found, next, full = l.from.scan(next, entriesPerTurn, size-len(views), l.keep)
 			views = append(views, mapAll(found, l.view)...)
 			return full, nil
 		})
@@ -39,25 +35,21 @@ func (l listing[T, View]) page(ctx context.Context, m *Manager, page *api.Page) 
 	}
 }
 
-func (t *table[T]) whole() (*roll[T], error) { return &t.roll, nil }
-
 func (m *Manager) listNodes(ctx context.Context, page *api.Page, keep func(*node) bool, view func(*node) *api.NodeInfo) (*api.ListNodesResponse, error) {
-	nodes, next, err := listing[*node, *api.NodeInfo]{m.nodes.whole, keep, view}.page(ctx, m, page)
+	nodes, next, err := listing[*node, *api.NodeInfo]{&m.nodes.roll, keep, view}.page(ctx, m, page)
 	return &api.ListNodesResponse{Nodes: nodes, Next: next}, err
 }
 
 func (m *Manager) listApps(ctx context.Context, page *api.Page, ended bool, keep func(*app) bool) (*api.ListAppsResponse, error) {
 	apps, next, err := listing[*app, *api.App]{
-		from: m.apps.whole,
+		from: &m.apps.roll,
 		keep: func(a *app) bool { return (ended || a.isLive()) && keep(a) },
 		view: func(a *app) *api.App { return m.appFor(ctx, a, asksInList) },
 	}.page(ctx, m, page)
 	return &api.ListAppsResponse{Apps: apps, Next: next}, err
 }
 
-func (m *Manager) listLeases(
-	ctx context.Context, from func() (*roll[*lease], error), page *api.Page, ended bool, keep func(*lease) bool,
-) (*api.ListLeasesResponse, error) {
+func (m *Manager) listLeases(ctx context.Context, from *roll[*lease], page *api.Page, ended bool, keep func(*lease) bool) (*api.ListLeasesResponse, error) {
 	views, next, err := listing[*lease, leaseView]{
 		from: from,
 		keep: func(l *lease) bool { return (ended || l.live()) && keep(l) },
@@ -75,14 +67,13 @@ func (s service) ListApps(ctx context.Context, request *api.ListAppsRequest) (*a
 }
 
 func (s service) ListLeases(ctx context.Context, request *api.ListLeasesRequest) (*api.ListLeasesResponse, error) {
-	from := s.leases.whole
+	from := &s.leases.roll
 	if id := request.GetApp(); id != "" {
-		from = func() (*roll[*lease], error) {
-			if a := s.apps.byID[id]; a != nil {
-				return &a.leases, nil
-			}
-			return nil, unknown(id)
+		a, err := onLoop(s.Manager, func() (*app, error) { return s.apps.byID[id], nil })
+		if a == nil {
+			return nil, cmp.Or(err, unknown(id))
 		}
+		from = &a.leases
 	}
 	return s.listLeases(ctx, from, request.GetPage(), request.GetEnded(), everything)
 }

@@ -31,7 +31,7 @@ func numbersUpTo(last int) (*table[int], listing[int, int]) {
 	for i := 1; i <= last; i++ {
 		numbers.put("", i)
 	}
-	return numbers, listing[int, int]{numbers.whole, everything[int], func(n int) int { return n }}
+	return numbers, listing[int, int]{&numbers.roll, everything[int], func(n int) int { return n }}
 }
 
 func TestPagesSurviveRemovals(t *testing.T) {

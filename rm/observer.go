@@ -76,7 +76,7 @@ func (o *Observer) ListLeases(ctx context.Context, request *api.SearchRequest) (
 	if err != nil {
 		return nil, err
 	}
-	return o.m.listLeases(ctx, o.m.leases.whole, request.GetPage(), request.GetEnded(), wanted.findsLease)
+	return o.m.listLeases(ctx, &o.m.leases.roll, request.GetPage(), request.GetEnded(), wanted.findsLease)
 }
 
 // Why adds what the caller may do, which only the queue file can tell.

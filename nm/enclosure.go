@@ -47,7 +47,8 @@ func (n *Node) chooseEnforcement() {
 		n.log.Error(n.problem)
 		return
 	}
-	n.groups, n.identity.Enforcement = &groupSupply{container: container}, fmt.Sprint("cgroup v", container.Version())
+	n.groups = &groupSupply{container: container, renewedLife: renewedLife}
+	n.identity.Enforcement = fmt.Sprint("cgroup v", container.Version())
 }
 
 func (w *workspace) newEnclosure() (enclosure, error) {
@@ -57,7 +58,8 @@ func (w *workspace) newEnclosure() (enclosure, error) {
 	if n.groups == nil {
 		return unenforced{children.NewFamily("SLUICE_LEASE="+l.id, "SLUICE_NODE="+n.config.Node), w}, nil
 	}
-	group, err := n.groups.take()
+	limits := limitsFor(size, n.groups.container.Version())
+	group, err := n.groups.take(limits)
 	if err != nil {
 		return nil, err
 	}
@@ -71,9 +73,7 @@ func (w *workspace) newEnclosure() (enclosure, error) {
 	w.tab.open(n.usage, group.Group)
 	n.groups.tenants.Store(group.name, w)
 	n.usage.rouse()
-	return &enforced{
-		Group: group.Group, w: w, name: group.name, due: size, inForce: size, limits: limitsFor(size, group.Version()),
-	}, nil
+	return &enforced{Group: group.Group, w: w, name: group.name, due: size, inForce: size, limits: limits}, nil
 }
 
 func (w *workspace) outOfMemory() *api.Ending {
@@ -169,7 +169,7 @@ func (e *enforced) Destroy() error {
 	case e.borrows:
 		err = e.Dissolve()
 	default:
-		err = e.Group.Destroy()
+		err = e.w.node.groups.dispose(e.Group, e.limits)
 	}
 	if err == nil {
 		e.w.node.groups.tenants.Delete(e.name)

@@ -26,12 +26,7 @@ func (g *Group) Dissolve() error { return g.destroy(func() {}) }
 func (g *Group) destroy(kill func()) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.destroyed = true
-	for _, watch := range g.watches {
-		_ = watch.Close() // Nothing was written.
-	}
-	g.watches = nil
-
+	g.retire()
 	deadline := time.Now().Add(destroyTimeout)
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		// The usual group is empty and childless, and needs no more than this.
@@ -50,6 +45,15 @@ func (g *Group) destroy(kill func()) error {
 			}
 		}
 	}
+}
+
+// retire ends the watches, and lets nothing more start. It needs the group's lock.
+func (g *Group) retire() {
+	g.destroyed = true
+	for _, watch := range g.watches {
+		_ = watch.Close() // Nothing was written.
+	}
+	g.watches = nil
 }
 
 // remove stops at the first failure, so that a group with processes keeps all its controllers.

@@ -3,8 +3,8 @@ package cgroup
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -48,8 +48,24 @@ func optional(err error) error {
 
 // words returns the words of a control file. A group that is gone has none.
 func words(dir, file string) []string {
-	text, _ := os.ReadFile(filepath.Join(dir, file))
+	fd, err := unix.Open(filepath.Join(dir, file), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(fd)
+	text, _ := io.ReadAll(descriptor(fd))
 	return strings.Fields(string(text))
+}
+
+// descriptor reads a file without the poller.
+type descriptor int
+
+func (d descriptor) Read(buffer []byte) (int, error) {
+	count, err := unix.Read(int(d), buffer)
+	if count == 0 {
+		err = io.EOF
+	}
+	return max(count, 0), err
 }
 
 // numbers returns a control file that is a list of numbers.

@@ -1,0 +1,3 @@
+package main
+
+import _ "github.com/sluice-scheduler/sluice/internal/quickstart" // See there.

@@ -4,6 +4,8 @@ package nm
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -112,10 +114,21 @@ func (c *collector) stop() {
 func (n *Node) forget(l *lease) {
 	var err error
 	if ended := l.ending.GetAt().AsTime(); ended.After(n.horizon) {
-		n.horizon, err = ended, n.mark(remains.Horizon, ended.Format(time.RFC3339Nano))
+		n.horizon, err = ended, n.markHorizon(ended)
 	}
 	if err := errors.Join(err, l.files.remove()); err != nil {
 		n.log.Warn("removing a lease's files", "lease", l.id, "error", err)
 	}
 	n.update(func() { delete(n.leases, l.id) })
+}
+
+// markHorizon overwrites the last mark with one of the same length. A busy node does this for every lease,
+// and ext4 would send a file that had been truncated to the disk each time.
+func (n *Node) markHorizon(at time.Time) error {
+	file, err := os.OpenFile(filepath.Join(n.config.Sandbox, remains.Horizon), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(at.UTC().Format("2006-01-02T15:04:05.000000000Z"))
+	return errors.Join(err, file.Close())
 }

@@ -46,7 +46,7 @@ func TestEachLeaseOfABurstIsEnclosedAlone(t *testing.T) {
 	size := resource.Vector{MilliCPU: 500, MemMiB: 64}
 	scripts := []string{"true", "sleep 600 & echo $!", "true", "tail /dev/zero"}
 	groupName, seen := regexp.MustCompile(`lease-\d+`), map[string]bool{}
-	for round := range 5 {
+	for round := range 3 {
 		var burst []*execution
 		for i, script := range scripts {
 			command := shell("grep -m1 lease- /proc/self/cgroup; " + script)

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/pause"
 )
 
 // newBackoff never gives up, because the manager's downtime uses up no client's time.
@@ -83,7 +84,7 @@ func retry[Response any](ctx context.Context, mayPass func(error) bool, try func
 		response, err := try()
 		switch {
 		case retryAfter(err) > 0:
-			if !pause(ctx, retryAfter(err)) {
+			if !pause.For(ctx, retryAfter(err)) {
 				err = backoff.Permanent(err) // It says more than the context does.
 			}
 		case err != nil && !mayPass(err):
@@ -101,16 +102,6 @@ func retryAfter(err error) time.Duration {
 	}
 	seconds, _ := strconv.ParseUint(refusal.Meta().Get("Retry-After"), 10, 16)
 	return time.Duration(seconds) * time.Second
-}
-
-// pause reports whether the whole span passed before ctx ended.
-func pause(ctx context.Context, span time.Duration) bool {
-	select {
-	case <-time.After(span):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 func isOutage(err error) bool {

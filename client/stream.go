@@ -11,6 +11,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/pause"
 )
 
 type sessionStream = connect.BidiStreamForClientSimple[api.SessionRequest, api.SessionResponse]
@@ -25,7 +26,7 @@ func (a *App) stayConnected(ctx context.Context) error {
 		}
 		err = a.client.describe(err)
 		putOff := retryAfter(err)
-		defer pause(ctx, putOff)
+		defer pause.For(ctx, putOff)
 
 		a.mu.Lock()
 		defer a.mu.Unlock()

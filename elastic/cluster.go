@@ -3,6 +3,7 @@
 package elastic
 
 import (
+	"slices"
 	"strconv"
 	"time"
 
@@ -88,8 +89,10 @@ type Cluster struct {
 	swaps int
 	// lacking counts those that want offers in order to be kept.
 	lacking int
-	budget  budget
-	serial  uint64
+	// brokenOff is set from BreakOff to the next Step.
+	brokenOff bool
+	budget    budget
+	serial    uint64
 }
 
 // New returns a cluster with no agents and no connection to Mesos.
@@ -128,7 +131,7 @@ func (c *Cluster) Disconnected() {
 	}
 }
 
-// Offer enters an offer for an agent that has been added. The next Step answers it.
+// Offer enters an offer for an agent that has been added. The next Step answers it, but see BreakOff.
 func (c *Cluster) Offer(offer offers.Offer) {
 	a, first := c.agents[offer.Agent], c.book.Of(offer.Agent) == nil
 	c.book.Add(offer)
@@ -173,7 +176,7 @@ func (c *Cluster) Advance(now time.Time) {
 // Demand says whether anything still waits for room.
 func (c *Cluster) Step(now time.Time, demand bool) Effects {
 	var effects Effects
-	for _, bundle := range c.drainOffers() {
+	for _, bundle := range c.dueOffers() {
 		c.agents[bundle.Agent].answer(bundle, now, &effects)
 	}
 	for _, a := range c.unreviewed {
@@ -183,6 +186,24 @@ func (c *Cluster) Step(now time.Time, demand bool) Effects {
 	c.unreviewed = c.unreviewed[:0]
 	c.pacer.step(now, demand || c.swaps+c.lacking > 0, &effects)
 	return effects
+}
+
+// BreakOff says that placing has stopped only to let other work in, and that another Step follows at once.
+func (c *Cluster) BreakOff() {
+	c.brokenOff = true
+	c.LookAgain()
+}
+
+// dueOffers leaves a burst the offers that it has yet to reach, for as long as it uses some in each Step.
+func (c *Cluster) dueOffers() (due []*offers.Bundle) {
+	if c.brokenOff {
+		c.brokenOff, due = false, c.book.Take(func(id string) bool { return c.agents[id].grown })
+	}
+	if len(due) == 0 {
+		return c.drainOffers()
+	}
+	c.budget.offered = slices.DeleteFunc(c.budget.offered, func(a *Agent) bool { return a.grown })
+	return due
 }
 
 func (c *Cluster) drainOffers() []*offers.Bundle {

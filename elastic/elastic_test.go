@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/offers"
 )
 
 var bigAgent = vector(64_000, 256<<10)
@@ -300,5 +301,30 @@ func TestInvariantsHoldUnderChurn(t *testing.T) {
 				t.Errorf("idle, yet suppressed is %v and the next step is due at %v", w.suppressed, w.cluster.Next())
 			}
 		})
+	}
+}
+
+func TestABurstKeepsTheOffersThatItHasYetToReach(t *testing.T) {
+	c, now, size := New(testConfig), time.Unix(1e9, 0), vector(1000, 1024)
+	c.Subscribed()
+	var agents []*Agent
+	for _, id := range []string{"a", "b", "c"} {
+		agents = append(agents, c.AddAgent(id, nil))
+		c.Offer(offers.Offer{
+			ID: id, Agent: id, Ports: []offers.PortRange{{First: 1, Last: 1}},
+			Parts: []offers.Part{{Name: resource.CPUs, Amount: 4000}, {Name: resource.Mem, Amount: 4096}},
+		})
+	}
+	for _, a := range agents[:2] {
+		a.Place(size)
+		c.BreakOff()
+		if effects := c.Step(now, true); len(effects.Accepts) != 1 || effects.Accepts[0].Agent != a || len(effects.Declines) > 0 {
+			t.Fatalf("placing on %s brought %+v", a.ID, effects)
+		}
+	}
+	// A burst that held room serves has no use for offers.
+	c.BreakOff()
+	if effects := c.Step(now, true); !slices.Equal(effects.Declines, []string{"c"}) {
+		t.Errorf("placing on none brought %+v", effects)
 	}
 }

@@ -52,7 +52,7 @@ func (r *rig) caller(id string) *caller {
 		r.http, err = transport.NewClient(hello.GetUrl(), transport.Trust{CertificateSHA256: hello.GetCertificateSha256()})
 		check(r.t, err)
 	}
-	c := &caller{rig: r, token: leasetoken.Sign(r.key, id, time.Now())}
+	c := &caller{rig: r, token: leasetoken.NewSigner(r.key).Sign(id, time.Now())}
 	c.NodeClient = api.NewNodeClient(c, hello.GetUrl())
 	return c
 }

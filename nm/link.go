@@ -14,6 +14,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/pause"
 	"github.com/sluice-scheduler/sluice/internal/transport"
 )
 
@@ -56,10 +57,7 @@ func (n *Node) stayLinked(ctx context.Context, client nodelink.LinkClient, cutof
 			logged = err.Error()
 			n.log.Warn("no link to the resource manager", "error", err)
 		}
-		select {
-		case <-time.After(pauses.NextBackOff()):
-		case <-n.stopping.Done():
-		}
+		pause.For(n.stopping, pauses.NextBackOff())
 	}
 }
 

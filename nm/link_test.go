@@ -95,8 +95,8 @@ func TestCallsNeedAGoodToken(t *testing.T) {
 	c := r.grant("app.1.0", small)
 	for name, token := range map[string]string{
 		"none":        "",
-		"another key": leasetoken.Sign([]byte("other"), "app.1.0", time.Now()),
-		"expired":     leasetoken.Sign(r.key, "app.1.0", time.Now().Add(-time.Hour)),
+		"another key": leasetoken.NewSigner([]byte("other")).Sign("app.1.0", time.Now()),
+		"expired":     leasetoken.NewSigner(r.key).Sign("app.1.0", time.Now().Add(-time.Hour)),
 	} {
 		c.token = token
 		_, execErr := c.start(&api.ExecStart{Command: argv("true")}).stream.Receive()

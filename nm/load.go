@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/pause"
 	"github.com/sluice-scheduler/sluice/nm/load"
 )
 
@@ -58,12 +59,7 @@ func (w *loadWatch) latest() *api.Load {
 }
 
 func (w *loadWatch) run() {
-	for gap := shortestSampleGap; ; {
-		select {
-		case <-time.After(gap):
-		case <-w.node.stopping.Done():
-			return
-		}
+	for gap := shortestSampleGap; pause.For(w.node.stopping, gap); {
 		began := time.Now()
 		if err := w.measure(); err != nil {
 			w.node.log.Warn("measuring the host's load", "error", err)

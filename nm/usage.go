@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/pause"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
@@ -70,9 +71,7 @@ func (u *usageWatch) run() {
 			return
 		}
 		for last, gap, busy := time.Now(), shortestSampleGap, true; busy; {
-			select {
-			case <-time.After(gap):
-			case <-u.node.stopping.Done():
+			if !pause.For(u.node.stopping, gap) {
 				return
 			}
 			began := time.Now()

@@ -91,6 +91,22 @@ func (b *Book) Drain() []*Bundle {
 	return bundles
 }
 
+// Take is Drain for only some of the agents.
+func (b *Book) Take(wanted func(agent string) bool) (taken []*Bundle) {
+	b.bundles = slices.DeleteFunc(b.bundles, func(bundle *Bundle) bool {
+		if !wanted(bundle.Agent) {
+			return false
+		}
+		for _, offer := range bundle.offers {
+			delete(b.byOffer, offer.ID)
+		}
+		delete(b.byAgent, bundle.Agent)
+		taken = append(taken, bundle)
+		return true
+	})
+	return taken
+}
+
 // Sum adds up parts.
 func Sum(parts []Part) resource.Vector {
 	var sum resource.Vector

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/elastic"
+	"github.com/sluice-scheduler/sluice/internal/pause"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
@@ -120,9 +121,7 @@ func lastingDifferences(ctx context.Context, settle time.Duration, look func(con
 	// On a large cluster a look is costly, so the master gets most of the time to itself.
 	gap, deadline := max(firstLookGap, 4*time.Since(began)), time.Now().Add(settle)
 	for final := false; err == nil && len(last.differences) > 0 && !final; gap *= 2 {
-		select {
-		case <-time.After(min(gap, time.Until(deadline))):
-		case <-ctx.Done():
+		if !pause.For(ctx, min(gap, time.Until(deadline))) {
 			return last, context.Cause(ctx)
 		}
 		suspects := last.differences

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/elastic"
+	"github.com/sluice-scheduler/sluice/internal/leasetoken"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 )
 
@@ -125,8 +126,9 @@ func (m *Manager) NodeKey(node string) []byte {
 }
 
 func (m *Manager) factsOf(hello *nodelink.Hello) *nodeFacts {
+	key := m.NodeKey(hello.GetNode())
 	return &nodeFacts{
-		url: hello.GetUrl(), certificate: hello.GetCertificateSha256(), tokenKey: m.NodeKey(hello.GetNode()), yarn: m.config.Yarn,
+		url: hello.GetUrl(), certificate: hello.GetCertificateSha256(), tokenKey: key, signer: leasetoken.NewSigner(key), yarn: m.config.Yarn,
 		enforcement: hello.GetEnforcement(), problem: hello.GetProblem(),
 		agentAuthenticates: hello.GetAgentAuthenticates(), pid: hello.GetPid(), protocol: hello.GetProtocol(), socket: hello.GetSocket(),
 		recalls: hello.GetRecalls(),

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/elastic"
 	"github.com/sluice-scheduler/sluice/internal/deadline"
+	"github.com/sluice-scheduler/sluice/internal/leasetoken"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
@@ -74,6 +75,7 @@ type nodeFacts struct {
 	url                  string
 	certificate          []byte
 	tokenKey             []byte
+	signer               *leasetoken.Signer
 	enforcement, problem string
 	yarn                 *nodelink.Yarn
 	agentAuthenticates   bool

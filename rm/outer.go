@@ -137,7 +137,7 @@ func (e Events) Subscribed(s Subscription) {
 func (e Events) Disconnected(master string, problem error) {
 	e.m.post(func() {
 		if e.m.link.up {
-			e.m.note(event{kind: api.Event_MESOS_DISCONNECTED, id: master, message: strings.ToValidUTF8(problem.Error(), "?")})
+			e.m.note(event{kind: api.Event_MESOS_DISCONNECTED, id: master, message: wireSafe(problem.Error())})
 		}
 		e.m.link.Master, e.m.link.up, e.m.link.problem = master, false, problem.Error()
 		e.m.cluster.Disconnected()

@@ -7,10 +7,11 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"connectrpc.com/connect"
 	"golang.org/x/time/rate"
+
+	"github.com/sluice-scheduler/sluice/internal/pause"
 )
 
 // allowance is what one user may have of the manager at a time.
@@ -81,15 +82,10 @@ func (q *quota) enter(session bool) (*atomic.Int64, error) {
 // paceBatch holds up a session whose user sends too many batches. They grow while it waits.
 func (q *quota) paceBatch(ctx context.Context) error {
 	delay := q.batchPace.Reserve().Delay()
-	if delay == 0 {
-		return nil
-	}
-	select {
-	case <-time.After(delay):
-		return nil
-	case <-ctx.Done():
+	if delay > 0 && !pause.For(ctx, delay) {
 		return context.Cause(ctx)
 	}
+	return nil
 }
 
 // maxInflation is the most that gzip can make of a byte.

@@ -166,7 +166,7 @@ func (m *Manager) detach(s *session) {
 	}
 	a.session, s.app = nil, nil
 	m.dropAsks(a)
-	if len(a.claims) > 0 || len(a.leases.where((*lease).tethered)) > 0 {
+	if len(a.claims) > 0 || a.leases.has((*lease).tethered) {
 		m.timers.Set(&a.grace, m.now.Add(m.config.ClientGrace))
 	}
 	m.finishIfIdle(a)

@@ -63,7 +63,7 @@ func (m *Manager) meter(l *lease, sign int) {
 	if sign > 0 {
 		l.unmeasured = !m.measures(l.node)
 	}
-	size := resource.Vector{MilliCPU: l.size.MilliCPU, MemMiB: l.size.MemMiB}.Times(int64(sign))
+	size := cpuAndMem(l.size).Times(int64(sign))
 	if h.leased = h.leased.Add(size); l.unmeasured {
 		h.unmeasured = h.unmeasured.Add(size)
 	}

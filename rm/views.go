@@ -12,7 +12,6 @@ import (
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/elastic"
-	"github.com/sluice-scheduler/sluice/internal/leasetoken"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/internal/version"
 )
@@ -84,7 +83,7 @@ func (v leaseView) proto(now time.Time) *api.Lease {
 	}
 	if n := v.node; n != nil {
 		message.Socket = n.socket
-		message.Access = &api.NodeAccess{Url: n.url, CertificateSha256: n.certificate, Token: leasetoken.Sign(n.tokenKey, l.id, now)}
+		message.Access = &api.NodeAccess{Url: n.url, CertificateSha256: n.certificate, Token: n.signer.Sign(l.id, now)}
 	}
 	return message
 }

@@ -9,18 +9,18 @@ import (
 
 func FuzzLeaseToken(f *testing.F) {
 	key, now := []byte("key"), time.Unix(1_800_000_000, 0)
-	f.Add("app.1.0", Sign(key, "app.1.0", now))
-	f.Add("a~b", Sign([]byte("other"), "a~b", now))
+	f.Add("app.1.0", NewSigner(key).Sign("app.1.0", now))
+	f.Add("a~b", NewSigner([]byte("other")).Sign("a~b", now))
 	f.Add("", "~~")
 	f.Fuzz(func(t *testing.T, lease, forged string) {
-		token := Sign(key, lease, now)
+		token := NewSigner(key).Sign(lease, now)
 		if got, err := Check(key, token, now.Add(Lifetime)); got != lease || err != nil {
 			t.Errorf("the token for %q is for %q, %v", lease, got, err)
 		}
 		if _, err := Check(key, token, now.Add(Lifetime+time.Second)); !errors.Is(err, ErrExpired) {
 			t.Errorf("past its time: %v", err)
 		}
-		if got, err := Check(key, forged, now); err == nil && forged != Sign(key, got, now) {
+		if got, err := Check(key, forged, now); err == nil && forged != NewSigner(key).Sign(got, now) {
 			t.Errorf("%q passed for %q", forged, got)
 		}
 	})

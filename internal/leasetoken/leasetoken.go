@@ -6,8 +6,10 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
+	"hash"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -20,16 +22,26 @@ var (
 	ErrExpired = errors.New("the lease's token has expired; the manager gives a fresh one")
 )
 
-// Sign returns a token for a lease on the node that holds key.
-func Sign(key []byte, lease string, now time.Time) string {
-	claim := strconv.FormatInt(now.Add(Lifetime).Unix(), 10) + "~" + lease
-	return signature(key, claim) + "~" + claim
+// Signer makes the tokens of one node, whose key it has already hashed. It is safe for concurrent use.
+type Signer struct {
+	mu  sync.Mutex
+	mac hash.Hash
+}
+
+// NewSigner returns a Signer for the node that holds key.
+func NewSigner(key []byte) *Signer { return &Signer{mac: hmac.New(sha256.New, key)} }
+
+// Sign returns a token for a lease.
+func (s *Signer) Sign(lease string, now time.Time) string {
+	claim := strconv.AppendInt(make([]byte, 0, 128), now.Add(Lifetime).Unix(), 10)
+	claim = append(append(claim, '~'), lease...)
+	return s.signature(claim) + "~" + string(claim)
 }
 
 // Check returns the lease that a token is for. The time is the manager's.
 func Check(key []byte, token string, now time.Time) (lease string, err error) {
 	signed, claim, _ := strings.Cut(token, "~")
-	if len(key) == 0 || !hmac.Equal([]byte(signed), []byte(signature(key, claim))) {
+	if len(key) == 0 || !hmac.Equal([]byte(signed), []byte(NewSigner(key).signature([]byte(claim)))) {
 		return "", ErrInvalid
 	}
 	expiry, lease, _ := strings.Cut(claim, "~")
@@ -39,8 +51,10 @@ func Check(key []byte, token string, now time.Time) (lease string, err error) {
 	return lease, nil
 }
 
-func signature(key []byte, claim string) string {
-	mac := hmac.New(sha256.New, key)
-	mac.Write([]byte(claim))
-	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
+func (s *Signer) signature(claim []byte) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.mac.Reset()
+	s.mac.Write(claim)
+	return base64.RawURLEncoding.EncodeToString(s.mac.Sum(claim[len(claim):]))
 }

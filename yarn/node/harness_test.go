@@ -223,7 +223,7 @@ func (c held) logs(follow bool) (stdout, stderr string) {
 	check(c.t, err)
 	defer client.CloseIdleConnections()
 	ctx, info := connect.NewClientContext(c.t.Context())
-	info.RequestHeader().Set("Authorization", "Bearer "+leasetoken.Sign(key, c.lease, time.Now()))
+	info.RequestHeader().Set("Authorization", "Bearer "+leasetoken.NewSigner(key).Sign(c.lease, time.Now()))
 	stream, err := api.NewNodeClient(client, c.url).Logs(ctx, &api.LogsRequest{Follow: follow})
 	check(c.t, err)
 	for stream.Receive() {

@@ -25,7 +25,7 @@ func commandLine(ctx context.Context, c *cluster) ([]row, error) {
 
 // commandRate runs copies of `true` on one node. Sluice gives each a lease and a cgroup of its own.
 func commandRate(ctx context.Context, c *cluster) ([]row, error) {
-	const copies = 2000
+	const copies = 1000
 	sweep := timed(func() error {
 		return c.sluice(ctx, "run", "--cpu", "0.5", "--mem", "128M", "-n", strconv.Itoa(copies), "--parallel", strconv.Itoa(parallel), "/bin/true").Run()
 	})

@@ -95,7 +95,7 @@ func startNomad(ctx context.Context, s *peerSite) (map[contest][]way, error) {
 	if err := s.command(ctx, "nomad", "agent", "-dev", "-config", "agent.hcl").Start(); err != nil {
 		return nil, err
 	}
-	const copies = 64
+	const copies = 48
 	n := &nomad{peerSite: s}
 	if err := n.awaitNode(ctx); err != nil {
 		return nil, err

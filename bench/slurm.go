@@ -92,7 +92,7 @@ func startSlurm(ctx context.Context, s *peerSite) (map[contest][]way, error) {
 			return took, errors.Join(err, awaitEmptyQueue(ctx, s))
 		}
 	}
-	const steps, jobs, tasks = 200, 200, 512
+	const steps, jobs, tasks = 100, 128, 512
 	step := []string{"srun", held, "--overlap", "--ntasks=1"}
 	return map[contest][]way{
 		typedContest: {

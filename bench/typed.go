@@ -32,7 +32,7 @@ func typedToRunning(ctx context.Context, c *cluster) ([]row, error) {
 		return run()
 	}
 	bare := clock.trial(func() *exec.Cmd { return exec.Command(clock.command()[0], clock.command()[1:]...) })
-	ours, theirs, err := besidePeers(typedContest, 31, way{try: held}, way{try: bare})
+	ours, theirs, err := besidePeers(typedContest, 21, way{try: held}, way{try: bare})
 	if err != nil {
 		return nil, err
 	}

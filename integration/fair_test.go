@@ -224,8 +224,8 @@ func TestQueueFileDecidesWhoGoesWhereAndMovesSurviveARestart(t *testing.T) {
 	_, err = c.Move(c.ctx, id, "tiny")
 	wantError(t, err, "may hold 10 MiB")
 	must(c.Move(c.ctx, id, "vip"))(t)
-	// A grant that the node has answered for came after the move, on the same ordered stream.
-	c.sh(c.acquire(app, size(1000, 64), 1)[0], "true")
+	// An order that the node has answered came after the move, on the same ordered stream.
+	check(t, c.acquire(app, size(1000, 64), 1)[0].Resize(c.ctx, size(500, 64)))
 	c.serve.stop(syscall.SIGKILL)
 	c.start()
 	eventually(t, func() string {

@@ -94,8 +94,8 @@ type holding struct {
 	// limit counts only if limited is set.
 	limit   resource.Vector
 	limited bool
-	// busyPorts has the ports of granted leases.
-	busyPorts map[uint32]bool
+	// busyPorts counts the leases that have each port. A node's report may have an ended lease beside its successor.
+	busyPorts map[uint32]int
 
 	peaks []peak
 	// slack is set when a young block may have become spare.
@@ -187,6 +187,7 @@ func (a *Agent) Place(size resource.Vector) Era {
 	}
 	if a.grown = a.grown || !a.load.Fits(a.capacity()); a.grown {
 		a.recommit()
+		a.needsReview()
 	}
 	return a.era
 }

@@ -284,7 +284,7 @@ func TestInvariantsHoldUnderChurn(t *testing.T) {
 					continue
 				}
 				w.run(3 * testConfig.Linger)
-				leased := func(port uint32) bool { return w.agent.busyPorts[port] }
+				leased := func(port uint32) bool { return w.agent.busyPorts[port] > 0 }
 				couldGo := w.held(func(id string) bool { return !slices.ContainsFunc(w.portsOf(id), leased) })
 				if load := w.load(true); len(w.wanted) > 0 || load != w.load(false) || !couldGo.Times(4).Fits(load.Times(5)) || couldGo.Get(resource.Ports) > 0 {
 					t.Fatalf("at rest %d wait, %v of %v is granted, and %v is held", len(w.wanted), load, w.load(false), w.held(nil))
@@ -326,5 +326,15 @@ func TestABurstKeepsTheOffersThatItHasYetToReach(t *testing.T) {
 	c.BreakOff()
 	if effects := c.Step(now, true); !slices.Equal(effects.Declines, []string{"c"}) {
 		t.Errorf("placing on none brought %+v", effects)
+	}
+}
+
+func TestAPlacementThatNoOfferCoversIsShortAtOnce(t *testing.T) {
+	w := newWorld(t, bigAgent)
+	w.ask(vector(1000, 1024), 1)
+	w.run(3 * tick)
+	w.agent.Place(vector(1, 1))
+	if effects := w.cluster.Step(w.now, false); !slices.Contains(effects.Short, w.agent) {
+		t.Errorf("got %+v", effects)
 	}
 }

@@ -54,12 +54,17 @@ func (a *Agent) answer(bundle *offers.Bundle, now time.Time, effects *Effects) {
 	if !bundle.Left().IsZero() {
 		a.passedOver = a.cluster.pacer.revives + 1
 	}
+	a.endGrowth(effects)
+	a.declined, a.declinedUntil = a.usable(bundle), now.Add(declinedMemory)
+	a.change()
+	a.notePinch(bundle.Left())
+}
+
+func (a *Agent) endGrowth(effects *Effects) {
 	if a.grown && a.Stranded() {
 		effects.Short = append(effects.Short, a)
 	}
-	a.grown, a.declined, a.declinedUntil = false, a.usable(bundle), now.Add(declinedMemory)
-	a.change()
-	a.notePinch(bundle.Left())
+	a.grown = false
 }
 
 func (a *Agent) launchNode(bundle *offers.Bundle) Accept {

@@ -22,7 +22,7 @@ func (a *Agent) PickPorts(count int) []uint32 {
 				continue
 			}
 			for _, port := range b.ports {
-				if len(picked) < count && !a.busyPorts[port] {
+				if len(picked) < count && a.busyPorts[port] == 0 {
 					picked = append(picked, port)
 				}
 			}
@@ -35,19 +35,19 @@ func (a *Agent) PickPorts(count int) []uint32 {
 // HoldPorts marks ports as leased or free. It may come before Joined. A block stays while any of its ports is leased.
 func (a *Agent) HoldPorts(ports []uint32, busy bool) {
 	for _, port := range ports {
-		switch {
-		case !busy:
+		if a.busyPorts == nil {
+			a.busyPorts = map[uint32]int{}
+		}
+		if busy {
+			a.busyPorts[port]++
+		} else if a.busyPorts[port]--; a.busyPorts[port] <= 0 {
 			delete(a.busyPorts, port)
-		case a.busyPorts == nil:
-			a.busyPorts = map[uint32]bool{port: true}
-		default:
-			a.busyPorts[port] = true
 		}
 	}
 }
 
 // LostPorts returns the leased ports that are in none of the node's blocks.
-func (a *Agent) LostPorts() map[uint32]bool {
+func (a *Agent) LostPorts() map[uint32]int {
 	lost := maps.Clone(a.busyPorts)
 	for _, b := range a.blocks {
 		for _, port := range b.ports {
@@ -58,5 +58,5 @@ func (a *Agent) LostPorts() map[uint32]bool {
 }
 
 func (a *Agent) hasBusyPort(b *block) bool {
-	return slices.ContainsFunc(b.ports, func(port uint32) bool { return a.busyPorts[port] })
+	return slices.ContainsFunc(b.ports, func(port uint32) bool { return a.busyPorts[port] > 0 })
 }

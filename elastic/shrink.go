@@ -81,6 +81,10 @@ func (a *Agent) markOld(b *block) {
 
 // review retires the blocks that the node can do without, and sets its timer.
 func (a *Agent) review(now time.Time, effects *Effects) {
+	if a.grown { // It had no offer to grow by.
+		a.endGrowth(effects)
+		a.recommit()
+	}
 	if a.state == Ready || a.state == Unfit {
 		if !a.old.IsZero() {
 			a.retire(true, effects, func() resource.Vector { return a.young.Add(a.old).Beyond(a.load.Add(a.claimed)) })

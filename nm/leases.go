@@ -56,6 +56,9 @@ func (n *Node) admit(grant *nodelink.Grant) {
 	if known && l.ending != nil {
 		// A lease lives once, and a manager that grants it again has missed its ending.
 		n.reportEnded(grant, l.ending)
+		if idle := n.leases[grant.GetWorker().GetTakes()]; idle != nil && idle.idle() {
+			n.end(idle, newEnding(api.Ending_TAKEN, 0, "the worker was given to lease %s, which had ended", l.id))
+		}
 		return
 	}
 	if known {

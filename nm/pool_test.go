@@ -149,6 +149,17 @@ func TestTakenWorkerRunsTheFirstCommand(t *testing.T) {
 	})
 }
 
+func TestAWorkerGoesEvenIfTheLeaseThatTakesItHasEnded(t *testing.T) {
+	p := pool{rig: newRig(t), script: warmUp + shellWorker}
+	p.take("app.1.0", small, "").job("true").output()
+	p.expectEnded("app.1.0", api.Ending_EXITED)
+	p.idle("pool.1.0")
+	p.take("app.1.0", small, "pool.1.0")
+	p.expectEnded("app.1.0", api.Ending_EXITED)
+	_, leases := p.rejoin()
+	same(t, "the node's leases", leases, "")
+}
+
 func TestTakenWorkerHasItsLeasesSize(t *testing.T) {
 	r := newRig(t, enforcing)
 	p := pool{rig: r, script: warmUp + shellWorker}

@@ -18,7 +18,7 @@ func (n *node) pickDevices(size resource.Vector) []string {
 		if i < len(n.devices) {
 			device = n.devices[i]
 		}
-		if !n.busyDevices[device] {
+		if n.busyDevices[device] == 0 {
 			picked = append(picked, device)
 		}
 	}
@@ -28,8 +28,12 @@ func (n *node) pickDevices(size resource.Vector) []string {
 func (n *node) holdDevices(devices []string, busy bool) {
 	for _, device := range devices {
 		if n.busyDevices == nil {
-			n.busyDevices = map[string]bool{}
+			n.busyDevices = map[string]int{}
 		}
-		n.busyDevices[device] = busy
+		if busy {
+			n.busyDevices[device]++
+		} else {
+			n.busyDevices[device]--
+		}
 	}
 }

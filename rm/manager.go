@@ -215,6 +215,7 @@ func (m *Manager) step(now time.Time, events []func()) {
 	// Refills come second, so that room which has just come free goes to real demand.
 	for m.schedule(); len(m.pools.untended) > 0; m.schedule() {
 		m.tendCrews()
+		m.syncRooms()
 	}
 	m.apply(m.cluster.Step(now, m.scheduler.WantsRoom() || m.wantsNodes() || m.learnsAgentsByOffers()))
 	if m.syncRooms() && m.scheduler.WantsRoom() {

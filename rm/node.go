@@ -42,9 +42,10 @@ type node struct {
 	// facts is from the latest join, or nil if the node has not reported to this manager or has gone.
 	facts  *nodeFacts
 	leases roll[*lease]
-	// devices has the GPUs that the node last said it can open, and busyDevices those of live leases.
+	// devices has the GPUs that the node last said it can open, and busyDevices counts the leases that have each.
+	// A report may have an ended lease beside its successor.
 	devices     []string
-	busyDevices map[string]bool
+	busyDevices map[string]int
 	// reshapes has those that the node has not answered, in order.
 	reshapes []*reshape
 	// heldTries wait for it to stop some leases.

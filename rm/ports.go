@@ -27,7 +27,7 @@ func (m *Manager) portsReported(n *node, r *nodelink.Report) {
 	// The node has ended the leases that it knew to have a killed block's ports. These are grants that crossed its report.
 	if lost := n.agent.LostPorts(); len(lost) > 0 {
 		for _, l := range n.leases.where(everything) {
-			if at := slices.IndexFunc(l.ports, func(port uint32) bool { return lost[port] }); at >= 0 {
+			if at := slices.IndexFunc(l.ports, func(port uint32) bool { return lost[port] > 0 }); at >= 0 {
 				m.release(l, m.ending(api.Ending_LOST, "Mesos killed the block with its port %d on %s", l.ports[at], n.host))
 			}
 		}

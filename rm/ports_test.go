@@ -43,3 +43,19 @@ func TestAnAskForAWorkerAndAPortIsOfferedPorts(t *testing.T) {
 		t.Errorf("%d leases are placed", r.placed)
 	}
 }
+
+func TestAnEndedLeaseInAReportDoesNotFreeWhatItsSuccessorHas(t *testing.T) {
+	r, _, leases := withLeases(t, askFor(1, 2))
+	port := resource.Of(resource.Ports, 1)
+	r.blocks["port"] = &nodelink.Block{Id: "port", Size: port.Proto(), Ports: []uint32{80}}
+	for _, grant := range r.grants {
+		grant.Size, grant.Ports, grant.Devices = oneCPU.Add(port).Proto(), []uint32{80}, []string{"0"}
+	}
+	ended := r.exit(leases[0].GetId(), 0)
+	r.restart()
+	r.rejoin(ended)
+	r.wait(2 * r.config.Linger)
+	if free := r.theNode().pickDevices(resource.Of(resource.GPUs, 1)); r.blocks["port"] == nil || free[0] != "1" {
+		t.Errorf("the blocks are %v, and the next GPU is %v", r.blocks, free)
+	}
+}

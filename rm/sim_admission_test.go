@@ -76,6 +76,7 @@ func simAmended(record, by *nodelink.Grant) *nodelink.Grant {
 func (n *simNode) admit(grant *nodelink.Grant) {
 	if ending := n.endings[grant.GetLease()]; ending != nil {
 		n.reportEnded(&nodelink.Ended{Grant: grant, Ending: ending})
+		n.take(grant)
 		return
 	}
 	if l := n.lease(grant.GetLease()); l != nil {
@@ -83,9 +84,7 @@ func (n *simNode) admit(grant *nodelink.Grant) {
 		return
 	}
 	l, worker := n.enter(grant), grant.GetWorker()
-	if idle := n.lease(worker.GetTakes()); idle != nil {
-		n.end(idle, n.ending(api.Ending_TAKEN, 0))
-	}
+	n.take(grant)
 	if n.makeRoom(resource.Vector{}); !n.leased.Fits(n.held) {
 		n.w.checker.overfilled(n, l.GetLease())
 		n.endAndReport(l, api.Ending_LOST, 0)
@@ -97,6 +96,12 @@ func (n *simNode) admit(grant *nodelink.Grant) {
 		n.whileLive(l, time.Second, func() { n.warmUp(l) })
 	case worker != nil && !grant.GetDetached():
 		n.whileLive(l, 10*time.Second, func() { n.exit(l) })
+	}
+}
+
+func (n *simNode) take(grant *nodelink.Grant) {
+	if idle := n.lease(grant.GetWorker().GetTakes()); idle != nil {
+		n.end(idle, n.ending(api.Ending_TAKEN, 0))
 	}
 }
 

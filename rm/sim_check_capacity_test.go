@@ -1,6 +1,7 @@
 package rm
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -55,10 +56,14 @@ func (c *simChecker) admitted(n *simNode, l *simLease) {
 	c.checkAgedRoom(n, l)
 }
 
-// oldBy sums the blocks that had aged by some time. Those with ports or GPUs never do.
+// isOld reports whether a block had aged by some time. Those with ports or GPUs never do.
+func (n *simNode) isOld(b *simBlock, when time.Time) bool {
+	return !b.size.HasCounts() && when.Sub(b.arrivedAt) >= n.w.setup.BlockAge
+}
+
 func (n *simNode) oldBy(when time.Time) (old resource.Vector) {
 	for _, b := range n.blocks {
-		if !b.size.HasCounts() && when.Sub(b.arrivedAt) >= n.w.setup.BlockAge {
+		if n.isOld(b, when) {
 			old = old.Add(b.size)
 		}
 	}
@@ -97,7 +102,7 @@ func (c *simChecker) checkReturned() {
 				c.spareSince[b] = w.now
 			}
 			// A young block stays while new leases would otherwise rest on an old one.
-			keepsOffOld := !b.size.Fits(n.held.Beyond(n.oldBy(w.now)).Beyond(n.leased)) || n.mayBeOfSwap(b)
+			keepsOffOld := !b.size.Fits(n.surelyYoung().Beyond(n.leased))
 			if spare := min(w.since(c.spareSince[b]), w.since(c.changedAt[n])); spare > w.setup.Linger+simSlack && !keepsOffOld {
 				w.fail("Returned", "%s has had no need of %s for %v: it holds %v for leases of %v", n.id, b.id, spare, n.held, n.leased)
 			}
@@ -108,9 +113,24 @@ func (c *simChecker) checkReturned() {
 	}
 }
 
-// mayBeOfSwap reports whether a block came after all the node's leases. The one that it replaces counts as old, whatever its age.
-func (n *simNode) mayBeOfSwap(b *simBlock) bool {
-	return len(n.leases) > 0 && !slices.ContainsFunc(n.leases, func(l *simLease) bool { return l.GetGrantedAt().AsTime().After(b.arrivedAt) })
+// notePossibleSwap precedes a block's arrival. A node with over a quarter too much of something swaps its largest block of that.
+func (n *simNode) notePossibleSwap() {
+	for name, held := range n.held.All {
+		if leased := n.leased.Get(name); held > leased+leased/4 {
+			largest := slices.MaxFunc(n.blocks, func(a, b *simBlock) int { return cmp.Compare(a.size.Get(name), b.size.Get(name)) })
+			largest.swapped = true
+		}
+	}
+}
+
+// surelyYoung sums the blocks that neither age nor a swap can have made old.
+func (n *simNode) surelyYoung() (young resource.Vector) {
+	for _, b := range n.blocks {
+		if !b.swapped && !n.isOld(b, n.w.now) {
+			young = young.Add(b.size)
+		}
+	}
+	return young
 }
 
 func (c *simChecker) info(n *simNode) *api.NodeInfo {

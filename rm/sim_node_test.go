@@ -39,6 +39,8 @@ type simNode struct {
 type simBlock struct {
 	*simTask
 	arrivedAt time.Time
+	// swapped is set if a swap may have begun to replace it. It then counts as old, whatever its age.
+	swapped bool
 }
 
 type simNodeStream struct {
@@ -188,7 +190,8 @@ func (n *simNode) report(add func(*nodelink.Report)) {
 
 func (n *simNode) addBlock(t *simTask) {
 	if !n.dead {
-		b := &simBlock{t, n.w.now}
+		n.notePossibleSwap()
+		b := &simBlock{simTask: t, arrivedAt: n.w.now}
 		n.w.logf("%s: has the block %s", n.id, b.id)
 		n.blocks, n.held, n.w.checker.changedAt[n] = append(n.blocks, b), n.held.Add(b.size), n.w.now
 		n.report(func(r *nodelink.Report) { r.Arrived = append(r.Arrived, n.describe(b)) })

@@ -20,7 +20,7 @@ var simPlants = []struct{ invariant, file, text, with string }{
 	{"Returned", "../elastic/shrink.go", "if a.slack {", "if a.slack && !FAULT {"},
 	{"Neighbourly", "../elastic/shrink.go", "if !a.old.IsZero() {", "if !a.old.IsZero() && !FAULT {"},
 	{"Ceiling", "../elastic/ceiling.go", "excess > 0 {", "excess > 0 && !FAULT {"},
-	{"Exclusive", "devices.go", "if !n.busyDevices[device] {", "if !n.busyDevices[device] || FAULT {"},
+	{"Exclusive", "devices.go", "if n.busyDevices[device] == 0 {", "if n.busyDevices[device] == 0 || FAULT {"},
 	{"Kept", "resume.go", "case held[l.id] != nil:", "case held[l.id] != nil && !FAULT:"},
 	{"Billed", "reshape.go", "m.scheduler.Release(r.growth)", "if !FAULT { m.scheduler.Release(r.growth) }"},
 	{"Explained", "explain.go", "e := m.scheduler.Explain(&k.Ask)", `e := m.scheduler.Explain(&k.Ask); if FAULT { e.Reason = "wait" }`},

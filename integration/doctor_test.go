@@ -126,7 +126,8 @@ func TestDoctorRaisesNoAlarmWhileBlocksComeAndGo(t *testing.T) {
 			}
 		})
 	}
-	for range 20 {
+	// Under this churn a real master takes seconds to hear of an ending.
+	for round, began := 0, time.Now(); round < 20 && time.Since(began) < patience/4; round++ {
 		checks, err := c.Examine(c.ctx, client.Examination{Settle: min(patience, time.Minute)})
 		if err != nil || checks[len(checks)-1].GetResult() != api.Check_OK {
 			t.Errorf("got %v, %v", checks, err)

@@ -110,17 +110,13 @@ func (r *logReader) showNew(
 
 func (r *logReader) chooseFormat(ctx context.Context, id string, leases int) (LineFormat, error) {
 	several := leases > 1
-	for app, err := range r.client.Apps(ctx, client.AppFilter{Ended: true}) {
-		if err != nil {
-			return nil, err
-		}
-		if app.GetId() != id {
-			continue
-		}
-		if several = several || len(app.GetWaiting()) > 0; app.GetJob() != nil {
-			several = app.GetJob().GetCopies() > 1
-		}
-		break
+	why, err := r.client.Why(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	app := why.GetApp()
+	if several = several || len(app.GetWaiting()) > 0; app.GetJob() != nil {
+		several = app.GetJob().GetCopies() > 1
 	}
 	if several {
 		return Prefixed, nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-scheduler/sluice/client/console"
 	"github.com/sluice-scheduler/sluice/client/sweep"
+	_ "github.com/sluice-scheduler/sluice/internal/quickstart" // It must run before the other initialisers.
 	"github.com/sluice-scheduler/sluice/internal/version"
 )
 

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -92,7 +91,6 @@ func (f *runFlags) run(in invocation, c *client.Client) error {
 	if in.format == jsonFormat {
 		return errOutputIsTheCommands
 	}
-	debug.SetGCPercent(400) // The heap is tiny, so a flood of output would have it collected hundreds of times a second.
 	f.job.Command.Stdin = console.Input(os.Stdin)
 	options := in.attached()
 	options.Wait, options.Output = f.wait, f.output

@@ -39,7 +39,7 @@ func (g *Group) destroy(kill func()) error {
 		}
 		kill()
 		time.Sleep(pause)
-		if len(g.members()) == 0 {
+		if len(g.Processes()) == 0 {
 			for _, dir := range g.Dirs() {
 				_ = remove(subtree(dir)) // The next round reports what is left.
 			}
@@ -73,7 +73,7 @@ func (g *Group) kill() {
 		_ = g.write(pids, "pids.max", "0")
 		_ = g.write(memory, "cgroup.freeze", "1")
 		_ = g.write(freezer, "freezer.state", "FROZEN")
-		for _, pid := range g.members() {
+		for _, pid := range g.Processes() {
 			_ = unix.Kill(pid, unix.SIGKILL)
 		}
 	}
@@ -88,8 +88,8 @@ func (g *Group) kill() {
 	}
 }
 
-// members lists the processes in and beneath the group, never this one.
-func (g *Group) members() []int {
+// Processes lists the processes in and beneath the group, never this one.
+func (g *Group) Processes() []int {
 	var members []int
 	for _, dir := range subtree(g.dirs[memory]) {
 		for _, pid := range numbers(dir, "cgroup.procs") {

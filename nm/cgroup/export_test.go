@@ -7,9 +7,6 @@ func (g *Group) Read(controller, file string) string {
 	return append(words(g.dirs[controller], file), "")[0]
 }
 
-// Members lists the processes in and beneath the group.
-func (g *Group) Members() []int { return g.members() }
-
 // OwnWithout is Own on a v1 host that lacks some controllers.
 func OwnWithout(controllers ...string) (*Group, error) {
 	version, dirs, err := locateSelf()

@@ -131,8 +131,8 @@ func TestDestroyEndsForkingProcessesInTheSubtree(t *testing.T) {
 			check(t, child.Set(cgroup.Limits{WeightMilliCPU: 200, QuotaMilliCPU: 200, MemoryMiB: 128, HighMiB: 128, Pids: 50}))
 			cmd := start(t, child, `hop() { hop & }; setsid sleep 600 & hop; hop; echo; exec sleep 600`)
 			check(t, g.Destroy())
-			if err := cmd.Wait(); err == nil || len(g.Members()) > 0 {
-				t.Errorf("the shell ended with %v, and %v are left", err, g.Members())
+			if err := cmd.Wait(); err == nil || len(g.Processes()) > 0 {
+				t.Errorf("the shell ended with %v, and %v are left", err, g.Processes())
 			}
 			check(t, g.Destroy())
 			for _, dir := range g.Dirs() {

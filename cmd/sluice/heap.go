@@ -1,3 +1,0 @@
-package main
-
-import _ "github.com/sluice-scheduler/sluice/internal/quickstart" // See there.

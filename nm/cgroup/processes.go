@@ -1,4 +1,0 @@
-package cgroup
-
-// Processes lists the live processes in and beneath the group.
-func (g *Group) Processes() []int { return g.members() }

@@ -51,7 +51,7 @@ func (m *Manager) adopt(n *node, grant *nodelink.Grant) *lease {
 	if l.underNotice() {
 		m.tell(a, preemptionNotice(l))
 	}
-	if k := a.asks[l.ask]; k != nil && k.each != nil {
+	if k := a.asks[l.ask]; claimed && k != nil && k.each != nil {
 		m.markCovered(k, n.agent)
 	}
 	return l

@@ -124,3 +124,14 @@ func TestHistoryIsBounded(t *testing.T) {
 		t.Errorf("%d leases are known", n)
 	}
 }
+
+func TestALeaseThatItsOwnerNeverHeardOfCoversNoAgent(t *testing.T) {
+	wish := askFor(1, 1)
+	wish.EachNode, wish.Ttl = true, minute
+	r, _, _ := withLeases(t, wish)
+	r.restart()
+	r.connect(&api.Hello{Asks: []*api.ResumedAsk{{Ask: wish}}})
+	if r.rejoin(); r.scheduler.Waiting() != 1 {
+		t.Errorf("%d leases are waited for", r.scheduler.Waiting())
+	}
+}

@@ -74,6 +74,10 @@ func simAmended(record, by *nodelink.Grant) *nodelink.Grant {
 }
 
 func (n *simNode) admit(grant *nodelink.Grant) {
+	if at, unused := n.unused[grant.GetLease()]; unused && !at.Equal(grant.GetGrantedAt().AsTime()) {
+		delete(n.unused, grant.GetLease())
+		delete(n.endings, grant.GetLease())
+	}
 	if ending := n.endings[grant.GetLease()]; ending != nil {
 		n.reportEnded(&nodelink.Ended{Grant: grant, Ending: ending})
 		n.take(grant)
@@ -214,6 +218,9 @@ func (n *simNode) ending(cause api.Ending_Cause, code int32) *api.Ending {
 func (n *simNode) end(l *simLease, ending *api.Ending) {
 	n.w.logf("%s: ends %s, %v: %s", n.id, l.GetLease(), ending.GetCause(), ending.GetMessage())
 	n.leases, n.leased, n.endings[l.GetLease()] = without(n.leases, l), n.leased.Sub(l.size), ending
+	if l.runs == "" && l.GetWorker() == nil {
+		n.unused[l.GetLease()] = l.GetGrantedAt().AsTime()
+	}
 	n.w.checker.ended(n, l, ending)
 }
 

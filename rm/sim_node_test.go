@@ -23,9 +23,11 @@ type simNode struct {
 
 	blocks []*simBlock
 	// leases has the live ones, the oldest first.
-	leases         []*simLease
-	held, leased   resource.Vector
-	endings        map[string]*api.Ending
+	leases       []*simLease
+	held, leased resource.Vector
+	endings      map[string]*api.Ending
+	// unused has when each ended lease in which nothing ran was granted. A later grant may have the same id.
+	unused         map[string]time.Time
 	unacknowledged []*nodelink.Ended
 
 	stream *simNodeStream
@@ -53,7 +55,7 @@ type simNodeStream struct {
 }
 
 func (w *simWorld) startNode(agent *simAgent, l Launch) *simNode {
-	n := &simNode{w: w, id: string(l.Executor), agent: agent, hello: helloFor(l), fromAgent: simPipe{w: w}, endings: map[string]*api.Ending{}}
+	n := &simNode{w: w, id: string(l.Executor), agent: agent, hello: helloFor(l), fromAgent: simPipe{w: w}, endings: map[string]*api.Ending{}, unused: map[string]time.Time{}}
 	n.hello.Recalls, w.nodes = true, append(w.nodes, n)
 	n.fromAgent.stall(w.upTo(1500 * time.Millisecond))
 	n.fromAgent.send(func() {

@@ -76,7 +76,7 @@ func outputRate(ctx context.Context, c *cluster) ([]row, error) {
 	if err != nil {
 		return nil, err
 	}
-	return []row{ratioRow("1 GiB of output through `sluice run`", times[0], "local pipe", times[1], 0)}, nil
+	return []row{ratioRow("1 GiB of output through `sluice run`", times[0], "local pipe", times[1], 4)}, nil
 }
 
 func idleNode(when string) func(context.Context, *cluster) ([]row, error) {

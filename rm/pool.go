@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
@@ -16,7 +17,7 @@ import (
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
-var poolNamePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,47}$`)
+var poolNamePattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,47}$`) }) // It would slow the start of every command.
 
 // pool is a recipe for workers, and the crews that follow it.
 type pool struct {

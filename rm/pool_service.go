@@ -38,7 +38,7 @@ func (s service) CreatePool(ctx context.Context, request *api.CreatePoolRequest)
 
 func checkPool(spec *api.PoolSpec) error {
 	switch {
-	case !poolNamePattern.MatchString(spec.GetName()):
+	case !poolNamePattern().MatchString(spec.GetName()):
 		return fmt.Errorf("%.80q cannot name a pool: use up to 48 letters, digits and ._-, starting with a letter or digit", spec.GetName())
 	case len(spec.GetSize().GetCounts()) > 0:
 		return errors.New("an idle worker holds only CPU and memory; the ask that takes it may add GPUs, ports and the like")

@@ -37,7 +37,7 @@ func (m *importer) importProfiles(n *node) error {
 	return n.each(func(profile *node) error {
 		var size importedSize
 		err := m.read(profile, fields{"cpu": amount(&size.MilliCPU, resource.ParseCPU), "mem": amount(&size.MemMiB, resource.ParseMem)})
-		if goodName.MatchString(profile.key) && profile.key != floorProfile {
+		if goodName().MatchString(profile.key) && profile.key != floorProfile {
 			m.file.Profiles[profile.key] = size
 		} else {
 			m.note(profile, "left out: %s, and is not %q", nameRule, floorProfile)
@@ -100,7 +100,7 @@ func (m *importer) importService(n *node) error {
 		why = "it serves MapReduce, which Sluice does not run"
 	case service.Command == "":
 		why = "it has no command"
-	case !goodName.MatchString(n.key):
+	case !goodName().MatchString(n.key):
 		why = nameRule
 	}
 	if why != "" {

@@ -4,6 +4,7 @@ import (
 	"math"
 	"regexp"
 	"strings"
+	"sync"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -21,7 +22,7 @@ const (
 )
 
 var (
-	goodName     = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$`)
+	goodName     = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$`) }) // It would slow the start of every command.
 	goodVariable = regexp.MustCompile(`^[^=\x00\s]+$`)
 )
 
@@ -43,7 +44,7 @@ func section[T any](s *Settings, title string, to *map[string]T, read func(*node
 	return func(n *node) error {
 		*to = map[string]T{}
 		return n.each(func(entry *node) (err error) {
-			if !goodName.MatchString(entry.key) {
+			if !goodName().MatchString(entry.key) {
 				return entry.errorf(nameRule)
 			}
 			s.origins[title+"."+entry.key] = entry.place() + ": " + entry.name

@@ -84,6 +84,32 @@ func (s *scriptedStream) say(response *api.SessionResponse) {
 	}
 }
 
+// tell returns once the app has applied the response.
+func (s *scriptedStream) tell(t *testing.T, app *client.App, response *api.SessionResponse) {
+	s.say(response)
+	s.echoUntil(t, app, inBackground(func() error { return app.Sync(t.Context()) }))
+}
+
+// echoUntil answers syncs until one has returned. Every batch has its own, so the script cannot tell which that is.
+func (s *scriptedStream) echoUntil(t *testing.T, app *client.App, synced <-chan error) {
+	result := make(chan error, 1)
+	go func() {
+		result <- <-synced
+		_ = app.Sync(t.Context()) // This ends the wait for a request.
+	}()
+	for {
+		echoed := s.heard.GetSync()
+		s.say(&api.SessionResponse{Sync: echoed})
+		s.hear(func(r *api.SessionRequest) bool { return r.GetSync() > echoed })
+		if len(result) > 0 {
+			if err := <-result; err != nil {
+				t.Fatal(err)
+			}
+			return
+		}
+	}
+}
+
 func (s *scriptedStream) welcome(granted ...*api.Lease) {
 	s.say(&api.SessionResponse{Welcome: &api.Welcome{App: "app"}, Granted: granted})
 }

@@ -28,17 +28,6 @@ func startWithLeases(t *testing.T, n int) (*fake.Cluster, <-chan *scriptedStream
 	return cluster, streams, stream, app, must(ask.All(t.Context()))
 }
 
-// tell returns once the app has applied the response.
-func (s *scriptedStream) tell(t *testing.T, app *client.App, response *api.SessionResponse) {
-	before := s.heard.GetSync()
-	synced := inBackground(func() error { return app.Sync(t.Context()) })
-	response.Sync = s.hear(func(r *api.SessionRequest) bool { return r.GetSync() > before }).GetSync()
-	s.say(response)
-	if err := <-synced; err != nil {
-		t.Fatal(err)
-	}
-}
-
 func noticesFor(leases ...*client.Lease) (notices []*api.Preemption) {
 	for _, lease := range leases {
 		notices = append(notices, &api.Preemption{Lease: lease.ID(), At: timestamppb.Now(), Reason: "owed"})

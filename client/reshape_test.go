@@ -62,13 +62,7 @@ func startReshaping(t *testing.T) *reshaping {
 
 // tell returns once the client has applied the response.
 func (r *reshaping) tell(t *testing.T, response *api.SessionResponse) {
-	before := r.stream.heard.GetSync()
-	synced := inBackground(func() error { return r.app.Sync(t.Context()) })
-	response.Sync = r.stream.hear(func(heard *api.SessionRequest) bool { return heard.GetSync() > before }).GetSync()
-	r.stream.say(response)
-	if err := <-synced; err != nil {
-		t.Error(err)
-	}
+	r.stream.tell(t, r.app, response)
 }
 
 func TestADescriptionNeverGoesBack(t *testing.T) {

@@ -26,7 +26,7 @@ func TestReconnectingLosesNothing(t *testing.T) {
 	released.Release()
 	unwanted.Withdraw()
 	synced := inBackground(func() error { return app.Sync(t.Context()) })
-	first.hear(func(r *api.SessionRequest) bool { return r.GetSync() > 0 })
+	first.hear(func(r *api.SessionRequest) bool { return len(r.GetWithdraw()) > 0 })
 	cluster.Cut()
 	(<-streams).end <- connect.NewError(connect.CodeUnavailable, errors.New("still starting"))
 
@@ -46,11 +46,9 @@ func TestReconnectingLosesNothing(t *testing.T) {
 
 	second.welcome(fake.LeaseOf(1, 0), fake.LeaseOf(1, 7), fake.LeaseOf(2, 0))
 	second.say(&api.SessionResponse{
-		Ended: []*api.LeaseEnded{{Id: kept.ID(), Ending: &api.Ending{Cause: api.Ending_LOST}}}, Sync: heard.GetSync(),
+		Ended: []*api.LeaseEnded{{Id: kept.ID(), Ending: &api.Ending{Cause: api.Ending_LOST}}},
 	})
-	if err := <-synced; err != nil {
-		t.Fatal(err)
-	}
+	second.echoUntil(t, app, synced)
 	if rest := must(partial.All(t.Context())); len(rest) != 1 || rest[0].ID() != "app.1.7" {
 		t.Errorf("a repeated grant must count once; got %v", rest)
 	}

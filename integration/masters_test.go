@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -28,6 +29,7 @@ const ensembleSecret = "hush-hush"
 
 // ballot plays the masters' part in a ZooKeeper that only their credentials may read.
 type ballot struct {
+	mu     sync.Mutex
 	t      *testing.T
 	server *zktest.Server
 	conn   *zookeeper.Conn
@@ -48,6 +50,8 @@ func startBallot(t *testing.T) *ballot {
 
 // elect has a master stand, and the last leader go.
 func (b *ballot) elect(info []byte) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	check(b.t, zookeeper.Retry(b.t.Context(), func() error { _, err := b.conn.Sync("/mesos"); return err }))
 	next := must(b.conn.Create("/mesos/json.info_", info, zk.FlagSequence, b.conn.ACL(0)))(b.t)
 	if b.leader != "" {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-scheduler/sluice/bench/internal/fleet"
 	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/internal/pause"
 )
 
 const (
@@ -76,10 +77,7 @@ func heldBeyondLeases(ctx context.Context, s *simulated) (rows []row, err error)
 		for range 20 + random.IntN(131) {
 			wait, size, span := at+time.Duration(random.Int64N(int64(2*time.Second))), pick(random, askSizes), aboutThirtySeconds(random)
 			holders.Go(func() error {
-				select {
-				case <-time.After(wait):
-				case <-ctx.Done():
-				}
+				pause.For(ctx, wait)
 				seconds, err := holdFor(ctx, s.app, size, span)
 				leases.Add(1)
 				milliCPUSeconds.Add(int64(1000 * seconds))

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/client"
 	"github.com/sluice-scheduler/sluice/client/console"
+	"github.com/sluice-scheduler/sluice/internal/pause"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
@@ -63,7 +64,7 @@ func (e *explainer) watch(ctx context.Context, inquire inquiry) (stop func()) {
 }
 
 func (e *explainer) follow(ctx context.Context, inquire inquiry) {
-	for pause(ctx, time.Until(e.notYet)) {
+	for pause.For(ctx, time.Until(e.notYet)) && ctx.Err() == nil {
 		waiting, id := inquire(ctx)
 		if waiting == nil {
 			return
@@ -98,15 +99,6 @@ func DescribeRival(rival *api.Rival) string {
 		text += fmt.Sprintf(" and waits for %d more", rival.GetWaiting())
 	}
 	return text
-}
-
-// pause reports whether ctx outlasted the span.
-func pause(ctx context.Context, span time.Duration) bool {
-	select {
-	case <-time.After(span):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 // NoteQueue says so if an app is not in the queue that it named, which a typing mistake would otherwise cause in silence.

@@ -7,6 +7,7 @@ import (
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/client"
 	"github.com/sluice-scheduler/sluice/client/console"
+	"github.com/sluice-scheduler/sluice/internal/pause"
 )
 
 const noticePollInterval = 2 * time.Second
@@ -30,7 +31,7 @@ func (a announcer) listen(ctx context.Context, app *client.App) {
 
 // poll is listen for a lease of another app, whose notices go to that app's stream.
 func (a announcer) poll(ctx context.Context, c *client.Client, id string) {
-	for pause(ctx, noticePollInterval) {
+	for pause.For(ctx, noticePollInterval) && ctx.Err() == nil {
 		lease, err := c.GetLease(ctx, id)
 		if err != nil || lease.GetEnding() != nil {
 			return

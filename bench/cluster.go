@@ -30,8 +30,6 @@ type cluster struct {
 	mesos       mesosMaster
 	binary, dir string
 	managerPID  int
-	// profiles counts those taken of the manager.
-	profiles int
 	// ownAgent, if set before start, is the resources of a standalone agent to use whatever Mesos the environment names.
 	ownAgent string
 	// flags, if set before start, are more for the manager.

@@ -14,6 +14,9 @@ import (
 
 var managerProfile = flag.String("managerprofile", "", "write CPU profiles of the manager in sustained or burst to this `file`, with .1, .2 and so on after it")
 
+// managerProfiles counts those taken in this run.
+var managerProfiles int
+
 // profiled writes a CPU profile of run to path, unless that is empty.
 func profiled(path string, run func() error) (err error) {
 	if path == "" {
@@ -35,8 +38,8 @@ func profiled(path string, run func() error) (err error) {
 func (c *cluster) profileManager(ctx context.Context, span time.Duration) (wait func()) {
 	var profiling sync.WaitGroup
 	if *managerProfile != "" {
-		c.profiles++
-		path := fmt.Sprint(*managerProfile, ".", c.profiles)
+		managerProfiles++
+		path := fmt.Sprint(*managerProfile, ".", managerProfiles)
 		profiling.Go(func() {
 			var profile bytes.Buffer
 			err := c.call(ctx, fmt.Sprintf("/debug/pprof/profile?seconds=%.0f", span.Seconds()), "", &profile)

@@ -15,6 +15,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/line"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
@@ -52,7 +53,7 @@ func New(config Config) (*Client, error) {
 	if err := checkToken(config.Token); err != nil {
 		return nil, err
 	}
-	c := &Client{address: address, http: httpClient}
+	c := &Client{address: address, http: httpClient, nodes: nodePool{lines: line.NewQuota()}}
 	caller := bearer{httpClient, func(context.Context) string { return config.Token }}
 	observed := connect.WithInterceptors(connect.UnaryInterceptorFunc(c.observe))
 	c.manager = api.NewManagerClient(caller, url, noCompression, observed)

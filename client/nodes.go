@@ -2,8 +2,6 @@ package client
 
 import (
 	"context"
-	"net"
-	"net/http"
 	"strings"
 	"sync"
 	"time"
@@ -11,6 +9,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/line"
 	"github.com/sluice-scheduler/sluice/internal/transport"
 )
 
@@ -31,24 +30,12 @@ type nodeClient struct {
 type leaseTokenKey struct{}
 
 // dialNode returns a client with a connection of its own, and the function that closes it.
-func dialNode(access *api.NodeAccess) (*nodeClient, func(), error) {
-	httpClient, err := transport.NewClient(access.GetUrl(), transport.Trust{CertificateSHA256: access.GetCertificateSha256()})
-	if err != nil {
-		return nil, nil, err
-	}
+func dialNode(access *api.NodeAccess, lines line.Quota) (*nodeClient, func(), error) {
 	life, hangUp := context.WithCancel(context.Background())
-	if connections, ok := httpClient.Transport.(*http.Transport); ok {
-		// Calls that start together wait for one handshake. Another connection is still made when this one is full.
-		connections.MaxConnsPerHost = 1
-		// CloseIdleConnections would pass over one whose last stream is still closing.
-		dial := connections.DialContext
-		connections.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
-			connection, err := dial(ctx, network, address)
-			if err == nil {
-				context.AfterFunc(life, func() { _ = connection.Close() })
-			}
-			return connection, err
-		}
+	httpClient, err := transport.NewNodeClient(life, access.GetUrl(), transport.Trust{CertificateSHA256: access.GetCertificateSha256()}, lines)
+	if err != nil {
+		hangUp()
+		return nil, nil, err
 	}
 	caller := bearer{httpClient, func(ctx context.Context) string {
 		token, _ := ctx.Value(leaseTokenKey{}).(string)
@@ -61,8 +48,9 @@ func dialNode(access *api.NodeAccess) (*nodeClient, func(), error) {
 	}, hangUp, nil
 }
 
-// nodePool shares one client for each node. Its zero value is empty.
+// nodePool shares one client for each node.
 type nodePool struct {
+	lines line.Quota
 	mu    sync.Mutex
 	nodes map[nodeKey]*pooledNode
 }
@@ -101,14 +89,14 @@ func (p *nodePool) borrowAlone(access *api.NodeAccess) (client *nodeClient, give
 			return p.lend(key, access)
 		}
 	}
-	return dialNode(access)
+	return dialNode(access, p.lines)
 }
 
 func (p *nodePool) lend(key nodeKey, access *api.NodeAccess) (client *nodeClient, giveBack func(), err error) {
 	node := p.nodes[key]
 	if node == nil {
 		node = &pooledNode{}
-		if node.client, node.hangUp, err = dialNode(access); err != nil {
+		if node.client, node.hangUp, err = dialNode(access, p.lines); err != nil {
 			return nil, nil, err
 		}
 		node.idle = time.AfterFunc(nodeIdleTime, func() { p.forgetIfIdle(key, node) })

@@ -123,6 +123,7 @@ func receiveOutput(next execReplies, command Command) (*api.Ending, error) {
 			return nil, err
 		}
 		if ending := response.GetEnding(); ending != nil {
+			_, _ = next() // A stream that is read to its end leaves its connection for the next.
 			return ending, nil
 		}
 		if err := writeOutput(response.GetOutput(), command.Stdout, command.Stderr); err != nil {

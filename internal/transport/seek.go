@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice-scheduler/sluice/internal/line"
 	"github.com/sluice-scheduler/sluice/internal/zookeeper"
 )
 
@@ -28,7 +29,10 @@ const (
 )
 
 // A leader that froze, or whose host vanished, is given up before the default timeout has elected the next.
-var eagerKeepalive = http.HTTP2Config{SendPingTimeout: 2 * time.Second, PingTimeout: 5 * time.Second, MaxReadFrameSize: maxFrameBytes}
+var (
+	eagerKeepalive = http.HTTP2Config{SendPingTimeout: 2 * time.Second, PingTimeout: 5 * time.Second, MaxReadFrameSize: maxFrameBytes}
+	eagerPulse     = line.Pulse{Beat: 1500 * time.Millisecond, Patience: 6 * time.Second}
+)
 
 // seeker connects to whichever manager answers.
 type seeker struct {
@@ -49,7 +53,7 @@ func NewSeekingClient(urls []string, discovery, ca string) (*http.Client, error)
 	if err != nil {
 		return nil, err
 	}
-	config.ServerName, config.NextProtos = AnyManager, []string{"h2"}
+	config.ServerName = AnyManager
 	s := &seeker{tls: config, addresses: make(chan []string, 1)}
 	for _, text := range urls {
 		if s.fixed = append(s.fixed, hostPort(text)); hostPort(text) == "" {
@@ -64,9 +68,15 @@ func NewSeekingClient(urls []string, discovery, ca string) (*http.Client, error)
 		s.discovery = &address
 	}
 	s.addresses <- s.fixed
-	transport := &http.Transport{Protocols: new(http.Protocols), HTTP2: new(eagerKeepalive), DialTLSContext: s.seek, DisableCompression: true}
-	transport.Protocols.SetHTTP2(true)
-	return &http.Client{Transport: transport}, nil
+	forHTTP2 := *s
+	forHTTP2.tls = config.Clone()
+	forHTTP2.tls.NextProtos = []string{"h2"}
+	shared := &http.Transport{
+		Protocols: new(http.Protocols), HTTP2: new(eagerKeepalive), DisableCompression: true,
+		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return forHTTP2.seek(ctx) },
+	}
+	shared.Protocols.SetHTTP2(true)
+	return &http.Client{Transport: &line.Transport{Shared: shared, Dial: s.seek, Pulse: eagerPulse, Quota: line.NewQuota()}}, nil
 }
 
 func hostPort(text string) string {
@@ -85,7 +95,7 @@ type attempt struct {
 	provisional bool
 }
 
-func (s *seeker) seek(ctx context.Context, _, _ string) (net.Conn, error) {
+func (s *seeker) seek(ctx context.Context) (net.Conn, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, seekTime, fmt.Errorf("no manager has answered in %v", seekTime))
 	defer cancel()
 	var addresses []string

@@ -1,8 +1,10 @@
-// Package transport is how Sluice's own processes reach each other: HTTP/2, in the clear only on loopback.
+// Package transport is how Sluice's own processes reach each other: HTTP/2, and lines for streams, in the clear only on loopback.
 package transport
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
@@ -15,10 +17,15 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/sluice-scheduler/sluice/internal/line"
 )
 
-// Pings find a dead peer behind a quiet stream within half a minute.
-var keepalive = http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 15 * time.Second}
+// Either way, a dead peer behind a quiet stream is found within half a minute.
+var (
+	keepalive = http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 15 * time.Second}
+	pulse     = line.Pulse{Beat: 6 * time.Second, Patience: 24 * time.Second}
+)
 
 const (
 	connectTimeout = 10 * time.Second
@@ -26,6 +33,8 @@ const (
 	// maxFrameBytes lets a piece of output go as one frame, and so as one write.
 	maxFrameBytes = 512 << 10
 )
+
+var dialer = net.Dialer{Timeout: connectTimeout}
 
 // IsLoopback reports whether a host name or address can only mean this machine.
 func IsLoopback(host string) bool {
@@ -43,32 +52,68 @@ type Trust struct {
 
 // NewClient returns a client for the server at baseURL. It refuses to speak in the clear beyond loopback.
 func NewClient(baseURL string, trust Trust) (*http.Client, error) {
+	transport, err := newTransport(baseURL, trust, line.NewQuota())
+	if err != nil {
+		return nil, err
+	}
+	return &http.Client{Transport: transport}, nil
+}
+
+// NewNodeClient is NewClient for one of many servers, which share a quota. Its shared connections close when life ends,
+// even one whose last stream is still closing, which CloseIdleConnections would pass over.
+func NewNodeClient(life context.Context, baseURL string, trust Trust, quota line.Quota) (*http.Client, error) {
+	transport, err := newTransport(baseURL, trust, quota)
+	if err != nil {
+		return nil, err
+	}
+	// Calls that start together wait for one handshake. Another connection is still made when this one is full.
+	transport.Shared.MaxConnsPerHost = 1
+	transport.Shared.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dialer.DialContext(ctx, network, address)
+		if err == nil {
+			context.AfterFunc(life, func() { _ = conn.Close() })
+		}
+		return conn, err
+	}
+	context.AfterFunc(life, transport.CloseIdleConnections)
+	return &http.Client{Transport: transport}, nil
+}
+
+func newTransport(baseURL string, trust Trust, quota line.Quota) (*line.Transport, error) {
 	server, err := url.Parse(baseURL)
 	if err != nil {
 		return nil, err
 	}
 	http2 := keepalive
 	http2.MaxReadFrameSize = maxFrameBytes
-	transport := &http.Transport{
+	shared := &http.Transport{
 		Protocols:           new(http.Protocols),
 		HTTP2:               &http2,
-		DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		DialContext:         dialer.DialContext,
 		TLSHandshakeTimeout: connectTimeout,
 		DisableCompression:  true,
 	}
+	var secure *tls.Config
 	switch {
 	case server.Scheme == "https":
-		transport.Protocols.SetHTTP2(true)
-		transport.TLSClientConfig, err = trust.config()
+		if secure, err = trust.config(); err != nil {
+			return nil, err
+		}
+		shared.Protocols.SetHTTP2(true)
+		shared.TLSClientConfig, secure.ServerName = secure.Clone(), server.Hostname()
 	case server.Scheme == "http" && IsLoopback(server.Hostname()):
-		transport.Protocols.SetUnencryptedHTTP2(true)
+		shared.Protocols.SetUnencryptedHTTP2(true)
 	default:
-		err = fmt.Errorf("%s: the address must be https://, or http:// on loopback", baseURL)
+		return nil, fmt.Errorf("%s: the address must be https://, or http:// on loopback", baseURL)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return &http.Client{Transport: transport}, nil
+	address := net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), server.Scheme))
+	return &line.Transport{Shared: shared, Pulse: pulse, Quota: quota, Dial: func(ctx context.Context) (net.Conn, error) {
+		conn, err := dialer.DialContext(ctx, "tcp", address)
+		if err != nil || secure == nil {
+			return conn, err
+		}
+		return tls.Client(conn, secure), nil // It shakes hands within the upgrade's time.
+	}}, nil
 }
 
 func (t Trust) config() (*tls.Config, error) {
@@ -91,27 +136,50 @@ func (t Trust) config() (*tls.Config, error) {
 	return config, nil
 }
 
-// Server speaks HTTP/2 and, for curl, HTTP/1.1.
-type Server struct{ http.Server }
+// Server speaks HTTP/2, lines and, for curl, HTTP/1.1.
+type Server struct {
+	http.Server
+	// cutLines ends the connections that net/http has let go of.
+	cutLines context.CancelFunc
+}
 
 // NewServer returns a server that uses TLS if it is given a certificate.
 func NewServer(handler http.Handler, certificate *tls.Certificate, log *slog.Logger) *Server {
 	http2 := keepalive
 	http2.MaxConcurrentStreams = maxStreams
-	s := &Server{http.Server{
-		Handler:           handler,
+	open, cutLines := context.WithCancel(context.Background())
+	s := &Server{cutLines: cutLines, Server: http.Server{
 		Protocols:         new(http.Protocols),
 		HTTP2:             &http2,
 		ReadHeaderTimeout: connectTimeout,
 		MaxHeaderBytes:    64 << 10,
 		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 	}}
+	s.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if line.IsAskedFor(r) {
+			line.Serve(open, w, r, handler, pulse, s.noteClosed)
+		} else {
+			handler.ServeHTTP(w, r)
+		}
+	})
 	s.Protocols.SetHTTP1(true)
 	s.Protocols.SetUnencryptedHTTP2(true)
 	if certificate != nil {
 		s.Secure([]tls.Certificate{*certificate}, false)
 	}
 	return s
+}
+
+func (s *Server) noteClosed(conn net.Conn) {
+	if s.ConnState != nil {
+		s.ConnState(conn, http.StateClosed)
+	}
+}
+
+// Close closes the listeners and every connection.
+func (s *Server) Close() error {
+	defer s.cutLines()
+	return s.Server.Close()
 }
 
 // Secure has the server use TLS, with the first certificate that has the name which a client asks for, or else the first.

@@ -345,7 +345,10 @@ type Hello struct {
 	// Those left out are released, unless they have a ttl or the client has yet to hear of them.
 	Held []*HeldLease `protobuf:"bytes,2,rep,name=held,proto3" json:"held,omitempty"`
 	// On reconnecting: the unfinished asks, in order of id. Those left out are withdrawn.
-	Asks          []*ResumedAsk `protobuf:"bytes,3,rep,name=asks,proto3" json:"asks,omitempty"`
+	Asks []*ResumedAsk `protobuf:"bytes,3,rep,name=asks,proto3" json:"asks,omitempty"`
+	// Lets a response leave out what is the same as in the entry before: `app`, `user`, `queue`, `size` and `granted_at`
+	// in `granted`, and `ending` in `ended`.
+	Ditto         bool `protobuf:"varint,4,opt,name=ditto,proto3" json:"ditto,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -399,6 +402,13 @@ func (x *Hello) GetAsks() []*ResumedAsk {
 		return x.Asks
 	}
 	return nil
+}
+
+func (x *Hello) GetDitto() bool {
+	if x != nil {
+		return x.Ditto
+	}
+	return false
 }
 
 type HeldLease struct {
@@ -3655,11 +3665,12 @@ const file_api_manager_proto_rawDesc = "" +
 	"\bwithdraw\x18\x04 \x03(\x04R\bwithdraw\x12\x18\n" +
 	"\aexplain\x18\x05 \x03(\x04R\aexplain\x12\x12\n" +
 	"\x04sync\x18\x06 \x01(\x04R\x04sync\x12\x18\n" +
-	"\agoodbye\x18\a \x01(\bR\agoodbye\"\x82\x01\n" +
+	"\agoodbye\x18\a \x01(\bR\agoodbye\"\x98\x01\n" +
 	"\x05Hello\x12$\n" +
 	"\x03app\x18\x01 \x01(\v2\x12.sluice.v1.AppSpecR\x03app\x12(\n" +
 	"\x04held\x18\x02 \x03(\v2\x14.sluice.v1.HeldLeaseR\x04held\x12)\n" +
-	"\x04asks\x18\x03 \x03(\v2\x15.sluice.v1.ResumedAskR\x04asks\"I\n" +
+	"\x04asks\x18\x03 \x03(\v2\x15.sluice.v1.ResumedAskR\x04asks\x12\x14\n" +
+	"\x05ditto\x18\x04 \x01(\bR\x05ditto\"I\n" +
 	"\tHeldLease\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x18\n" +

@@ -69,7 +69,7 @@ func (a *App) hello() *api.Hello {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.hellos++
-	hello := &api.Hello{App: a.spec}
+	hello := &api.Hello{App: a.spec, Ditto: true}
 	if a.welcome == nil {
 		return hello
 	}

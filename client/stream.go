@@ -11,6 +11,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/ditto"
 	"github.com/sluice-scheduler/sluice/internal/pause"
 )
 
@@ -70,6 +71,7 @@ func (a *App) converse(ctx context.Context) error {
 	for err == nil {
 		var response *api.SessionResponse
 		if response, err = stream.Receive(); err == nil {
+			ditto.FillIn(response)
 			err = a.apply(response)
 		}
 	}
@@ -90,7 +92,8 @@ func (a *App) send(ctx context.Context, stream *sessionStream) (saidGoodbye bool
 	var request api.SessionRequest
 	var steps []step
 	var answered [batchesInFlight]<-chan struct{}
-	hello := a.hello()
+	hello, gathering := a.hello(), time.NewTimer(longestGathering)
+	gathering.Stop()
 	for turn := 0; ; {
 		if steps, answered[turn] = a.takeBatch(steps); answered[turn] != nil {
 			turn = (turn + 1) % batchesInFlight
@@ -103,11 +106,13 @@ func (a *App) send(ctx context.Context, stream *sessionStream) (saidGoodbye bool
 			}
 		}
 		if oldest := answered[turn]; oldest != nil {
+			gathering.Reset(longestGathering)
 			select {
 			case <-oldest:
-			case <-time.After(longestGathering):
+			case <-gathering.C:
 			case <-ctx.Done():
 			}
+			gathering.Stop()
 		}
 		select {
 		case <-a.outbox.Ready():

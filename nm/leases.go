@@ -105,7 +105,11 @@ func (n *Node) makeRoom(extra resource.Vector) {
 
 func (n *Node) release(order *nodelink.Release) {
 	if l, known := n.leases[order.GetLease()]; known {
-		n.end(l, cmp.Or(order.GetEnding(), newEnding(api.Ending_RELEASED, 0, "the lease was released")))
+		ending := order.GetEnding()
+		if ending == nil {
+			ending = newEnding(api.Ending_RELEASED, 0, "the lease was released")
+		}
+		n.end(l, ending)
 	}
 }
 
@@ -132,14 +136,32 @@ func (n *Node) end(l *lease, ending *api.Ending) {
 		n.collector.keep(l)
 		return
 	case w == nil:
-		if oldest := n.collector.keepUnused(l); oldest != nil && n.leases[oldest.id] == oldest {
-			delete(n.leases, oldest.id)
-		}
+		n.keepUnused(l)
 		return
 	}
 	n.dying[w], n.dyingSize = true, n.dyingSize.Add(l.size)
 	w.markEnded()
 	go w.tearDown(l.size, idle)
+}
+
+func (n *Node) keepUnused(l *lease) {
+	if oldest := n.collector.keepUnused(l); oldest != nil && n.leases[oldest.id] == oldest {
+		delete(n.leases, oldest.id)
+	}
+}
+
+// notePassed records leases that ended before their grants were sent, so that a call about one is answered at once.
+func (n *Node) notePassed(ids []string) {
+	var ending *api.Ending
+	for _, id := range ids {
+		if ending == nil {
+			ending = newEnding(api.Ending_RELEASED, 0, "released by its owner")
+		}
+		if n.leases[id] == nil {
+			n.leases[id] = &lease{id: id, ending: ending}
+			n.keepUnused(n.leases[id])
+		}
+	}
 }
 
 // open returns a lease's workspace, making it if need be. It returns nil for an ended lease.

@@ -130,6 +130,7 @@ func (n *Node) obey(orders *nodelink.Orders) error {
 	if welcome := orders.GetWelcome(); welcome != nil {
 		m.welcome, m.welcomedAt, m.current = welcome, time.Now(), true
 	}
+	n.notePassed(orders.GetPassed())
 	for _, order := range orders.GetOrders() {
 		switch order := order.GetOrder().(type) {
 		case *nodelink.Order_Grant:

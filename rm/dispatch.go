@@ -32,6 +32,8 @@ type link struct {
 	busy, pressing bool
 	// patient says that the node asks for haste when it needs it. It has it until hurried.
 	patient bool
+	// passes says that the node understands a passedOrder.
+	passes  bool
 	hurried time.Time
 	moment  time.Duration
 	due     deadline.Entry[func()]
@@ -39,6 +41,7 @@ type link struct {
 
 func (m *Manager) newLink(n *node, hello *nodelink.Hello) *link {
 	l := &link{outbox: mailbox.New[order](), patient: hello.GetHurries(), moment: time.Duration(n.serial%moments) * (longestHold / moments)}
+	l.passes = hello.GetProtocol() >= nodelink.PassedSince
 	l.due.Value = func() { m.wakeLink(l, true) }
 	return l
 }
@@ -56,6 +59,26 @@ func (m *Manager) order(n *node, o order) {
 		l.batch = append(l.batch, o)
 		m.wakeLink(l, !l.patient || !o.mayWait() || m.now.Before(l.hurried) || len(l.batch) >= ordersPerMessage)
 	}
+}
+
+// admitOnNode orders a new lease's grant, and notes where that is held.
+func (m *Manager) admitOnNode(l *lease) {
+	if link := l.node.link; link != nil {
+		l.heldAt = uint32(len(link.batch))
+	}
+	o := admissionOf(l)
+	o.record.isNew = true
+	m.order(l.node, o)
+}
+
+// letPass turns a lease's grant, if that is still held, into word that it has come and gone. Any other order about it would press.
+func (l *link) letPass(released *lease) bool {
+	at := int(released.heldAt)
+	if l == nil || !l.passes || l.pressing || at >= len(l.batch) || l.batch[at].record.lease != released || !l.batch[at].record.isNew {
+		return false
+	}
+	l.batch[at] = order{kind: passedOrder, id: released.id}
+	return true
 }
 
 // hurry is for a node that is being called: its leases are in use.

@@ -227,7 +227,12 @@ func TestAClientThatDoesNotReadIsDroppedAndResumes(t *testing.T) {
 			for range 40 {
 				_ = stream.Send(refused) // It fails once the stream is dropped.
 			}
-			f.until("it is dropped", func() bool { return f.gate.quotas.of("deaf").openSessions.Load() == 0 })
+			f.until("it is dropped", func() bool {
+				// One step's answers pass whatever their size, and one step may have taken all of those.
+				_ = stream.Send(&api.SessionRequest{Sync: 1})
+				time.Sleep(100 * time.Millisecond)
+				return f.gate.quotas.of("deaf").openSessions.Load() == 0
+			})
 			_, err = f.open(deaf, "a")
 			f.check(err)
 		})

@@ -95,10 +95,10 @@ func (m *Manager) startAttempt(l *lease) {
 	command := j.request.GetCommand()
 	env := append(slices.Clone(command.GetEnv()),
 		fmt.Appendf(nil, "SLUICE_INDEX=%d", l.attempt.GetCopy()), fmt.Appendf(nil, "SLUICE_COUNT=%d", j.copies()))
-	m.order(l.node, order{kind: startOrder, start: &nodelink.Start{
+	m.order(l.node, startOf(&nodelink.Start{
 		Lease: l.id, Files: j.request.GetFiles(),
 		Command: &api.Command{Argv: command.GetArgv(), Dir: command.GetDir(), Env: env},
-	}})
+	}))
 }
 
 func (m *Manager) endAttempt(j *job, l *lease) {

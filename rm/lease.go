@@ -30,6 +30,8 @@ type lease struct {
 
 	// unmeasured says that it is counted as on a node that does not report what it uses.
 	unmeasured bool
+	// heldAt is where its grant was put in its link's batch.
+	heldAt uint32
 
 	*shape
 	serial uint64
@@ -82,6 +84,14 @@ func (m *Manager) newShape(n *node, size resource.Vector) *shape {
 
 func (l *lease) live() bool { return l.ending == nil }
 
+// preemptAt is zero unless the lease is under notice.
+func (l *lease) preemptAt() (at time.Time) {
+	if l.live() && l.charge != nil {
+		at, _ = l.notice()
+	}
+	return at
+}
+
 // tethered reports whether the lease is live and would end with its app's connection.
 func (l *lease) tethered() bool { return l.live() && l.ttl == 0 && l.attempt == nil && !l.idle() }
 
@@ -123,7 +133,7 @@ func (m *Manager) grant(k *ask, charge *fair.Lease, era elastic.Era) {
 	} else {
 		m.tell(k.app, grantNotice(l))
 	}
-	m.order(n, admissionOf(l))
+	m.admitOnNode(l)
 	if l.worker != nil && n.facts.protocol == 0 {
 		// Later, since the ask is in the middle of being served.
 		m.post(func() {
@@ -206,7 +216,10 @@ func (m *Manager) release(l *lease, ending *api.Ending) {
 			l.attempt.ordered = l.attempt.stored
 		}
 		routine := l.tethered() && l.worker == nil && ending.GetCause() == api.Ending_RELEASED
-		if m.order(l.node, order{kind: releaseOrder, id: l.id, ending: ending, routine: routine}); outlives {
+		if !routine || !l.node.link.letPass(l) {
+			m.order(l.node, order{kind: releaseOrder, id: l.id, ending: ending, routine: routine})
+		}
+		if outlives {
 			m.probe(l)
 		}
 		m.endLease(l, ending)

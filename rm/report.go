@@ -49,6 +49,7 @@ func (m *Manager) report(n *node, from *link, r *nodelink.Report) {
 	m.usageReported(n, r.GetUsage())
 	m.stoppingReported(n, r)
 	if len(r.GetKilled()) > 0 {
+		m.wakeLink(from, true) // The node is to say now which held grants no longer fit.
 		m.shake(n.agent)
 	} else {
 		m.settle(n.agent)

@@ -70,7 +70,7 @@ func (m *Manager) sendReshape(r *reshape) {
 	for _, piece := range r.pieces {
 		message.Grants = append(message.Grants, recordOf(piece).proto())
 	}
-	m.order(r.target.node, order{kind: reshapeOrder, reshape: message})
+	m.order(r.target.node, reshapeOf(message))
 }
 
 func (m *Manager) reshapeAnswered(n *node, answer *nodelink.Reshaped) {

@@ -118,7 +118,10 @@ func (r *rig) run(events ...func()) {
 	}
 	var orders nodelink.Orders
 	for _, o := range r.stream.outbox.Take(nil) {
-		o.addTo(&orders)
+		o.addTo(&orders, new(scratch))
+	}
+	for _, id := range orders.GetPassed() {
+		r.spent[id] = true
 	}
 	for _, o := range orders.GetOrders() {
 		if grant := o.GetGrant(); grant != nil {
@@ -288,7 +291,9 @@ func (r *rig) submit(key string, request *api.SubmitRequest) *app {
 }
 
 // heard returns what a client has been told since the last call.
-func heard(s *session) *api.SessionResponse { return respond(s.outbox.Take(nil), time.Now()) }
+func heard(s *session) *api.SessionResponse {
+	return respond(s.outbox.Take(nil), time.Now(), new(scratch))
+}
 
 func askFor(id uint64, count uint32) *api.Ask {
 	return &api.Ask{Id: id, Size: oneCPU.Proto(), Count: count}

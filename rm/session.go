@@ -56,6 +56,8 @@ func changeNotice(l *lease) notice { return notice{kind: changedNotice, lease: l
 type session struct {
 	outbox  *mailbox.Mailbox[notice]
 	backlog *backlog
+	// terse says that its client fills in what a response repeats.
+	terse bool
 
 	// The rest belongs to the loop. app is nil before the hello and after the hang-up.
 	app   *app

@@ -28,6 +28,14 @@ func (n *simNode) obey(orders *nodelink.Orders) {
 	if orders.GetWelcome() != nil {
 		n.aloneSince = time.Time{}
 	}
+	for _, id := range orders.GetPassed() {
+		if n.w.reach("a lease that passed while held"); n.lease(id) != nil {
+			panic("the node has the lease " + id + ", which the manager says it never got")
+		}
+		if n.endings[id] == nil {
+			n.endings[id], n.unused[id] = n.ending(api.Ending_RELEASED, 0), time.Time{}
+		}
+	}
 	for _, o := range orders.GetOrders() {
 		switch o := o.GetOrder().(type) {
 		case *nodelink.Order_Grant:

@@ -69,7 +69,7 @@ func (c *simClient) connect() {
 	})
 	m.writers = append(m.writers, func() bool {
 		notices := s.outbox.Take(nil)
-		if response := respond(notices, w.now); response != nil {
+		if response := respond(notices, w.now, new(scratch)); response != nil {
 			stream.down.send(func() { c.hear(response) })
 		}
 		if len(notices) > 0 && notices[len(notices)-1].kind >= appEndedNotice {

@@ -8,6 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/sluice-scheduler/sluice/internal/deadline"
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
@@ -41,6 +43,9 @@ func (w *simWorld) boot() {
 	manager, err := New(w.setup.Config, store.Stepped(w.disk), nil, []byte("key"))
 	if err != nil {
 		panic(err)
+	}
+	if w.oneIn(3) {
+		manager.linkPace = rate.NewLimiter(0, 0) // As if it were very busy.
 	}
 	m := &simManager{Manager: manager, w: w}
 	m.ctx, m.cancel = context.WithCancel(context.Background())

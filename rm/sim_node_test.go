@@ -56,7 +56,7 @@ type simNodeStream struct {
 
 func (w *simWorld) startNode(agent *simAgent, l Launch) *simNode {
 	n := &simNode{w: w, id: string(l.Executor), agent: agent, hello: helloFor(l), fromAgent: simPipe{w: w}, endings: map[string]*api.Ending{}, unused: map[string]time.Time{}}
-	n.hello.Recalls, w.nodes = true, append(w.nodes, n)
+	n.hello.Recalls, n.hello.Hurries, w.nodes = true, true, append(w.nodes, n)
 	n.fromAgent.stall(w.upTo(1500 * time.Millisecond))
 	n.fromAgent.send(func() {
 		n.beAlone()
@@ -152,7 +152,7 @@ func (n *simNode) writeOrders(s *simNodeStream) bool {
 			s.hangUp()
 			return false
 		}
-		o.addTo(orders)
+		o.addTo(orders, new(scratch))
 	}
 	orders = proto.CloneOf(orders)
 	s.down.send(func() {

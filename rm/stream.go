@@ -11,6 +11,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/ditto"
 	"github.com/sluice-scheduler/sluice/rm/auth"
 )
 
@@ -34,7 +35,7 @@ func (s service) Session(ctx context.Context, stream *sessionStream) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	session, inFlight := newSession(), make(chan struct{}, requestsInFlight)
-	session.backlog = newBacklog(ctx, cancel)
+	session.backlog, session.terse = newBacklog(ctx, cancel), first.GetHello().GetDitto()
 	defer close(session.backlog.ended)
 	v := visitOf(ctx)
 	charge := v.body.cut()
@@ -98,10 +99,8 @@ func (s service) writeNotices(ctx context.Context, session *session, stream *ses
 			}
 		}
 		for notices := range slices.Chunk(batch, noticesPerMessage) {
-			if response := respond(notices, time.Now()); response != nil {
-				if err := stream.Send(response); err != nil {
-					return cmp.Or(context.Cause(ctx), err)
-				}
+			if err := session.send(notices, stream); err != nil {
+				return cmp.Or(context.Cause(ctx), err)
 			}
 			session.backlog.sent.Add(int64(len(notices)))
 			for i := range notices {
@@ -117,19 +116,33 @@ func (s service) writeNotices(ctx context.Context, session *session, stream *ses
 	}
 }
 
+func (s *session) send(notices []notice, stream *sessionStream) error {
+	return withScratch(func(parts *scratch) error {
+		response := respond(notices, time.Now(), parts)
+		if response == nil {
+			return nil
+		}
+		if s.terse {
+			ditto.LeaveOut(response)
+		}
+		return stream.Send(response)
+	})
+}
+
 // respond returns nil if the notices have nothing for the client.
-func respond(notices []notice, now time.Time) *api.SessionResponse {
+func respond(notices []notice, now time.Time, parts *scratch) *api.SessionResponse {
 	response, empty := new(api.SessionResponse), true
 	for i := range notices {
 		switch n := &notices[i]; {
 		case n.kind == welcomeNotice:
 			response.Welcome = n.welcome
 		case n.kind == grantedNotice:
-			response.Granted = append(response.Granted, n.lease.proto(now))
+			response.Granted = append(response.Granted, n.lease.protoIn(parts, now))
 		case n.kind == changedNotice:
-			response.Changed = append(response.Changed, n.lease.proto(now))
+			response.Changed = append(response.Changed, n.lease.protoIn(parts, now))
 		case n.kind == endedNotice:
-			response.Ended = append(response.Ended, &api.LeaseEnded{Id: n.id, Ending: n.ending})
+			ended := parts.endings.next()
+			ended.Id, ended.Ending, response.Ended = n.id, n.ending, append(response.Ended, ended)
 		case n.kind == closedNotice:
 			response.Closed = append(response.Closed, n.closed)
 		case n.kind == waitingNotice:

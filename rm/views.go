@@ -37,11 +37,8 @@ type leaseView struct {
 }
 
 func (l *lease) view(withAccess bool) leaseView {
-	v := leaseView{lease: l, shape: l.shape, expiresAt: l.expiry.At(), ending: l.ending, queue: l.app.queue}
-	if l.live() && l.charge != nil {
-		v.preemptAt, _ = l.notice()
-		v.ready = l.charge.Ready()
-	}
+	v := leaseView{lease: l, shape: l.shape, expiresAt: l.expiry.At(), ending: l.ending, queue: l.app.queue, preemptAt: l.preemptAt()}
+	v.ready = l.live() && l.charge != nil && l.charge.Ready()
 	if withAccess {
 		v.node = l.node.facts
 	}
@@ -66,13 +63,15 @@ func (m *Manager) appFor(ctx context.Context, a *app, asks int) *api.App {
 	return message
 }
 
-func (v leaseView) proto(now time.Time) *api.Lease {
-	l, s := v.lease, v.shape
-	message := &api.Lease{
-		Id: l.id, App: l.app.id, Ask: l.ask, Index: l.index, User: l.app.user, Queue: v.queue, Size: s.size.Proto(),
-		Node: l.node.id, Host: l.node.host, GrantedAt: timestamppb.New(l.grantedAt), ExpiresAt: timestamp(v.expiresAt), Ending: v.ending,
-		Devices: s.devices, Ports: s.ports, PreemptAt: timestamp(v.preemptAt), Version: s.version, Worker: s.worker.describe(v.ready),
-	}
+func (v leaseView) proto(now time.Time) *api.Lease { return v.protoIn(new(scratch), now) }
+
+func (v *leaseView) protoIn(parts *scratch, now time.Time) *api.Lease {
+	l, s, message := v.lease, v.shape, parts.leases.next()
+	message.Id, message.App, message.Ask, message.Index = l.id, l.app.id, l.ask, l.index
+	message.User, message.Queue, message.Node, message.Host = l.app.user, v.queue, l.node.id, l.node.host
+	message.GrantedAt, message.ExpiresAt, message.PreemptAt = parts.time(l.grantedAt), timestamp(v.expiresAt), timestamp(v.preemptAt)
+	message.Size, message.Devices, message.Ports, message.Version = parts.size(s.size), s.devices, s.ports, s.version
+	message.Ending, message.Worker = v.ending, s.worker.describe(v.ready)
 	for _, d := range s.delegations {
 		if d.GetInfo().GetExpiresAt().AsTime().After(now) {
 			message.Delegations = append(message.Delegations, d.GetInfo())
@@ -82,8 +81,9 @@ func (v leaseView) proto(now time.Time) *api.Lease {
 		message.Attempt = l.attempt.Attempt
 	}
 	if n := v.node; n != nil {
-		message.Socket = n.socket
-		message.Access = &api.NodeAccess{Url: n.url, CertificateSha256: n.certificate, Token: n.signer.Sign(l.id, now)}
+		access := parts.accesses.next()
+		access.Url, access.CertificateSha256, access.Token = n.url, n.certificate, n.signer.Sign(l.id, now)
+		message.Access, message.Socket = access, n.socket
 	}
 	return message
 }

@@ -945,7 +945,9 @@ type Orders struct {
 	// In the first batch of a stream.
 	Welcome *Welcome `protobuf:"bytes,2,opt,name=welcome,proto3" json:"welcome,omitempty"`
 	// Applied in order.
-	Orders        []*Order `protobuf:"bytes,3,rep,name=orders,proto3" json:"orders,omitempty"`
+	Orders []*Order `protobuf:"bytes,3,rep,name=orders,proto3" json:"orders,omitempty"`
+	// Ids of leases that their owners released while the grants were still held. From protocol 2; applied before `orders`.
+	Passed        []string `protobuf:"bytes,4,rep,name=passed,proto3" json:"passed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -997,6 +999,13 @@ func (x *Orders) GetWelcome() *Welcome {
 func (x *Orders) GetOrders() []*Order {
 	if x != nil {
 		return x.Orders
+	}
+	return nil
+}
+
+func (x *Orders) GetPassed() []string {
+	if x != nil {
+		return x.Passed
 	}
 	return nil
 }
@@ -1869,11 +1878,12 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\x05Ended\x12/\n" +
 	"\x05grant\x18\x01 \x01(\v2\x19.sluice.nodelink.v1.GrantR\x05grant\x12)\n" +
 	"\x06ending\x18\x02 \x01(\v2\x11.sluice.v1.EndingR\x06ending\x12\x1a\n" +
-	"\breturned\x18\x03 \x01(\bR\breturned\"\x88\x01\n" +
+	"\breturned\x18\x03 \x01(\bR\breturned\"\xa0\x01\n" +
 	"\x06Orders\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x125\n" +
 	"\awelcome\x18\x02 \x01(\v2\x1b.sluice.nodelink.v1.WelcomeR\awelcome\x121\n" +
-	"\x06orders\x18\x03 \x03(\v2\x19.sluice.nodelink.v1.OrderR\x06orders\"\x82\x01\n" +
+	"\x06orders\x18\x03 \x03(\v2\x19.sluice.nodelink.v1.OrderR\x06orders\x12\x16\n" +
+	"\x06passed\x18\x04 \x03(\tR\x06passed\"\x82\x01\n" +
 	"\aWelcome\x12\x1b\n" +
 	"\ttoken_key\x18\x01 \x01(\fR\btokenKey\x12,\n" +
 	"\x03now\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12,\n" +

@@ -135,6 +135,7 @@ func (c *Cluster) Disconnected() {
 func (c *Cluster) Offer(offer offers.Offer) {
 	a, first := c.agents[offer.Agent], c.book.Of(offer.Agent) == nil
 	c.book.Add(offer)
+	c.pacer.round.offers++
 	a.change()
 	if b := &c.budget; c.hasCeiling() {
 		if b.largestOffer = b.largestOffer.Max(c.book.Of(a.ID).Left()); first {

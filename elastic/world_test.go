@@ -239,10 +239,13 @@ func (w *world) apply(effects Effects, offer string) {
 		w.cluster.LookAgain()
 	}
 	if effects.Revive {
+		w.nextOffer = w.now
+	}
+	if effects.Revive && w.cluster.pacer.round.repeats == 0 {
 		if n := len(w.revives); n > 0 && w.now.Sub(w.revives[n-1]) < reviveInterval {
 			w.t.Fatalf("two revives within %v", w.now.Sub(w.revives[n-1]))
 		}
-		w.revives, w.nextOffer = append(w.revives, w.now), w.now
+		w.revives = append(w.revives, w.now)
 	}
 	w.suppressed = effects.Suppress || w.suppressed && !effects.Revive
 }

@@ -15,7 +15,12 @@ import (
 	"github.com/sluice-scheduler/sluice/rm"
 )
 
-const parallelCalls = 8
+const (
+	parallelCalls          = 8
+	acknowledgementsInTurn = 256
+	// acknowledgementPatience is well within the 10 s after which an agent repeats an update.
+	acknowledgementPatience = 3 * time.Second
+)
 
 // How long Mesos withholds what Sluice turns down. Every change that could make it useful sends a REVIVE.
 const (
@@ -65,27 +70,61 @@ func (s *Scheduler) Reconcile(tasks []rm.Task) {
 	s.calls.Put(call{message: message})
 }
 
-func (s *Scheduler) sendAll(ctx context.Context, to subscription, queue *mailbox.Mailbox[call]) error {
-	var batch []call
+// eachBatch passes what is queued to send, until that fails or ctx ends.
+func eachBatch(ctx context.Context, queue *mailbox.Mailbox[call], send func([]call) error) error {
 	for {
 		select {
 		case <-queue.Ready():
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		batch = queue.Take(batch)
-		for rest := batch; len(rest) > 0; {
-			together := slices.IndexFunc(rest, func(c call) bool { return c.lane == "" })
-			if together < 0 {
-				together = len(rest)
-			}
-			together = max(together, 1)
-			if err := s.sendLanes(ctx, to, rest[:together]); err != nil {
-				return err
-			}
-			rest = rest[together:]
+		if err := send(queue.Take(nil)); err != nil {
+			return err
 		}
 	}
+}
+
+// sendCalls and sendAcknowledgements run side by side. The master takes one call at a time, and nobody waits for an
+// acknowledgement, so those let the other calls go first for a while.
+func (c *connection) sendCalls(ctx context.Context, to subscription) error {
+	return eachBatch(ctx, c.calls, func(batch []call) error {
+		c.calling <- struct{}{}
+		defer func() { <-c.calling }()
+		return c.sendInOrder(ctx, to, batch)
+	})
+}
+
+func (c *connection) sendAcknowledgements(ctx context.Context, to subscription) error {
+	return eachBatch(ctx, c.acknowledgements, func(batch []call) error {
+		patience, cancel := context.WithTimeout(ctx, acknowledgementPatience)
+		defer cancel()
+		for some := range slices.Chunk(batch, acknowledgementsInTurn) {
+			select {
+			case c.calling <- struct{}{}:
+				<-c.calling
+			case <-patience.Done():
+			}
+			if err := c.sendLanes(ctx, to, some); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (s *Scheduler) sendInOrder(ctx context.Context, to subscription, batch []call) error {
+	for len(batch) > 0 {
+		together := slices.IndexFunc(batch, func(c call) bool { return c.lane == "" })
+		if together < 0 {
+			together = len(batch)
+		}
+		together = max(together, 1)
+		if err := s.sendLanes(ctx, to, batch[:together]); err != nil {
+			return err
+		}
+		batch = batch[together:]
+	}
+	return nil
 }
 
 func (s *Scheduler) sendLanes(ctx context.Context, to subscription, batch []call) error {

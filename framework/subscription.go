@@ -41,7 +41,9 @@ type connection struct {
 	patience time.Duration
 	// Acknowledgements have a queue of their own, so that a flood of them delays no launch.
 	acknowledgements *mailbox.Mailbox[call]
-	senders          sync.WaitGroup
+	// calling is full while other calls are being sent.
+	calling chan struct{}
+	senders sync.WaitGroup
 }
 
 // subscribe runs one subscription, and returns why it ended.
@@ -50,7 +52,7 @@ func (s *Scheduler) subscribe(ctx context.Context) error {
 	request := calls.Subscribe(s.frameworkInfo(before.frameworkID))
 	request.Subscribe.SuppressedRoles = s.config.Roles
 	ctx, fail := context.WithCancelCause(ctx)
-	c := &connection{Scheduler: s, fail: fail, patience: callTimeout, acknowledgements: mailbox.New[call]()}
+	c := &connection{Scheduler: s, fail: fail, patience: callTimeout, acknowledgements: mailbox.New[call](), calling: make(chan struct{}, 1)}
 	defer c.senders.Wait()
 	defer fail(nil)
 	s.election.follow(fail)
@@ -154,9 +156,8 @@ func (c *connection) begin(ctx context.Context, event *scheduler.Event_Subscribe
 	open := c.master.isOpen(ctx, calls.Reconcile())
 	c.listener.Subscribed(rm.Subscription{Master: current.master, FrameworkID: current.frameworkID, Open: open})
 	c.ListAgents()
-	for _, queue := range []*mailbox.Mailbox[call]{c.calls, c.acknowledgements} {
-		// After any failure a call's fate is unknown, and a new subscription starts from known ground.
-		c.senders.Go(func() { c.fail(c.sendAll(ctx, current, queue)) })
-	}
+	// After any failure a call's fate is unknown, and a new subscription starts from known ground.
+	c.senders.Go(func() { c.fail(c.sendCalls(ctx, current)) })
+	c.senders.Go(func() { c.fail(c.sendAcknowledgements(ctx, current)) })
 	return nil
 }

@@ -1,6 +1,7 @@
 package rm
 
 import (
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -19,7 +20,10 @@ const (
 	moments = 500
 )
 
-func newLinkPace() *rate.Limiter { return rate.NewLimiter(promptMessages, 2*promptMessages) }
+// spareOrders has empty batches, so that a quiet link holds none.
+var spareOrders = sync.Pool{New: func() any { return new(make([]order, 0, 32)) }}
+
+func newPace() *rate.Limiter { return rate.NewLimiter(promptMessages, 2*promptMessages) }
 
 // link is the manager's end of one stream from a node.
 type link struct {
@@ -56,6 +60,9 @@ func (o *order) mayWait() bool {
 // order sends to a node if its stream is up. If not, its next report shows what it missed.
 func (m *Manager) order(n *node, o order) {
 	if l := n.link; l != nil {
+		if l.batch == nil {
+			l.batch = *spareOrders.Get().(*[]order)
+		}
 		l.batch = append(l.batch, o)
 		m.wakeLink(l, !l.patient || !o.mayWait() || m.now.Before(l.hurried) || len(l.batch) >= ordersPerMessage)
 	}
@@ -101,8 +108,7 @@ func (m *Manager) dispatch(l *link) {
 	}
 	m.timers.Set(&l.due, time.Time{})
 	l.backlog.add(len(l.batch))
-	l.outbox.Put(l.batch...)
-	l.batch, l.pressing = reusable(l.batch), false
+	l.batch, l.pressing = l.outbox.Hand(l.batch), false
 }
 
 func (m *Manager) dropLink(n *node) {

@@ -131,7 +131,9 @@ func (m *Manager) grant(k *ask, charge *fair.Lease, era elastic.Era) {
 	if job := k.app.job; job != nil {
 		m.beginAttempt(job, l)
 	} else {
-		m.tell(k.app, grantNotice(l))
+		news := grantNotice(l)
+		news.moreFollow = k.placed > 0
+		m.tell(k.app, news)
 	}
 	m.admitOnNode(l)
 	if l.worker != nil && n.facts.protocol == 0 {

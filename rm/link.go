@@ -69,12 +69,11 @@ func (s linkService) Join(ctx context.Context, stream *linkStream) error {
 }
 
 func (s linkService) writeOrders(ctx context.Context, l *link, stream *linkStream) error {
-	var batch []order
 	for {
 		if err := s.await(ctx, l.outbox.Ready()); err != nil {
 			return err
 		}
-		batch = l.outbox.Take(batch)
+		batch := l.outbox.Take(nil)
 		for rest := batch; len(rest) > 0; {
 			next := rest[:min(len(rest), ordersPerMessage)]
 			if large := slices.IndexFunc(next, func(o order) bool { return o.isLarge() }); large >= 0 {
@@ -86,7 +85,9 @@ func (s linkService) writeOrders(ctx context.Context, l *link, stream *linkStrea
 			l.backlog.sent.Add(int64(len(next)))
 			rest = rest[len(next):]
 		}
-		batch = reusable(batch)
+		if batch = reusable(batch); cap(batch) > 0 {
+			spareOrders.Put(&batch)
+		}
 	}
 }
 

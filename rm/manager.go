@@ -124,9 +124,9 @@ type Manager struct {
 	// explained counts the withdrawals in this step.
 	explained int
 	// These have something to send at the end of the batch.
-	busySessions []*session
-	busyLinks    []*link
-	linkPace     *rate.Limiter
+	busySessions        []*session
+	busyLinks           []*link
+	linkPace, grantPace *rate.Limiter
 }
 
 // New returns a manager with what the store holds. Nothing happens until Run.
@@ -140,7 +140,7 @@ func New(config Config, s *store.Store, tokens *auth.Tokens, key []byte) (*Manag
 		startedAt: time.Now(),
 		scheduler: fair.New(),
 		meters:    newMeters(),
-		linkPace:  newLinkPace(),
+		linkPace:  newPace(), grantPace: newPace(),
 		cluster: elastic.New(elastic.Config{
 			Linger: config.Linger, BlockAge: config.BlockAge, Ceiling: config.Scaling.Ceiling, Prefix: strings.ToLower(rand.Text()[:6]),
 		}),
@@ -249,7 +249,7 @@ func (m *Manager) flush() {
 		m.dispatch(l)
 	}
 	for _, s := range m.busySessions {
-		s.flush()
+		m.answer(s)
 	}
 	clear(m.busyLinks)
 	clear(m.busySessions)

@@ -2,14 +2,19 @@ package rm
 
 import (
 	"slices"
+	"time"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/deadline"
 	"github.com/sluice-scheduler/sluice/internal/mailbox"
 )
 
 // requestsInFlight is how many of a stream's batches may be unanswered. A client that does not
 // read its answers is not read from either, so it costs only itself.
 const requestsInFlight = 64
+
+// grantHold is the longest that a busy manager keeps a grant from its client.
+const grantHold = 200 * time.Millisecond
 
 type noticeKind uint8
 
@@ -45,7 +50,9 @@ type notice struct {
 	sync     uint64
 	// stored keeps the notice from its client until the store has caught up.
 	stored bool
-	err    error
+	// moreFollow is set in a grant whose ask has other leases on their way.
+	moreFollow bool
+	err        error
 }
 
 func grantNotice(l *lease) notice { return notice{kind: grantedNotice, lease: l.view(true)} }
@@ -65,7 +72,9 @@ type session struct {
 	// answered and last go out behind everything else in the step.
 	answered notice
 	last     *notice
-	busy     bool
+	// busy says that it is in busySessions, and pressing that its batch is not to be held.
+	busy, pressing bool
+	due            deadline.Entry[func()]
 }
 
 func newSession() *session { return &session{outbox: mailbox.New[notice]()} }
@@ -79,28 +88,39 @@ func (s *session) flush() {
 		s.batch = append(s.batch, *s.last)
 	}
 	s.backlog.add(len(s.batch))
-	s.outbox.Put(s.batch...)
-	s.batch, s.answered, s.last, s.busy = reusable(s.batch), notice{}, nil, false
+	s.batch, s.answered, s.last, s.busy, s.pressing = reusable(s.outbox.Hand(s.batch)), notice{}, nil, false, false
 }
 
-func (m *Manager) markBusy(s *session) {
-	if !s.busy {
+func (m *Manager) markBusy(s *session, pressing bool) {
+	if s.pressing = s.pressing || pressing; !s.busy && (s.pressing || s.due.At().IsZero()) {
 		s.busy = true
 		m.busySessions = append(m.busySessions, s)
 	}
+}
+
+// answer sends a session's batch. Only a part of an ask's leases may wait, and only past promptMessages a second:
+// each node that joins a burst would otherwise cost a message to every app that it has a lease for.
+func (m *Manager) answer(s *session) {
+	if !s.pressing && !m.grantPace.AllowN(m.now, 1) {
+		s.busy, s.due.Value = false, func() { m.markBusy(s, true) }
+		m.timers.Set(&s.due, m.now.Add(grantHold))
+		return
+	}
+	m.timers.Set(&s.due, time.Time{})
+	s.flush()
 }
 
 // tell sends to an app if it has a stream. If not, its next hello shows what it missed.
 func (m *Manager) tell(a *app, n notice) {
 	if s := a.session; s != nil {
 		s.batch = append(s.batch, n)
-		m.markBusy(s)
+		m.markBusy(s, !n.moreFollow)
 	}
 }
 
 func (m *Manager) hangUp(s *session, last notice) {
 	s.last = &last
-	m.markBusy(s)
+	m.markBusy(s, true)
 	s.app.session, s.app = nil, nil
 }
 
@@ -111,7 +131,7 @@ func (m *Manager) serveRequest(s *session, request *api.SessionRequest) {
 	}
 	s.answered.requests++
 	s.answered.sync = max(s.answered.sync, request.GetSync())
-	m.markBusy(s)
+	m.markBusy(s, true)
 	if len(request.GetRelease()) > 0 {
 		ending := m.released()
 		for _, id := range request.GetRelease() {

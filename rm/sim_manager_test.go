@@ -45,7 +45,7 @@ func (w *simWorld) boot() {
 		panic(err)
 	}
 	if w.oneIn(3) {
-		manager.linkPace = rate.NewLimiter(0, 0) // As if it were very busy.
+		manager.linkPace, manager.grantPace = rate.NewLimiter(0, 0), rate.NewLimiter(0, 0) // As if it were very busy.
 	}
 	m := &simManager{Manager: manager, w: w}
 	m.ctx, m.cancel = context.WithCancel(context.Background())

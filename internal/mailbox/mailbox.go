@@ -21,11 +21,29 @@ func (m *Mailbox[T]) Put(items ...T) int {
 	m.items = append(m.items, items...)
 	waiting := len(m.items)
 	m.mu.Unlock()
+	m.wake()
+	return waiting
+}
+
+// Hand is Put for a batch that the producer gives up. It returns an empty slice, or nil, for the next.
+func (m *Mailbox[T]) Hand(batch []T) (spare []T) {
+	m.mu.Lock()
+	if len(m.items) == 0 {
+		m.items, batch = batch, m.items
+	} else {
+		m.items = append(m.items, batch...)
+	}
+	m.mu.Unlock()
+	m.wake()
+	clear(batch)
+	return batch[:0]
+}
+
+func (m *Mailbox[T]) wake() {
 	select {
 	case m.ready <- struct{}{}:
 	default:
 	}
-	return waiting
 }
 
 // Ready receives after a Put. Take may still find nothing.

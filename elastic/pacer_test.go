@@ -1,0 +1,42 @@
+package elastic
+
+import (
+	"slices"
+	"testing"
+	"time"
+)
+
+// revivesAfter has a REVIVE bring 100 offers, and returns when those of the next demand go, if the first brings only some.
+func revivesAfter(answerTime time.Duration, some int) (at []time.Duration) {
+	p, start := pacer{connected: true, suppressed: true}, time.Unix(1000, 0)
+	p.step(start, true, new(Effects))
+	p.round.offers = 100
+	p.step(start.Add(answerTime), false, new(Effects))
+	start = start.Add(time.Second)
+	for since := time.Duration(0); since < time.Second; since += time.Millisecond {
+		var effects Effects
+		if p.step(start.Add(since), true, &effects); effects.Revive {
+			at, p.round.offers = append(at, since), some
+		}
+	}
+	return at
+}
+
+func TestAReviveThatBringsNextToNothingIsRepeatedTwice(t *testing.T) {
+	const ms = time.Millisecond
+	for name, c := range map[string]struct {
+		answerTime time.Duration
+		offers     int
+		want       []time.Duration
+	}{
+		"nothing":              {5 * ms, 0, []time.Duration{0, 20 * ms, 40 * ms}},
+		"a few":                {5 * ms, 9, []time.Duration{0, 20 * ms, 40 * ms}},
+		"a tenth of the usual": {5 * ms, 10, []time.Duration{0}},
+		"a slow master":        {30 * ms, 0, []time.Duration{0, 60 * ms}},
+		"a very slow master":   {50 * ms, 0, []time.Duration{0}},
+	} {
+		if got := revivesAfter(c.answerTime, c.offers); !slices.Equal(got, c.want) {
+			t.Errorf("%s: REVIVEs at %v, not %v", name, got, c.want)
+		}
+	}
+}

@@ -82,7 +82,8 @@ func (t *Transport) take(request *http.Request) (l *line, err error) {
 	t.mu.Lock()
 	t.closing, t.idle = false, slices.DeleteFunc(t.idle, func(l *line) bool { return l.life.Err() != nil })
 	if last := len(t.idle) - 1; last >= 0 {
-		l, t.idle = t.idle[last], slices.Delete(t.idle, last, last+1)
+		l = t.idle[last]
+		t.idle = slices.Delete(t.idle, last, last+1)
 	}
 	refused := t.refused
 	t.mu.Unlock()

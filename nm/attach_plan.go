@@ -32,7 +32,7 @@ func (n *Node) whereIs(t task) (at whereabouts, err error) {
 		}
 		if filepath.IsLocal(route) {
 			at.internal = true
-		} else if slices.ContainsFunc(steps, leaseGroupName.MatchString) {
+		} else if slices.ContainsFunc(steps, leaseGroupName().MatchString) {
 			at.foreign = true
 		}
 		return nil

@@ -4,13 +4,13 @@ package nm
 
 import (
 	"errors"
-	"regexp"
 	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice-scheduler/sluice/internal/pattern"
 	"github.com/sluice-scheduler/sluice/nm/cgroup"
 )
 
@@ -21,7 +21,7 @@ const (
 )
 
 // leaseGroupName matches the names that any node gives to its leases' cgroups.
-var leaseGroupName = regexp.MustCompile(`^lease-\d+$`)
+var leaseGroupName = pattern.Lazy(`^lease-\d+$`)
 
 // blankGroup is a cgroup that is empty and as good as new, with its watch.
 type blankGroup struct {

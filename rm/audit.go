@@ -8,7 +8,6 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -19,6 +18,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"gopkg.in/natefinch/lumberjack.v2"
+
+	"github.com/sluice-scheduler/sluice/internal/pattern"
 )
 
 const (
@@ -172,10 +173,10 @@ type sampler struct {
 func newSampler() *sampler { return &sampler{pace: rate.NewLimiter(rate.Every(10*time.Second), 100)} }
 
 // secretForm matches a user's or a delegate's token, which people paste where its id belongs, and keeps the id.
-var secretForm = regexp.MustCompile(`(sluice_[a-z2-7]{10}_|d~[^~]*~[^~]*~)[A-Z2-7]+`)
+var secretForm = pattern.Lazy(`(sluice_[a-z2-7]{10}_|d~[^~]*~[^~]*~)[A-Z2-7]+`)
 
 func clip(text string) string {
-	return secretForm.ReplaceAllString(text[:min(len(text), auditTextBytes)], "$1...")
+	return secretForm().ReplaceAllString(text[:min(len(text), auditTextBytes)], "$1...")
 }
 
 // excerpt returns the allowed fields of a message.

@@ -5,19 +5,18 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
-	"sync"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/pattern"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
-var poolNamePattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,47}$`) }) // It would slow the start of every command.
+var poolNamePattern = pattern.Lazy(`^[a-z0-9][a-z0-9._-]{0,47}$`)
 
 // pool is a recipe for workers, and the crews that follow it.
 type pool struct {

@@ -50,9 +50,12 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
 	})
+	if root.AddCommand(runCommand()); len(os.Args) > 1 && os.Args[1] == "run" {
+		return root // Its start is timed, and the others have hundreds of flags.
+	}
 	root.AddCommand(buildTools...)
 	root.AddCommand(
-		runCommand(), leaseCommand(), poolCommand(), logsCommand(), waitCommand(), killCommand(), moveCommand(),
+		leaseCommand(), poolCommand(), logsCommand(), waitCommand(), killCommand(), moveCommand(),
 		statusCommand(), nodesCommand(), appsCommand(), queuesCommand(), whyCommand(), eventsCommand(),
 		doctorCommand(), topCommand(), usageCommand(),
 		flexCommand(), drainCommand(), teardownCommand(), configCommand(),

@@ -4,16 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
 
 	mesos "github.com/mesos/mesos-go/api/v1/lib"
 	"github.com/mesos/mesos-go/api/v1/lib/roles"
+
+	"github.com/sluice-scheduler/sluice/internal/pattern"
 )
 
 // resourceName matches "cpus" and "cpus(batch)".
-var resourceName = regexp.MustCompile(`^([^\s(),]+)\s*(?:\(\s*([^()]*?)\s*\))?$`)
+var resourceName = pattern.Lazy(`^([^\s(),]+)\s*(?:\(\s*([^()]*?)\s*\))?$`)
 
 // parseResources reads the syntax of an agent's --resources flag. It keeps zeros, which turn a default off.
 func parseResources(text string) ([]mesos.Resource, error) {
@@ -24,7 +25,7 @@ func parseResources(text string) ([]mesos.Resource, error) {
 	var resources []mesos.Resource
 	types := map[string]mesos.Value_Type{"cpus": mesos.SCALAR, "mem": mesos.SCALAR, "disk": mesos.SCALAR, "gpus": mesos.SCALAR, "ports": mesos.RANGES}
 	for _, entry := range entries {
-		parts := resourceName.FindStringSubmatch(entry.Name)
+		parts := resourceName().FindStringSubmatch(entry.Name)
 		if parts == nil {
 			return nil, fmt.Errorf("%q is not a name or name(role)", entry.Name)
 		}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +14,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/sluice-scheduler/sluice/internal/pattern"
 )
 
 const (
@@ -26,10 +27,10 @@ const (
 )
 
 var (
-	syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
-	pasted      = regexp.MustCompile("^```|^[^#]*\u00a0")
-	pastedKey   = regexp.MustCompile(`^ *[\w.-]+:\x{a0}`)
-	tabIndent   = regexp.MustCompile(`^ *\t\s*[^\s#]`)
+	syntaxError = pattern.Lazy(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+	pasted      = pattern.Lazy("^```|^[^#]*\u00a0")
+	pastedKey   = pattern.Lazy(`^ *[\w.-]+:\x{a0}`)
+	tabIndent   = pattern.Lazy(`^ *\t\s*[^\s#]`)
 )
 
 func readFile(file string) ([]byte, error) {
@@ -75,7 +76,7 @@ func parse(file string, raw []byte) (*node, error) {
 }
 
 func describeSyntax(file string, lines []string, err error) error {
-	parts := syntaxError.FindStringSubmatch(err.Error())
+	parts := syntaxError().FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(parts[1])
 	// The parser may name the line of the value before the fault, or none if that is the first.
 	last := line + 2
@@ -83,15 +84,15 @@ func describeSyntax(file string, lines []string, err error) error {
 		last = len(lines)
 	}
 	for at := max(line-1, 0); at < min(last, len(lines)); at++ {
-		if tabIndent.MatchString(lines[at]) {
+		if tabIndent().MatchString(lines[at]) {
 			return fmt.Errorf("%s:%d: this line is indented with a tab, which YAML forbids: use spaces", file, at+1)
 		}
-		if pasted.MatchString(lines[at]) {
+		if pasted().MatchString(lines[at]) {
 			return pastedError(file, at+1)
 		}
 	}
 	// A key that a no-break space follows starts a plain value, which goes wrong only at the next key.
-	if at := slices.IndexFunc(lines[:min(line, len(lines))], pastedKey.MatchString); at >= 0 {
+	if at := slices.IndexFunc(lines[:min(line, len(lines))], pastedKey().MatchString); at >= 0 {
 		return pastedError(file, at+1)
 	}
 	if anchor, unknown := strings.CutPrefix(parts[2], "unknown anchor '"); unknown {

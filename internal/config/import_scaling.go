@@ -3,18 +3,18 @@ package config
 import (
 	"cmp"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/sluice-scheduler/sluice/internal/flagvalue"
+	"github.com/sluice-scheduler/sluice/internal/pattern"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/rm"
 
 	"github.com/sluice-scheduler/sluice/internal/spelling"
 )
 
-var mapReduce = regexp.MustCompile(`(?i)\bmapred\b|mapreduce|jobhistory`)
+var mapReduce = pattern.Lazy(`(?i)\bmapred\b|mapreduce|jobhistory`)
 
 type importedService struct {
 	Command      string            `yaml:"command"`
@@ -96,7 +96,7 @@ func (m *importer) importService(n *node) error {
 	switch {
 	case err != nil:
 		return err
-	case mapReduce.MatchString(n.key + " " + service.Command):
+	case mapReduce().MatchString(n.key + " " + service.Command):
 		why = "it serves MapReduce, which Sluice does not run"
 	case service.Command == "":
 		why = "it has no command"

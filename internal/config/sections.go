@@ -2,14 +2,13 @@ package config
 
 import (
 	"math"
-	"regexp"
 	"strings"
-	"sync"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/flagvalue"
+	"github.com/sluice-scheduler/sluice/internal/pattern"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/rm"
 	"github.com/sluice-scheduler/sluice/rm/fair"
@@ -22,8 +21,8 @@ const (
 )
 
 var (
-	goodName     = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$`) }) // It would slow the start of every command.
-	goodVariable = regexp.MustCompile(`^[^=\x00\s]+$`)
+	goodName     = pattern.Lazy(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$`)
+	goodVariable = pattern.Lazy(`^[^=\x00\s]+$`)
 )
 
 // sections are the parts of the file that have no flag.
@@ -135,7 +134,7 @@ func readEnvironment(n *node, command *api.Command) error {
 	return n.each(func(entry *node) error {
 		// The value may be a secret, so no message quotes it.
 		switch {
-		case !goodVariable.MatchString(entry.key):
+		case !goodVariable().MatchString(entry.key):
 			return entry.errorf("a variable's name cannot be empty, or hold = or a space")
 		case entry.kind == list || entry.kind == mapping || strings.Contains(entry.text, "\x00"):
 			return entry.errorf("it must be text; put quotes round it")

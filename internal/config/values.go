@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -11,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sluice-scheduler/sluice/internal/flagvalue"
+	"github.com/sluice-scheduler/sluice/internal/pattern"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/offers"
 
@@ -100,8 +100,8 @@ type sizeValue struct {
 }
 
 var (
-	sizeParts = regexp.MustCompile(`[,;]`)
-	sizePart  = regexp.MustCompile(`^\s*([^=]*[^=\s])\s*[=:]\s*(.*?)\s*$`)
+	sizeParts = pattern.Lazy(`[,;]`)
+	sizePart  = pattern.Lazy(`^\s*([^=]*[^=\s])\s*[=:]\s*(.*?)\s*$`)
 )
 
 func (sizeValue) Type() string { return "resources" }
@@ -118,8 +118,8 @@ func (v sizeValue) Set(text string) error {
 		return nil
 	}
 	seen := map[string]bool{}
-	for _, part := range sizeParts.Split(strings.TrimRight(text, ",; "), -1) {
-		pair := sizePart.FindStringSubmatch(part)
+	for _, part := range sizeParts().Split(strings.TrimRight(text, ",; "), -1) {
+		pair := sizePart().FindStringSubmatch(part)
 		if pair == nil {
 			return errors.New("write it like cpu=2,mem=4G")
 		}

@@ -9,7 +9,6 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -18,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/pattern"
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
@@ -33,7 +33,7 @@ const (
 	expiredKept = time.Hour
 )
 
-var accountName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.@$-]*$`)
+var accountName = pattern.Lazy(`^[A-Za-z0-9_][A-Za-z0-9_.@$-]*$`)
 
 // Errors that callers tell apart.
 var (
@@ -195,7 +195,7 @@ func (t *Tokens) add(record *store.TokenRecord) {
 
 // CheckName returns an error unless name could be a Unix user's or group's.
 func CheckName(name string) error {
-	if len(name) > maxNameBytes || !accountName.MatchString(name) {
+	if len(name) > maxNameBytes || !accountName().MatchString(name) {
 		return fmt.Errorf("%.80q is not a user or group name (up to 64 letters, digits and _.@$-)", name)
 	}
 	return nil

@@ -4,8 +4,9 @@ import (
 	"crypto/md5"
 	"encoding/base64"
 	"encoding/hex"
-	"regexp"
 	"strings"
+
+	"github.com/sluice-scheduler/sluice/internal/pattern"
 )
 
 // Hadoop's values for what DIGEST-MD5 leaves open.
@@ -16,11 +17,11 @@ const (
 )
 
 // No value that matters here can hold a quote or a backslash.
-var directive = regexp.MustCompile(`([a-z-]+)=(?:"([^"]*)"|([^,"]*))`)
+var directive = pattern.Lazy(`([a-z-]+)=(?:"([^"]*)"|([^,"]*))`)
 
 func directives(text []byte) map[string]string {
 	values := map[string]string{}
-	for _, match := range directive.FindAllStringSubmatch(string(text), -1) {
+	for _, match := range directive().FindAllStringSubmatch(string(text), -1) {
 		values[match[1]] = match[2] + match[3]
 	}
 	return values

@@ -11,9 +11,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
 
+	"github.com/sluice-scheduler/sluice/internal/pattern"
 	"github.com/sluice-scheduler/sluice/yarn/hadoop"
 	"github.com/sluice-scheduler/sluice/yarn/localize"
 	"github.com/sluice-scheduler/sluice/yarn/token"
@@ -54,7 +54,7 @@ type Plan struct {
 	Beneath, Above []string
 }
 
-var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+var variableName = pattern.Lazy(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 // NewPlan checks a launch context, and fills in the part of a plan that comes from it.
 func NewPlan(context *hadoop.ContainerLaunchContextProto) (*Plan, error) {
@@ -69,7 +69,7 @@ func NewPlan(context *hadoop.ContainerLaunchContextProto) (*Plan, error) {
 		p.Credentials = token.WriteCredentials(nil)
 	}
 	for _, entry := range context.GetEnvironment() {
-		if !variableName.MatchString(entry.GetKey()) {
+		if !variableName().MatchString(entry.GetKey()) {
 			return nil, fmt.Errorf("%.80q cannot be the name of an environment variable", entry.GetKey())
 		}
 		if err := checkText(fmt.Sprintf("the variable %.80s", entry.GetKey()), entry.GetKey()+"="+entry.GetValue()); err != nil {

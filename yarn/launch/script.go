@@ -6,10 +6,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sluice-scheduler/sluice/internal/pattern"
 )
 
 const (
@@ -37,7 +38,7 @@ func (p *Plan) script(logDir, opens string) string {
 }
 
 // reference matches an escaped character too, so that \$NAME is passed over.
-var reference = regexp.MustCompile(`(?s)\\.|\$(?:\{[#!]?)?([A-Za-z_][A-Za-z0-9_]*)`)
+var reference = pattern.Lazy(`(?s)\\.|\$(?:\{[#!]?)?([A-Za-z_][A-Za-z0-9_]*)`)
 
 // byReference puts each variable after those that it refers to, and otherwise keeps their order. Of a name's values, the last counts.
 func byReference(variables []Variable) (ordered []Variable) {
@@ -52,7 +53,7 @@ func byReference(variables []Variable) (ordered []Variable) {
 			return
 		}
 		delete(waiting, name)
-		for _, match := range reference.FindAllStringSubmatch(value, -1) {
+		for _, match := range reference().FindAllStringSubmatch(value, -1) {
 			visit(match[1])
 		}
 		ordered = append(ordered, Variable{name, value})
@@ -73,7 +74,7 @@ func Lookup(env []string, name string) (string, bool) {
 	return "", false
 }
 
-var javaVersion = regexp.MustCompile(`(?m)^JAVA_VERSION="(\d+)`)
+var javaVersion = pattern.Lazy(`(?m)^JAVA_VERSION="(\d+)`)
 
 // opensFor returns what <ADD_OPENS> stands for with the container's Java, whose version is read without starting it.
 func (p *Plan) opensFor(env []string) string {
@@ -95,7 +96,7 @@ func (p *Plan) opensFor(env []string) string {
 	}
 	for _, home := range homes {
 		release, _ := os.ReadFile(filepath.Join(home, "release")) // Without one, the next may tell.
-		if match := javaVersion.FindSubmatch(release); match != nil {
+		if match := javaVersion().FindSubmatch(release); match != nil {
 			if major, _ := strconv.Atoi(string(match[1])); major >= 17 {
 				return addOpens
 			}

@@ -43,7 +43,7 @@ func startProcess(ctx context.Context, c *cluster) ([]row, error) {
 	}
 	return []row{
 		ratioRow("request to process running in its cgroup", times[0], "bare spawn, to its exit", times[1], 3),
-		ratioRow("the same", times[0], "bare spawn, to its exec", times[2], 3),
+		ratioRow("the same", times[0], "bare spawn, to its exec", times[2], 0),
 	}, nil
 }
 

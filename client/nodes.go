@@ -41,10 +41,10 @@ func dialNode(access *api.NodeAccess, lines line.Quota) (*nodeClient, func(), er
 		token, _ := ctx.Value(leaseTokenKey{}).(string)
 		return token
 	}}
-	url := strings.TrimRight(access.GetUrl(), "/")
+	url, codec := strings.TrimRight(access.GetUrl(), "/"), connect.WithCodec(floodCodec{})
 	return &nodeClient{
-		api.NewNodeClient(caller, url, noCompression),
-		connect.NewClient[api.ExecRequest, api.ExecResponse](caller, url+api.NodeExecProcedure, noCompression),
+		api.NewNodeClient(caller, url, noCompression, codec),
+		connect.NewClient[api.ExecRequest, api.ExecResponse](caller, url+api.NodeExecProcedure, noCompression, codec),
 	}, hangUp, nil
 }
 

@@ -129,6 +129,7 @@ func receiveOutput(next execReplies, command Command) (*api.Ending, error) {
 		if err := writeOutput(response.GetOutput(), command.Stdout, command.Stderr); err != nil {
 			return nil, err
 		}
+		recycle(response.GetOutput())
 	}
 }
 

@@ -58,7 +58,7 @@ func (n *Node) authenticate(ctx context.Context, token string) (*lease, error) {
 	)
 	late := n.await(ctx, func() bool {
 		m := &n.manager
-		if id, refusal = leasetoken.Check(m.welcome.GetTokenKey(), token, n.managerNow()); refusal != nil {
+		if id, refusal = m.tokens.Check(token, n.managerNow()); refusal != nil {
 			// A manager whose welcome is still on its way may have a new key.
 			return m.current || errors.Is(refusal, leasetoken.ErrExpired)
 		}

@@ -13,6 +13,7 @@ import (
 	"connectrpc.com/connect"
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/sluice-scheduler/sluice/internal/leasetoken"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/pause"
 	"github.com/sluice-scheduler/sluice/internal/transport"
@@ -129,6 +130,7 @@ func (n *Node) obey(orders *nodelink.Orders) error {
 	m.epoch = orders.GetEpoch()
 	if welcome := orders.GetWelcome(); welcome != nil {
 		m.welcome, m.welcomedAt, m.current = welcome, time.Now(), true
+		m.tokens = leasetoken.NewSigner(welcome.GetTokenKey())
 	}
 	n.notePassed(orders.GetPassed())
 	for _, order := range orders.GetOrders() {

@@ -90,6 +90,16 @@ func TestExecWaitsForItsWelcomeAndGrant(t *testing.T) {
 	contains(t, e.output(), "hello")
 }
 
+func TestACallAboutALeaseThatPassedIsToldSo(t *testing.T) {
+	r := newRig(t)
+	live := r.grant("app.2.0", small)
+	e := r.caller("app.1.0").start(&api.ExecStart{Command: argv("true")})
+	receive(t, r.hurries)
+	check(t, r.sendOrders(&nodelink.Orders{Epoch: r.epoch, Passed: []string{"app.1.0", "app.2.0"}}))
+	e.expect(api.Ending_RELEASED, 0, "released by its owner")
+	contains(t, live.run("echo still here").output(), "still here")
+}
+
 func TestCallsNeedAGoodToken(t *testing.T) {
 	r := newRig(t)
 	c := r.grant("app.1.0", small)

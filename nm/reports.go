@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/leasetoken"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 )
 
@@ -26,6 +27,8 @@ type managerState struct {
 	welcome    *nodelink.Welcome
 	welcomedAt time.Time
 	current    bool
+	// tokens has the latest welcome's key.
+	tokens *leasetoken.Signer
 
 	// linked says that a stream is open. Without one nothing is queued, as the next begins with everything.
 	linked         bool

@@ -1,6 +1,7 @@
 package rm
 
 import (
+	"slices"
 	"testing"
 
 	"golang.org/x/time/rate"
@@ -57,5 +58,57 @@ func TestSomeOrdersAreNeverHeld(t *testing.T) {
 	r, s := overworked(t, true)
 	if r.run(func() { r.killApp(s.app, r.ending(api.Ending_KILLED, "killed")) }); len(r.grants) != 0 {
 		t.Error("a kill was held")
+	}
+}
+
+func TestALeaseReleasedWhileItsGrantIsHeldIsOnlyNamed(t *testing.T) {
+	for protocol, want := range map[uint32][]orderKind{1: {grantOrder, releaseOrder}, nodelink.PassedSince: {passedOrder}} {
+		r, s := overworked(t, true)
+		r.hello.Protocol = protocol
+		r.rejoin()
+		r.request(s, &api.SessionRequest{Asks: []*api.Ask{askFor(2, 1)}})
+		id := heard(s).GetGranted()[0].GetId()
+		r.request(s, &api.SessionRequest{Release: []string{id}})
+		if got := mapAll(r.stream.batch, func(o order) orderKind { return o.kind }); !slices.Equal(got, want) {
+			t.Errorf("for protocol %d the orders held are %v", protocol, got)
+		}
+		if r.wait(longestHold); len(r.grants) != 1 || !r.spent[id] {
+			t.Errorf("a node of protocol %d has %d leases, or no word of %s", protocol, len(r.grants), id)
+		}
+	}
+}
+
+func TestALeaseThatItsNodeKnowsIsReleasedInFull(t *testing.T) {
+	r, s := overworked(t, true)
+	r.request(s, &api.SessionRequest{Asks: []*api.Ask{askFor(2, 1)}})
+	id := heard(s).GetGranted()[0].GetId()
+	r.wait(longestHold)
+	// Whatever is held in the same place now is not its first grant.
+	r.run(func() { r.stream.batch = append(r.stream.batch, admissionOf(r.leases.byID[id])) })
+	r.request(s, &api.SessionRequest{Release: []string{id}})
+	if r.wait(longestHold); r.grants[id] != nil {
+		t.Error("the node still has it")
+	}
+}
+
+func TestABusyManagerGathersOnlyThePartsOfAnAsk(t *testing.T) {
+	r, s := overworked(t, true)
+	r.grantPace = rate.NewLimiter(0, 0)
+	l := s.app.leases.where((*lease).live)[0]
+	tell := func(moreFollow bool) {
+		news := grantNotice(l)
+		news.moreFollow = moreFollow
+		r.run(func() { r.tell(s.app, news) })
+	}
+	heard(s)
+	if tell(true); heard(s) != nil {
+		t.Error("a part was not held")
+	}
+	if r.wait(grantHold); len(heard(s).GetGranted()) != 1 {
+		t.Error("a part was held for too long")
+	}
+	tell(true)
+	if tell(false); len(heard(s).GetGranted()) != 2 {
+		t.Error("the last part was held")
 	}
 }

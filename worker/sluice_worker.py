@@ -15,6 +15,7 @@ import sys
 from typing import Callable, NamedTuple
 
 _FD_VARIABLE = "SLUICE_WORKER_FD"
+_DECODER = json.JSONDecoder()
 
 
 class Job(NamedTuple):
@@ -54,8 +55,12 @@ def serve(handle: Callable[[Job], int | None]) -> None:
             if not line.endswith(b"\n"):
                 return
             job = _decode(line)
-            os.environ.update(job.env)
-            os.chdir(job.dir)
+            # Most are the worker's own already, and setting one is slow.
+            for name, value in job.env.items():
+                if environ.get(name) != value:
+                    os.environ[name] = value
+            if job.dir != home:
+                os.chdir(job.dir)
             sys.argv = argv[:1] + job.args
             say = b"done %d\nready\n" % _run(handle, job)
             os.chdir(home)
@@ -63,7 +68,7 @@ def serve(handle: Callable[[Job], int | None]) -> None:
 
 
 def _decode(line: bytes) -> Job:
-    job = json.loads(line.decode())
+    job = _DECODER.raw_decode(line.decode())[0]
     exact = job.get("base64")
     if exact is None:
         return Job(job["args"], job["env"], job["dir"], job["lease"])

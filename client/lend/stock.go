@@ -3,7 +3,6 @@ package lend
 import (
 	"container/list"
 	"slices"
-	"sync"
 	"time"
 )
 
@@ -21,7 +20,7 @@ type stock struct {
 	account *account
 
 	// mu guards the rest, with the state of every unit, loan, waiter and order.
-	mu      sync.Mutex
+	mu      briefMutex
 	shelves [kinds]shelf
 	units   map[*unit]struct{} // Until their leases are released.
 	noticed []*unit

@@ -14,13 +14,13 @@ func FuzzLeaseToken(f *testing.F) {
 	f.Add("", "~~")
 	f.Fuzz(func(t *testing.T, lease, forged string) {
 		token := NewSigner(key).Sign(lease, now)
-		if got, err := Check(key, token, now.Add(Lifetime)); got != lease || err != nil {
+		if got, err := NewSigner(key).Check(token, now.Add(Lifetime)); got != lease || err != nil {
 			t.Errorf("the token for %q is for %q, %v", lease, got, err)
 		}
-		if _, err := Check(key, token, now.Add(Lifetime+time.Second)); !errors.Is(err, ErrExpired) {
+		if _, err := NewSigner(key).Check(token, now.Add(Lifetime+time.Second)); !errors.Is(err, ErrExpired) {
 			t.Errorf("past its time: %v", err)
 		}
-		if got, err := Check(key, forged, now); err == nil && forged != NewSigner(key).Sign(got, now) {
+		if got, err := NewSigner(key).Check(forged, now); err == nil && forged != NewSigner(key).Sign(got, now) {
 			t.Errorf("%q passed for %q", forged, got)
 		}
 	})

@@ -138,7 +138,7 @@ func (r watchedReader) Read(p []byte) (int, error) {
 	count, err := r.conn.Read(p)
 	r.waited.Store(-1)
 	switch {
-	case err == nil || errors.Is(err, os.ErrDeadlineExceeded): // A handler that set a deadline may still answer.
+	case err == nil || errors.Is(err, os.ErrDeadlineExceeded) && r.life.Err() == nil: // A handler that set a deadline may still answer.
 		return count, err
 	case errors.Is(err, io.EOF):
 		err = io.ErrUnexpectedEOF

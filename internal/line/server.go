@@ -40,6 +40,11 @@ func Serve(stop context.Context, w http.ResponseWriter, upgrade *http.Request, h
 	}
 	l := open(upgrade.Context(), conn, buffers.Reader, pulse)
 	defer context.AfterFunc(stop, func() { l.cut(http.ErrServerClosed) })()
+	defer l.cut(nil)
+	l.serve(upgrade, handler)
+}
+
+func (l *line) serve(upgrade *http.Request, handler http.Handler) {
 	for {
 		select {
 		case call := <-l.arrivals:

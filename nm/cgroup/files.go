@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -14,8 +13,8 @@ import (
 
 // write sets a control file. It goes round package os, which would register each file with the poller.
 func write(dir, file, value string) error {
-	path := filepath.Join(dir, file)
-	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	path := dir + "/" + file
+	fd, err := open(path, unix.O_WRONLY)
 	if err == nil {
 		// Lowering a memory limit gives way to any signal, and Go's runtime sends itself many.
 		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
@@ -48,7 +47,7 @@ func optional(err error) error {
 
 // words returns the words of a control file. A group that is gone has none.
 func words(dir, file string) []string {
-	fd, err := unix.Open(filepath.Join(dir, file), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err := open(dir+"/"+file, unix.O_RDONLY)
 	if err != nil {
 		return nil
 	}

@@ -10,8 +10,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -108,8 +106,8 @@ func (g *Group) delegate() error {
 
 // subtree lists dir and the directories beneath it, deepest first.
 func subtree(dir string) []string {
-	var info unix.Stat_t
-	if unix.Stat(dir, &info) != nil {
+	info, err := statOf(dir)
+	if err != nil {
 		return nil
 	}
 	var dirs []string

@@ -91,17 +91,17 @@ func (g *Group) memoryEvents() (*os.File, error) {
 	if g.version == 2 {
 		return os.Open(filepath.Join(g.dirs[memory], "memory.events"))
 	}
-	control, err := os.Open(filepath.Join(g.dirs[memory], "memory.oom_control"))
+	control, err := open(g.dirs[memory]+"/memory.oom_control", unix.O_RDONLY)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s/memory.oom_control: %w", g.dirs[memory], err)
 	}
-	defer control.Close()
+	defer unix.Close(control)
 	fd, err := newEventFD()
 	if err != nil {
 		return nil, err
 	}
 	events := os.NewFile(uintptr(fd), "OOM events")
-	if err := g.write(memory, "cgroup.event_control", fmt.Sprint(fd, control.Fd())); err != nil {
+	if err := g.write(memory, "cgroup.event_control", fmt.Sprint(fd, control)); err != nil {
 		_ = events.Close()
 		return nil, err
 	}

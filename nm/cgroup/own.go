@@ -55,6 +55,9 @@ func Container(id string) (*Group, error) {
 		delete(dirs, controller)
 	}
 	g, err := adopt(version, dirs)
+	if err == nil {
+		err = keepOpen(g.Dirs())
+	}
 	if err != nil {
 		return nil, err
 	}

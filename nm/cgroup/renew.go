@@ -4,8 +4,6 @@ import (
 	"errors"
 	"path/filepath"
 	"slices"
-
-	"golang.org/x/sys/unix"
 )
 
 // A renewed group may still be charged for a 64th of its memory limit, and at most mostResidue bytes.
@@ -29,7 +27,7 @@ func (g *Group) Renew(name string) *Group {
 	for controller, dir := range g.dirs {
 		renamed := filepath.Join(filepath.Dir(dir), name)
 		if !slices.Contains(next.Dirs(), renamed) {
-			err = errors.Join(err, unix.Rename(dir, renamed))
+			err = errors.Join(err, rename(dir, renamed))
 		}
 		next.dirs[controller] = renamed
 	}

@@ -46,7 +46,13 @@ func sustainedGrants(ctx context.Context, shared *shared) ([]row, error) {
 		if err != nil {
 			return nil, err
 		}
+		profiled := s.profileManager(ctx, span)
 		loaded, err := c.latencies(ctx, rate/2, span)
+		profiled()
+		if err != nil {
+			return nil, err
+		}
+		light, err := c.latencies(ctx, peer, span/2)
 		if err != nil {
 			return nil, err
 		}
@@ -54,6 +60,7 @@ func sustainedGrants(ctx context.Context, shared *shared) ([]row, error) {
 		return slices.Concat(brief, []row{
 			ratioRow("  p99 at half that load", quantile(loaded, 0.99), "idle median", quantile(idle, 0.5), 10),
 			{what: "  the median", sluice: millis(quantile(loaded, 0.5))},
+			{what: "  p99 at YuniKorn's whole rate", sluice: millis(quantile(light, 0.99)), result: "median " + millis(quantile(light, 0.5))},
 		}, scattered), err
 	}, keepBlocks)(ctx, shared)
 }

@@ -108,7 +108,7 @@ func (r *route) results(ctx context.Context, dir string) error {
 // fromNodeOrManager turns to the manager, which reads the node's sandbox, if the node has gone or gives no answer.
 func (r *route) fromNodeOrManager(ctx context.Context, fromNode func(context.Context, api.NodeClient) error, fromManager func() error) error {
 	var final bool
-	err := r.callShared(ctx, func(ctx context.Context, node api.NodeClient) error {
+	err := r.callNode(ctx, func(ctx context.Context, node api.NodeClient) error {
 		err := fromNode(ctx, node)
 		final = !isOutage(err)
 		return err

@@ -16,10 +16,7 @@ import (
 // nodeIdleTime is how long an unused node is remembered. Nodes come and go, and a client may run for months.
 const nodeIdleTime = time.Minute
 
-// maxLanes is how many connections to a node are kept for commands that need one to themselves.
-const maxLanes = 16
-
-// nodeClient calls one node over one connection.
+// nodeClient calls one node.
 type nodeClient struct {
 	api.NodeClient
 	// exec is Exec again, for a call that has only one request. The node cannot tell the difference.
@@ -29,7 +26,7 @@ type nodeClient struct {
 // leaseTokenKey finds a call's token in its context, because the leases on a node share one client.
 type leaseTokenKey struct{}
 
-// dialNode returns a client with a connection of its own, and the function that closes it.
+// dialNode returns a client, and the function that closes its connections.
 func dialNode(access *api.NodeAccess, lines line.Quota) (*nodeClient, func(), error) {
 	life, hangUp := context.WithCancel(context.Background())
 	httpClient, err := transport.NewNodeClient(life, access.GetUrl(), transport.Trust{CertificateSHA256: access.GetCertificateSha256()}, lines)
@@ -56,11 +53,7 @@ type nodePool struct {
 }
 
 // nodeKey has the certificate because a new node may take an old one's port.
-type nodeKey struct {
-	url, certificate string
-	// lane is zero for the shared connection.
-	lane int
-}
+type nodeKey struct{ url, certificate string }
 
 type pooledNode struct {
 	client    *nodeClient
@@ -69,30 +62,10 @@ type pooledNode struct {
 	idle      *time.Timer
 }
 
-func keyOf(access *api.NodeAccess) nodeKey {
-	return nodeKey{url: access.GetUrl(), certificate: string(access.GetCertificateSha256())}
-}
-
 func (p *nodePool) borrow(access *api.NodeAccess) (client *nodeClient, giveBack func(), err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.lend(keyOf(access), access)
-}
-
-// borrowAlone returns a connection that nobody else is using: if it can, one that needs no handshake.
-func (p *nodePool) borrowAlone(access *api.NodeAccess) (client *nodeClient, giveBack func(), err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	key := keyOf(access)
-	for key.lane = 1; key.lane <= maxLanes; key.lane++ {
-		if node := p.nodes[key]; node == nil || node.borrowers == 0 {
-			return p.lend(key, access)
-		}
-	}
-	return dialNode(access, p.lines)
-}
-
-func (p *nodePool) lend(key nodeKey, access *api.NodeAccess) (client *nodeClient, giveBack func(), err error) {
+	key := nodeKey{access.GetUrl(), string(access.GetCertificateSha256())}
 	node := p.nodes[key]
 	if node == nil {
 		node = &pooledNode{}

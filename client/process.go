@@ -67,7 +67,7 @@ func (p *Process) Pid() int { return int(p.pid) }
 
 // Signal signals the command's process group.
 func (p *Process) Signal(ctx context.Context, signal syscall.Signal) error {
-	return p.route.callShared(ctx, func(ctx context.Context, node api.NodeClient) error {
+	return p.route.callNode(ctx, func(ctx context.Context, node api.NodeClient) error {
 		_, err := node.Signal(ctx, &api.SignalRequest{Pid: p.pid, Signal: unix.SignalName(signal)})
 		return err
 	})
@@ -81,14 +81,9 @@ func (p *Process) Wait() (*api.Ending, error) {
 }
 
 func (r *route) start(ctx context.Context, command Command) (*Process, error) {
-	connectTo := r.client.nodes.borrow
-	if command.Stdin != nil {
-		// Unread input fills a connection's flow-control window, and would hold up signals and other commands.
-		connectTo = r.client.nodes.borrowAlone
-	}
 	p := &Process{route: r, done: make(chan struct{})}
 	err := r.call(ctx, func(ctx context.Context, access *api.NodeAccess) error {
-		node, giveBack, err := connectTo(access)
+		node, giveBack, err := r.client.nodes.borrow(access)
 		if err != nil {
 			return err
 		}

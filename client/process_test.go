@@ -21,6 +21,7 @@ import (
 	"github.com/sluice-scheduler/sluice/client"
 	"github.com/sluice-scheduler/sluice/client/internal/fake"
 	"github.com/sluice-scheduler/sluice/internal/archive"
+	"github.com/sluice-scheduler/sluice/internal/line"
 )
 
 // leaseOn returns a lease on a node with a port of its own.
@@ -87,7 +88,7 @@ func TestUnreadInputDoesNotHoldUpASignal(t *testing.T) {
 	eventually(func() bool { return node.Open.Load() == 0 })
 }
 
-func TestCommandsShareOneConnection(t *testing.T) {
+func TestCommandsPastTheQuotaOfLinesShareOneConnection(t *testing.T) {
 	const commands = 50
 	var together sync.WaitGroup
 	together.Add(commands)
@@ -101,19 +102,20 @@ func TestCommandsShareOneConnection(t *testing.T) {
 		starters.Go(func() { must(must(lease.Start(t.Context(), client.Command{})).Wait()) })
 	}
 	starters.Wait()
-	if dials := node.Dials.Load(); dials != 1 {
+	if dials := node.Dials.Load(); int(dials) != cap(line.NewQuota())+1 {
 		t.Errorf("%d connections", dials)
 	}
 	c.Close()
 	eventually(func() bool { return node.Open.Load() == 0 })
 }
 
-func TestCommandsWithInputTakeTurnsOnAConnection(t *testing.T) {
+func TestCommandsWithInputTakeTurnsOnConnections(t *testing.T) {
 	lease, _, node := leaseOn(t, &fake.Node{Program: func(*fake.Run) *api.Ending { return fake.Exit(0) }})
-	for range 20 {
+	for range 100 {
 		must(must(lease.Start(t.Context(), client.Command{Stdin: new(countingReader)})).Wait())
 	}
-	if dials := node.Dials.Load(); dials != 1 {
+	// The next may begin before the last one's input has been closed.
+	if dials := node.Dials.Load(); dials > 20 {
 		t.Errorf("%d connections", dials)
 	}
 }

@@ -50,8 +50,8 @@ func isTokenRefusal(err error) bool {
 	return code == connect.CodeUnauthenticated || code == connect.CodeUnavailable && connect.IsWireError(err)
 }
 
-// callShared is call over the node's shared connection.
-func (r *route) callShared(ctx context.Context, call func(context.Context, api.NodeClient) error) error {
+// callNode is call with a client of the node.
+func (r *route) callNode(ctx context.Context, call func(context.Context, api.NodeClient) error) error {
 	return r.call(ctx, func(ctx context.Context, access *api.NodeAccess) error {
 		node, giveBack, err := r.client.nodes.borrow(access)
 		if err != nil {

@@ -5,15 +5,18 @@ package nm
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"connectrpc.com/connect"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/line"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
@@ -195,6 +198,22 @@ func TestBrokenStreamClosesInputAndRunsOn(t *testing.T) {
 	_ = stream.CloseResponse()
 	contains(t, c.logs(true), "\n100000\n")
 	r.expectEnded("app.1.0", api.Ending_EXITED, "status 0")
+}
+
+func TestUnreadInputHoldsUpNoOtherCallOnASharedConnection(t *testing.T) {
+	r := newRig(t)
+	c := r.grant("app.1.0", small)
+	r.http = &http.Client{Transport: r.http.Transport.(*line.Transport).Shared}
+	for range 8 {
+		deaf := c.start(&api.ExecStart{Command: shell("echo started; exec sleep 600"), Stdin: true})
+		deaf.line()
+		go func() {
+			for deaf.stream.Send(&api.ExecRequest{Step: &api.ExecRequest_Stdin{Stdin: make([]byte, 1<<16)}}) == nil {
+			}
+		}()
+	}
+	time.Sleep(200 * time.Millisecond) // Their windows fill.
+	contains(t, c.run("echo heard").output(), "heard")
 }
 
 func TestSignalReachesOnlyTheLeasesOwnCommands(t *testing.T) {

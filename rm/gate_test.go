@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/line"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/transport"
 	"github.com/sluice-scheduler/sluice/rm/auth"
@@ -77,6 +78,23 @@ func pinglessClient() *http.Client {
 	var protocols http.Protocols
 	protocols.SetUnencryptedHTTP2(true)
 	return &http.Client{Transport: &http.Transport{Protocols: &protocols}}
+}
+
+type frontMaker func(*rig, func(*gate, *http.Server)) *front
+
+// byEitherWay runs a test of streams by HTTP/2 and by lines.
+func byEitherWay(t *testing.T, test func(*testing.T, frontMaker)) {
+	t.Run("HTTP2", func(t *testing.T) { test(t, serveRig) })
+	t.Run("lines", func(t *testing.T) {
+		test(t, func(r *rig, adjust func(*gate, *http.Server)) *front {
+			f := serveRig(r, adjust)
+			f.http = &http.Client{Transport: &line.Transport{
+				Shared: f.http.Transport.(*http.Transport), Quota: line.NewQuota(), Pulse: line.Pulse{Beat: time.Second, Patience: time.Hour},
+				Dial: func(context.Context) (net.Conn, error) { return net.Dial("tcp", f.address) },
+			}}
+			return f
+		})
+	})
 }
 
 func (f *front) url() string { return "http://" + f.address }
@@ -217,26 +235,28 @@ func impatient(g *gate, _ *http.Server) {
 }
 
 func TestAClientThatDoesNotReadIsDroppedAndResumes(t *testing.T) {
-	for name, limits := range map[string]backlogLimits{"stuck": {1000, 1 << 30, 200 * time.Millisecond}, "far behind": {1000, 50_000, time.Hour}} {
-		t.Run(name, func(t *testing.T) {
-			f := serveRig(newRig(t), func(g *gate, _ *http.Server) { g.backlog = limits })
-			deaf := f.as("deaf")
-			stream, err := f.open(deaf, "a")
-			f.check(err)
-			refused := &api.SessionRequest{Asks: mapAll(make([]int, 10_000), func(int) *api.Ask { return &api.Ask{} })}
-			for range 40 {
-				_ = stream.Send(refused) // It fails once the stream is dropped.
-			}
-			f.until("it is dropped", func() bool {
-				// One step's answers pass whatever their size, and one step may have taken all of those.
-				_ = stream.Send(&api.SessionRequest{Sync: 1})
-				time.Sleep(100 * time.Millisecond)
-				return f.gate.quotas.of("deaf").openSessions.Load() == 0
+	byEitherWay(t, func(t *testing.T, serve frontMaker) {
+		for name, limits := range map[string]backlogLimits{"stuck": {1000, 1 << 30, 200 * time.Millisecond}, "far behind": {1000, 50_000, time.Hour}} {
+			t.Run(name, func(t *testing.T) {
+				f := serve(newRig(t), func(g *gate, _ *http.Server) { g.backlog = limits })
+				deaf := f.as("deaf")
+				stream, err := f.open(deaf, "a")
+				f.check(err)
+				refused := &api.SessionRequest{Asks: mapAll(make([]int, 10_000), func(int) *api.Ask { return &api.Ask{} })}
+				for range 40 {
+					_ = stream.Send(refused) // It fails once the stream is dropped.
+				}
+				f.until("it is dropped", func() bool {
+					// One step's answers pass whatever their size, and one step may have taken all of those.
+					_ = stream.Send(&api.SessionRequest{Sync: 1})
+					time.Sleep(100 * time.Millisecond)
+					return f.gate.quotas.of("deaf").openSessions.Load() == 0
+				})
+				_, err = f.open(deaf, "a")
+				f.check(err)
 			})
-			_, err = f.open(deaf, "a")
-			f.check(err)
-		})
-	}
+		}
+	})
 }
 
 func bigHello(hello *nodelink.Hello) *nodelink.Report {
@@ -256,51 +276,55 @@ func (f *front) joinWith(first *nodelink.Report) (*connect.BidiStreamForClientSi
 }
 
 func TestOnlyAProvenNodeIsReadInFullAndAStuckOneIsDropped(t *testing.T) {
-	r, _, _ := withLeases(t, askFor(1, 1))
-	f, first := serveRig(r, impatient), bigHello(r.hello)
-	first.Hello.Key = bytes.Repeat([]byte{9}, nodeKeyBytes)
-	if _, err := f.joinWith(first); connect.CodeOf(err) != connect.CodeUnauthenticated || f.bodyBytes.Load() > envelopeBytes+proofBytes {
-		t.Fatalf("got %v after %d bytes were read", err, f.bodyBytes.Load())
-	}
-	first.Hello.Key = r.hello.GetKey()
-	// On a slow machine the drop can come before the first answer.
-	_, err := f.joinWith(first)
-	if connect.CodeOf(err) == connect.CodeUnauthenticated || f.bodyBytes.Load() < int64(proto.Size(first)) {
-		t.Fatalf("got %v after %d bytes were read", err, f.bodyBytes.Load())
-	}
-	f.until("the node is dropped", func() bool {
-		dropped, _ := onLoop(f.Manager, func() (bool, error) { return f.nodes.byID[r.hello.GetNode()].link == nil, nil })
-		return dropped
+	byEitherWay(t, func(t *testing.T, serve frontMaker) {
+		r, _, _ := withLeases(t, askFor(1, 1))
+		f, first := serve(r, impatient), bigHello(r.hello)
+		first.Hello.Key = bytes.Repeat([]byte{9}, nodeKeyBytes)
+		if _, err := f.joinWith(first); connect.CodeOf(err) != connect.CodeUnauthenticated || f.bodyBytes.Load() > envelopeBytes+proofBytes {
+			t.Fatalf("got %v after %d bytes were read", err, f.bodyBytes.Load())
+		}
+		first.Hello.Key = r.hello.GetKey()
+		// On a slow machine the drop can come before the first answer.
+		_, err := f.joinWith(first)
+		if connect.CodeOf(err) == connect.CodeUnauthenticated || f.bodyBytes.Load() < int64(proto.Size(first)) {
+			t.Fatalf("got %v after %d bytes were read", err, f.bodyBytes.Load())
+		}
+		f.until("the node is dropped", func() bool {
+			dropped, _ := onLoop(f.Manager, func() (bool, error) { return f.nodes.byID[r.hello.GetNode()].link == nil, nil })
+			return dropped
+		})
+		_, err = f.joinWith(&nodelink.Report{Hello: r.hello})
+		f.check(err)
 	})
-	_, err = f.joinWith(&nodelink.Report{Hello: r.hello})
-	f.check(err)
 }
 
 func TestSilentCrowdsKeepNobodyOut(t *testing.T) {
-	r, _, _ := withLeases(t, askFor(1, 1))
-	f := serveRig(r, func(g *gate, server *http.Server) {
-		g.joining.room = 4
-		limitStrangers(server, 4)
+	byEitherWay(t, func(t *testing.T, serve frontMaker) {
+		r, _, _ := withLeases(t, askFor(1, 1))
+		f := serve(r, func(g *gate, server *http.Server) {
+			g.joining.room = 4
+			limitStrangers(server, 4)
+		})
+		session, err := f.open(f.as("early"), "a")
+		f.check(err)
+		var gone atomic.Int32
+		for range 10 {
+			silent, err := net.Dial("tcp", f.address)
+			f.check(err)
+			defer silent.Close()
+			join, err := nodelink.NewLinkClient(f.http, f.url()).Join(t.Context())
+			f.check(err)
+			go func() { _, _ = silent.Read(make([]byte, 1)); gone.Add(1) }()
+			go func() { _, _ = join.Receive(); gone.Add(1) }()
+		}
+		f.until("the oldest are sent away", func() bool { return gone.Load() >= 12 })
+		f.check(session.Send(&api.SessionRequest{Sync: 1}))
+		_, err = session.Receive()
+		f.check(err)
+		f.http = pinglessClient()
+		_, err = f.joinWith(&nodelink.Report{Hello: r.hello})
+		f.check(err)
 	})
-	session, err := f.open(f.as("early"), "a")
-	f.check(err)
-	var gone atomic.Int32
-	for range 10 {
-		silent, err := net.Dial("tcp", f.address)
-		f.check(err)
-		defer silent.Close()
-		join, err := nodelink.NewLinkClient(f.http, f.url()).Join(t.Context())
-		f.check(err)
-		go func() { _, _ = silent.Read(make([]byte, 1)); gone.Add(1) }()
-		go func() { _, _ = join.Receive(); gone.Add(1) }()
-	}
-	f.until("the oldest are sent away", func() bool { return gone.Load() >= 12 })
-	f.check(session.Send(&api.SessionRequest{Sync: 1}))
-	_, err = session.Receive()
-	f.check(err)
-	f.http = pinglessClient()
-	_, err = f.joinWith(&nodelink.Report{Hello: r.hello})
-	f.check(err)
 }
 
 func TestStoredJobsAreBoundedForEachUser(t *testing.T) {

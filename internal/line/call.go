@@ -23,21 +23,23 @@ type call struct {
 	unfinished atomic.Int32
 	answered   atomic.Bool
 	free       func()
+	// disregard keeps the end of the request's context from cutting the line, unless it is too late.
+	disregard func() bool
 }
 
 // call returns once the response has begun. It calls free if the line is left fit for another.
 func (l *line) call(request *http.Request, free func()) (*http.Response, error) {
 	ctx := request.Context()
-	spare := context.AfterFunc(ctx, func() { l.cut(context.Cause(ctx)) })
+	c := &call{line: l, request: request, disregard: context.AfterFunc(ctx, func() { l.cut(context.Cause(ctx)) })}
 	forget := context.AfterFunc(l.life, func() {
-		spare()
+		c.disregard()
 		_ = request.Body.Close()
 	})
-	c := &call{line: l, request: request, free: func() {
-		if spare() && forget() {
+	c.free = func() {
+		if forget() {
 			free()
 		}
-	}}
+	}
 	c.unfinished.Store(2)
 
 	d := newDraft()
@@ -115,8 +117,9 @@ func (c *call) sent(err error) {
 // received stops a request that is still being sent, since the server has heard enough.
 func (c *call) received() {
 	c.answered.Store(true)
-	_ = c.request.Body.Close()
-	c.finishHalf()
+	if _ = c.request.Body.Close(); c.disregard() {
+		c.finishHalf()
+	}
 }
 
 func (c *call) finishHalf() {

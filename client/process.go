@@ -54,12 +54,13 @@ type Process struct {
 // [*EndedError]. When ctx ends, so do the command's input and the copying of its output, but it runs on into the logs:
 // to stop it, signal it or release the lease.
 func (l *Lease) Start(ctx context.Context, command Command) (*Process, error) {
-	return l.route.start(ctx, command)
+	return l.route.start(ctx, command, l.awaitEnd)
 }
 
 // Start is [Lease.Start] for a lease known by its id.
 func (c *Client) Start(ctx context.Context, lease string, command Command) (*Process, error) {
-	return c.routeTo(lease).start(ctx, command)
+	r := c.routeTo(lease)
+	return r.start(ctx, command, r.pollForEnd)
 }
 
 // Pid returns the process's id on its node.
@@ -80,7 +81,7 @@ func (p *Process) Wait() (*api.Ending, error) {
 	return p.ending, p.err
 }
 
-func (r *route) start(ctx context.Context, command Command) (*Process, error) {
+func (r *route) start(ctx context.Context, command Command, awaitEnd func(context.Context) bool) (*Process, error) {
 	p := &Process{route: r, done: make(chan struct{})}
 	err := r.call(ctx, func(ctx context.Context, access *api.NodeAccess) error {
 		node, giveBack, err := r.client.nodes.borrow(access)
@@ -98,7 +99,7 @@ func (r *route) start(ctx context.Context, command Command) (*Process, error) {
 			defer close(p.done)
 			defer giveBack()
 			defer hangUp(nil)
-			if p.ending, p.err = receiveOutput(next, command); p.err != nil && ctx.Err() != nil {
+			if p.ending, p.err = receiveOutput(newReadAhead(ctx, next, awaitEnd).next, command); p.err != nil && ctx.Err() != nil {
 				p.err = context.Cause(ctx)
 			}
 			p.err = describeNode(access, p.err)

@@ -92,10 +92,9 @@ type holding struct {
 	grown bool
 
 	// limit counts only if limited is set.
-	limit   resource.Vector
-	limited bool
-	// busyPorts counts the leases that have each port. A node's report may have an ended lease beside its successor.
-	busyPorts map[uint32]int
+	limit     resource.Vector
+	limited   bool
+	busyPorts resource.Holders[uint32]
 
 	peaks []peak
 	// slack is set when a young block may have become spare.

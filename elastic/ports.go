@@ -33,18 +33,7 @@ func (a *Agent) PickPorts(count int) []uint32 {
 }
 
 // HoldPorts marks ports as leased or free. It may come before Joined. A block stays while any of its ports is leased.
-func (a *Agent) HoldPorts(ports []uint32, busy bool) {
-	for _, port := range ports {
-		if a.busyPorts == nil {
-			a.busyPorts = map[uint32]int{}
-		}
-		if busy {
-			a.busyPorts[port]++
-		} else if a.busyPorts[port]--; a.busyPorts[port] <= 0 {
-			delete(a.busyPorts, port)
-		}
-	}
-}
+func (a *Agent) HoldPorts(ports []uint32, busy bool) { a.busyPorts.Hold(ports, busy) }
 
 // LostPorts returns the leased ports that are in none of the node's blocks.
 func (a *Agent) LostPorts() map[uint32]int {

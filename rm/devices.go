@@ -24,16 +24,3 @@ func (n *node) pickDevices(size resource.Vector) []string {
 	}
 	return picked
 }
-
-func (n *node) holdDevices(devices []string, busy bool) {
-	for _, device := range devices {
-		if n.busyDevices == nil {
-			n.busyDevices = map[string]int{}
-		}
-		if busy {
-			n.busyDevices[device]++
-		} else {
-			n.busyDevices[device]--
-		}
-	}
-}

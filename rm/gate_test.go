@@ -90,7 +90,8 @@ func byEitherWay(t *testing.T, test func(*testing.T, frontMaker)) {
 			f := serveRig(r, adjust)
 			f.http = &http.Client{Transport: &line.Transport{
 				Shared: f.http.Transport.(*http.Transport), Quota: line.NewQuota(), Pulse: line.Pulse{Beat: time.Second, Patience: time.Hour},
-				Dial: func(context.Context) (net.Conn, error) { return net.Dial("tcp", f.address) },
+				Procedures: []string{api.ManagerSessionProcedure, nodelink.LinkJoinProcedure},
+				Dial:       func(context.Context) (net.Conn, error) { return net.Dial("tcp", f.address) },
 			}}
 			return f
 		})

@@ -177,7 +177,7 @@ func (m *Manager) tally(l *lease, sign int) {
 }
 
 func (n *node) hold(s *shape, busy bool) {
-	n.holdDevices(s.devices, busy)
+	n.busyDevices.Hold(s.devices, busy)
 	n.holdPorts(s.ports, busy)
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/deadline"
 	"github.com/sluice-scheduler/sluice/internal/leasetoken"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
@@ -42,10 +43,9 @@ type node struct {
 	// facts is from the latest join, or nil if the node has not reported to this manager or has gone.
 	facts  *nodeFacts
 	leases roll[*lease]
-	// devices has the GPUs that the node last said it can open, and busyDevices counts the leases that have each.
-	// A report may have an ended lease beside its successor.
+	// devices has the GPUs that the node last said it can open.
 	devices     []string
-	busyDevices map[string]int
+	busyDevices resource.Holders[string]
 	// reshapes has those that the node has not answered, in order.
 	reshapes []*reshape
 	// heldTries wait for it to stop some leases.

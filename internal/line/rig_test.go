@@ -56,6 +56,7 @@ func newRig(t *testing.T, serve func(context.Context, *stream) error) *rig {
 	server.Start()
 	r.address = server.Listener.Addr().String()
 	r.transport = &Transport{Shared: &http.Transport{Protocols: new(http.Protocols)}, Pulse: quickPulse, Quota: NewQuota(), Dial: r.dial}
+	r.transport.Procedures = []string{procedure}
 	r.transport.Shared.Protocols.SetUnencryptedHTTP2(true)
 	r.Client = connect.NewClient[text, text](&http.Client{Transport: r.transport}, server.URL+procedure, connect.WithAcceptCompression("gzip", nil, nil))
 	t.Cleanup(func() {

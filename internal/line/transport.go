@@ -27,12 +27,13 @@ type Quota chan struct{}
 // NewQuota returns a quota of a few dozen lines.
 func NewQuota() Quota { return make(Quota, mostLines) }
 
-// Transport sends Connect's streams to one server on lines, as far as it can, and everything else by Shared.
+// Transport sends the streams of some procedures to one server on lines, as far as it can, and everything else by Shared.
 type Transport struct {
-	Shared *http.Transport
-	Dial   func(context.Context) (net.Conn, error)
-	Pulse  Pulse
-	Quota  Quota
+	Procedures []string
+	Shared     *http.Transport
+	Dial       func(context.Context) (net.Conn, error)
+	Pulse      Pulse
+	Quota      Quota
 
 	mu   sync.Mutex
 	idle []*line
@@ -42,7 +43,7 @@ type Transport struct {
 
 // RoundTrip implements http.RoundTripper.
 func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
-	if !strings.HasPrefix(request.Header.Get("Content-Type"), "application/connect+") || request.Body == nil || request.Method != http.MethodPost {
+	if !t.carries(request) {
 		return t.Shared.RoundTrip(request)
 	}
 	l, err := t.take(request)
@@ -54,6 +55,11 @@ func (t *Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		return t.Shared.RoundTrip(request)
 	}
 	return l.call(request, func() { t.keep(l) })
+}
+
+func (t *Transport) carries(request *http.Request) bool {
+	return request.Method == http.MethodPost && request.Body != nil && strings.HasPrefix(request.Header.Get("Content-Type"), "application/connect+") &&
+		slices.ContainsFunc(t.Procedures, func(procedure string) bool { return strings.HasSuffix(request.URL.Path, procedure) })
 }
 
 // CloseIdleConnections also closes the lines whose calls are just ending.

@@ -76,7 +76,7 @@ func NewSeekingClient(urls []string, discovery, ca string) (*http.Client, error)
 		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return forHTTP2.seek(ctx) },
 	}
 	shared.Protocols.SetHTTP2(true)
-	return &http.Client{Transport: &line.Transport{Shared: shared, Dial: s.seek, Pulse: eagerPulse, Quota: line.NewQuota()}}, nil
+	return &http.Client{Transport: &line.Transport{Procedures: onLines, Shared: shared, Dial: s.seek, Pulse: eagerPulse, Quota: line.NewQuota()}}, nil
 }
 
 func hostPort(text string) string {

@@ -34,6 +34,9 @@ const (
 	maxFrameBytes = 512 << 10
 )
 
+// onLines has the streams that a grant or a command waits for.
+var onLines = []string{"/Session", "/Exec", "/Join"}
+
 var dialer = net.Dialer{Timeout: connectTimeout}
 
 // IsLoopback reports whether a host name or address can only mean this machine.
@@ -107,7 +110,7 @@ func newTransport(baseURL string, trust Trust, quota line.Quota) (*line.Transpor
 		return nil, fmt.Errorf("%s: the address must be https://, or http:// on loopback", baseURL)
 	}
 	address := net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), server.Scheme))
-	return &line.Transport{Shared: shared, Pulse: pulse, Quota: quota, Dial: func(ctx context.Context) (net.Conn, error) {
+	return &line.Transport{Procedures: onLines, Shared: shared, Pulse: pulse, Quota: quota, Dial: func(ctx context.Context) (net.Conn, error) {
 		conn, err := dialer.DialContext(ctx, "tcp", address)
 		if err != nil || secure == nil {
 			return conn, err

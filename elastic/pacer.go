@@ -56,6 +56,9 @@ func (p *pacer) step(now time.Time, wanted bool, effects *Effects) {
 		effects.Revive = true
 		p.suppressed, p.stale, r.lastRevive = false, false, now
 		p.revives++
+		if again, repeats := p.nextRevive(); repeats {
+			p.due = again
+		}
 	}
 }
 

@@ -13,10 +13,10 @@ func revivesAfter(answerTime time.Duration, some int) (at []time.Duration) {
 	p.round.offers = 100
 	p.step(start.Add(answerTime), false, new(Effects))
 	start = start.Add(time.Second)
-	for since := time.Duration(0); since < time.Second; since += time.Millisecond {
+	for now := start; !now.IsZero(); now = p.due {
 		var effects Effects
-		if p.step(start.Add(since), true, &effects); effects.Revive {
-			at, p.round.offers = append(at, since), some
+		if p.step(now, true, &effects); effects.Revive {
+			at, p.round.offers = append(at, now.Sub(start)), some
 		}
 	}
 	return at

@@ -10,13 +10,13 @@ import (
 
 // Ask is a request in progress. Its leases are received one by one with [Ask.Next], or together with [Ask.All].
 type Ask struct {
-	app   *App
-	wire  api.Ask
-	ready chan struct{} // Wakes one receiver, who wakes the next.
+	app  *App
+	wire api.Ask
 
 	// The app's mutex guards the rest.
-	granted     []*Lease // Not yet handed out.
-	err         error    // What follows them, once that is known.
+	ready       chan struct{} // Made by the first receiver who must wait. It wakes one, who wakes the next.
+	granted     []*Lease      // Not yet handed out.
+	err         error         // What follows them, once that is known.
 	received    uint32
 	nextIndex   uint32
 	withdrawing bool
@@ -27,7 +27,7 @@ type Ask struct {
 
 // Ask sends a request and returns at once. Whatever goes wrong is reported when its leases are received.
 func (a *App) Ask(request Request) *Ask {
-	ask := &Ask{app: a, ready: make(chan struct{}, 1)}
+	ask := &Ask{app: a}
 	if ask.err = request.encode(&ask.wire); ask.err != nil {
 		return ask
 	}
@@ -59,11 +59,12 @@ func (a *App) Acquire(ctx context.Context, request Request) ([]*Lease, error) {
 // [ErrWithdrawn] or the app's error. If ctx ends first, the ask goes on waiting.
 func (k *Ask) Next(ctx context.Context) (*Lease, error) {
 	for {
-		if lease, err := k.take(); lease != nil || err != nil {
+		lease, ready, err := k.take()
+		if lease != nil || err != nil {
 			return lease, err
 		}
 		select {
-		case <-k.ready:
+		case <-ready:
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}
@@ -134,7 +135,7 @@ func (k *Ask) Why(ctx context.Context) (*api.AskWaiting, error) {
 	return k.waiting, nil
 }
 
-func (k *Ask) take() (lease *Lease, err error) {
+func (k *Ask) take() (lease *Lease, ready <-chan struct{}, err error) {
 	k.app.mu.Lock()
 	defer k.app.mu.Unlock()
 	if len(k.granted) > 0 {
@@ -144,8 +145,10 @@ func (k *Ask) take() (lease *Lease, err error) {
 	}
 	if len(k.granted) > 0 || k.err != nil {
 		k.wake()
+	} else if lease == nil && k.ready == nil {
+		k.ready = make(chan struct{}, 1)
 	}
-	return lease, err
+	return lease, k.ready, err
 }
 
 func (k *Ask) expire() {

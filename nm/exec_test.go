@@ -208,7 +208,8 @@ func TestUnreadInputHoldsUpNoOtherCallOnASharedConnection(t *testing.T) {
 		deaf := c.start(&api.ExecStart{Command: shell("echo started; exec sleep 600"), Stdin: true})
 		deaf.line()
 		go func() {
-			for deaf.stream.Send(&api.ExecRequest{Step: &api.ExecRequest_Stdin{Stdin: make([]byte, 1<<16)}}) == nil {
+			for err := error(nil); err == nil; {
+				err = deaf.stream.Send(&api.ExecRequest{Step: &api.ExecRequest_Stdin{Stdin: make([]byte, 1<<16)}})
 			}
 		}()
 	}

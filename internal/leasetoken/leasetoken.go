@@ -46,8 +46,7 @@ func NewSigner(key []byte) *Signer {
 func (s *Signer) Sign(lease string, now time.Time) string {
 	scratch := scratches.Get().(*[scratchBytes]byte)
 	defer scratches.Put(scratch)
-	token := append(scratch[:signatureBytes], '~')
-	token = strconv.AppendInt(token, now.Add(Lifetime).Unix(), 10)
+	token := strconv.AppendInt(append(scratch[:signatureBytes], '~'), now.Add(Lifetime).Unix(), 10)
 	token = append(append(token, '~'), lease...)
 	s.signature(token[signatureBytes+1:], token[:0])
 	return string(token)

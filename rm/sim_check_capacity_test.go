@@ -29,6 +29,9 @@ func (c *simChecker) retired(n *simNode, b *simBlock, evicted []*simLease) {
 	if c.changedAt[n] = c.w.now; c.w.since(b.arrivedAt) >= c.w.setup.BlockAge && len(n.leases) > 0 {
 		c.w.reach("an old block of a busy node returned")
 	}
+	if n.isOld(b, c.w.now) {
+		b.goneAt, n.agedOut = c.w.now, append(n.agedOut, b)
+	}
 	if l := simFind(evicted, func(l *simLease) bool { return !l.returned }); l != nil && !n.crossedKill() {
 		c.w.fail("Backed", "%s was told to give back %s from under %s", n.id, b.id, l.GetLease())
 	}
@@ -78,7 +81,15 @@ func (c *simChecker) checkAgedRoom(n *simNode, l *simLease) {
 		c.w.setup.preempts || l.GetWorker() != nil || n.kills > 0 || !c.keptAt[n.id].IsZero() {
 		return
 	}
-	if old := n.oldBy(asked.Add(-simSlack)); !l.size.Fits(n.held.Sub(old)) {
+	// A block that the lease was placed on may have aged, and gone, while the rest of its room was on its way.
+	old := n.oldBy(asked.Add(-simSlack))
+	young := n.held.Sub(old)
+	for _, gone := range n.agedOut {
+		if gone.goneAt.After(asked) && !n.isOld(gone, asked.Add(-simSlack)) {
+			young = young.Add(gone.size)
+		}
+	}
+	if !l.size.Fits(young) {
 		c.w.fail("Neighbourly", "%s of %v rests on old blocks: %s holds %v, of which %v is old", l.GetLease(), l.size, n.id, n.held, old)
 	}
 }

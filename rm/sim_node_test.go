@@ -29,6 +29,8 @@ type simNode struct {
 	// unused has when each ended lease in which nothing ran was granted. A later grant may have the same id.
 	unused         map[string]time.Time
 	unacknowledged []*nodelink.Ended
+	// agedOut has the old blocks that it has given back.
+	agedOut []*simBlock
 
 	stream *simNodeStream
 	next   *nodelink.Report
@@ -40,7 +42,7 @@ type simNode struct {
 
 type simBlock struct {
 	*simTask
-	arrivedAt time.Time
+	arrivedAt, goneAt time.Time
 	// swapped is set if a swap may have begun to replace it. It then counts as old, whatever its age.
 	swapped bool
 }

@@ -14,7 +14,8 @@ const busyNodes, busyLeases = 5000, 100_000
 
 // sustainedGrants churns leases on a cluster whose every node is in use, as fast as it goes and then at half of that.
 func sustainedGrants(ctx context.Context, shared *shared) ([]row, error) {
-	const span = 10 * time.Second
+	// Rates over a few seconds differ by half, and the first are the slowest.
+	const span, latencySpan = 30 * time.Second, 10 * time.Second
 	peer, err := shared.yunikornRate()
 	if err != nil {
 		return nil, err
@@ -27,7 +28,7 @@ func sustainedGrants(ctx context.Context, shared *shared) ([]row, error) {
 		if err != nil {
 			return nil, err
 		}
-		idle, err := c[:1].latencies(ctx, 200, span/3)
+		idle, err := c[:1].latencies(ctx, 200, latencySpan/3)
 		if err != nil {
 			return nil, err
 		}
@@ -46,13 +47,13 @@ func sustainedGrants(ctx context.Context, shared *shared) ([]row, error) {
 		if err != nil {
 			return nil, err
 		}
-		profiled := s.profileManager(ctx, span)
-		loaded, err := c.latencies(ctx, rate/2, span)
+		profiled := s.profileManager(ctx, latencySpan)
+		loaded, err := c.latencies(ctx, rate/2, latencySpan)
 		profiled()
 		if err != nil {
 			return nil, err
 		}
-		light, err := c.latencies(ctx, peer, span/2)
+		light, err := c.latencies(ctx, peer, latencySpan/2)
 		if err != nil {
 			return nil, err
 		}

@@ -10,8 +10,10 @@ import (
 	"iter"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -52,6 +54,10 @@ func runAll(m *testing.M) int {
 		enforcing = ownCgroup != nil
 	} else {
 		enforcing = os.Getenv("SLUICE_TEST_ENFORCE") != "false"
+	}
+	// Under nohup, `sluice run` would inherit an ignored SIGHUP and rightly not pass it on. A caught one is not inherited.
+	if signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
 	}
 	return m.Run()
 }

@@ -168,8 +168,12 @@ func TestStuckClientHoldsNothingUp(t *testing.T) {
 		for stuck.stream.Send(&api.ExecRequest{Step: &api.ExecRequest_Stdin{Stdin: make([]byte, 1<<20)}}) == nil { //nolint:revive // Sending is the loop's work.
 		}
 	}()
-	// HTTP/2 buffers 4 MiB for the client.
-	eventually(t, "the buffers filled", func() bool { return len(c.logs(false)) > 3<<20 })
+	// How much the sockets hold is up to the kernel, and differs from run to run.
+	eventually(t, "the output stood still", func() bool {
+		before := len(c.logs(false))
+		time.Sleep(200 * time.Millisecond)
+		return len(c.logs(false)) == before
+	})
 	r.grant("app.2.0", small).run("true").output()
 	_, err := c.Signal(t.Context(), &api.SignalRequest{Pid: stuck.pid, Signal: "SIGTERM"})
 	check(t, err)

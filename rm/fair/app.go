@@ -131,7 +131,7 @@ func (s *Scheduler) transfer(app *App, sign int) {
 		app.count(sign)
 	}
 	app.Queue.mastersUsed = app.Queue.mastersUsed.Add(app.mastersUsed.Times(int64(sign)))
-	app.Queue.addWaiting(int64(sign) * app.waiting)
+	s.addWaiting(&app.Queue.member, int64(sign)*app.waiting)
 	s.charge(&app.Queue.member, app.used.Times(int64(sign)))
 }
 
@@ -168,7 +168,7 @@ func (s *Scheduler) run(app *App) {
 	if app.heldBy != nil {
 		app.unhold()
 	}
-	app.running = true
+	app.running, s.exactShares = true, nil
 	app.count(+1)
 	s.propagate(&app.member)
 }

@@ -72,7 +72,7 @@ func (s *Scheduler) SetWanted(ask *Ask, wanted int64) {
 // setWanted leaves the lines of the ask's ancestors to the caller.
 func (s *Scheduler) setWanted(ask *Ask, wanted int64) {
 	app, before := ask.App, ask.wanted
-	app.addWaiting(wanted - before)
+	s.addWaiting(&app.member, wanted-before)
 	switch ask.wanted = wanted; {
 	case before == 0 && wanted > 0:
 		ask.askedAt, ask.since, ask.inApp = s.now, s.now, len(app.asks)
@@ -163,7 +163,7 @@ func (s *Scheduler) masterFits(ask *Ask) bool {
 
 // masterBase is what MasterShare is a part of: the queue's fair share or, where it has none, what others leave it.
 func (s *Scheduler) masterBase(q *Queue) resource.Vector {
-	base := s.divide(s.total, true).of(&q.member)
+	base := s.exactShare(&q.member)
 	for name, left := range q.max.clip(s.total.Beyond(s.root.used.Sub(q.used))).All {
 		if base.Get(name) == 0 {
 			base = base.Add(resource.Of(name, left))

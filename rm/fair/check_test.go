@@ -34,6 +34,7 @@ func (w *world) check() {
 	w.checkTree()
 	w.checkNodes()
 	w.checkAsks()
+	w.checkKeptShares()
 	for _, ask := range w.asks {
 		if ask.wanted > 0 {
 			w.checkExplanation(ask)
@@ -191,6 +192,17 @@ func (w *world) checkExplanation(ask *Ask) {
 	}
 	if !truth[e.Cause] || !strings.ContainsAny(e.Reason, "0123456789") || e.Help == "" || strings.Contains(e.Reason, "%!") {
 		w.Fatalf("at %v, %s wants %d of %v with room for %d, and is told %+v", w.now.Sub(epoch), ask.App.Name, ask.wanted, ask.Size, free, e)
+	}
+}
+
+func (w *world) checkKeptShares() {
+	fresh := w.s.divide(w.s.total, true)
+	for _, q := range w.s.queues {
+		for _, m := range q.children {
+			if kept := w.s.exactShare(m); kept != fresh.of(m) {
+				w.Fatalf("%s has a share of %v, and %v was kept", m.name(), fresh.of(m), kept)
+			}
+		}
 	}
 }
 

@@ -1,6 +1,8 @@
 package fair
 
 import (
+	"fmt"
+	"runtime"
 	"testing"
 	"time"
 
@@ -47,5 +49,31 @@ func TestAMillionLeases(t *testing.T) {
 	// One review does a bounded part of the work.
 	if notices := len(w.s.TakeEffects().Notices); w.s.root.used != w.s.total || notices == 0 || notices > leases/100 || notices != len(starved.holds()) {
 		t.Errorf("%v of %v is leased; %d notices make room for %d", w.s.root.used, w.s.total, notices, len(starved.holds()))
+	}
+}
+
+// Each review tries every master that waits, and a queue for each user is the default.
+func TestWaitingMastersCostNoMoreAmongManyQueues(t *testing.T) {
+	const users, appsEach = 1000, 11
+	w := newWorld(t, queues{})
+	w.addNode(vector(2000*users, 2048*users))
+	for i := range users * appsEach {
+		user := fmt.Sprint("user", i%users)
+		w.submit(&Ask{App: w.addApp(UserQueue(user), user, "app"), Size: vector(1000, 1024), Master: true}, 1)
+	}
+	serve := func() {
+		for ask, l := w.s.Next(); ask != nil; ask, l = w.s.Next() {
+			l.Owner = ask
+		}
+	}
+	serve()
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	w.s.Advance(w.now.Add(2 * reviewInterval))
+	serve()
+	runtime.ReadMemStats(&after)
+	waiting := uint64(w.s.Waiting())
+	if each := (after.TotalAlloc - before.TotalAlloc) / max(waiting, 1); waiting != users*(appsEach-1) || each > 2048 {
+		t.Errorf("%d masters wait, and a review takes %d bytes for each", waiting, each)
 	}
 }

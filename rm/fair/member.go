@@ -56,13 +56,15 @@ func (m *member) firstAsk(open uint64) *Ask {
 	return m.ask
 }
 
-func (m *member) addWaiting(change int64) {
+func (s *Scheduler) addWaiting(m *member, change int64) {
+	s.exactShares = nil
 	for ; m != nil; m = m.parent {
 		m.waiting += change
 	}
 }
 
 func (s *Scheduler) charge(m *member, size resource.Vector) {
+	s.exactShares = nil
 	for ; m != nil; m = m.parent {
 		m.used = m.used.Add(size)
 		s.refresh(m)

@@ -96,7 +96,7 @@ func (s *Scheduler) reconfigure(q *Queue) {
 	s.refresh(&q.member)
 	s.wakeAll(&q.overMax)
 	s.wakeAll(&q.masters)
-	s.shares = nil
+	s.shares, s.exactShares = nil, nil
 }
 
 func (q *Queue) resolve(total resource.Vector) {

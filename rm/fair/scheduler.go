@@ -44,6 +44,8 @@ type Scheduler struct {
 	patience deadline.Queue[*Ask]
 	// shares is worked out on demand, for reports, and lasts until the next Advance.
 	shares *division
+	// exactShares decides placements, so whatever may change a setting, or which members are active, drops it.
+	exactShares *division
 
 	// gangs has those that do not fit whole; parkedForRoom counts them and the asks parked by nodes.
 	gangs         lot

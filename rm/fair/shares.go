@@ -21,11 +21,16 @@ func (s *Scheduler) divide(total resource.Vector, activeOnly bool) *division {
 }
 
 // fairShare returns a member's share of the total, among those that are active.
-func (s *Scheduler) fairShare(m *member) resource.Vector {
-	if s.shares == nil {
-		s.shares = s.divide(s.total, true)
+func (s *Scheduler) fairShare(m *member) resource.Vector { return s.keep(&s.shares).of(m) }
+
+// exactShare is fairShare with all that has happened since the last Advance.
+func (s *Scheduler) exactShare(m *member) resource.Vector { return s.keep(&s.exactShares).of(m) }
+
+func (s *Scheduler) keep(kept **division) *division {
+	if *kept == nil {
+		*kept = s.divide(s.total, true)
 	}
-	return s.shares.of(m)
+	return *kept
 }
 
 func (m *member) active() bool {

@@ -49,6 +49,14 @@ func TestARefusalNamesTheConstraintsThatRuleOutAgents(t *testing.T) {
 	}
 }
 
+func TestARefusalDoesNotDependOnTheWordsInAPlacement(t *testing.T) {
+	r, _, _ := withLeases(t, askFor(1, 1))
+	nowhere := &fair.Placement{Must: []fair.Selector{fair.Select("shelf", "can hold")}}
+	if got := r.neverFits(&fair.Ask{Size: oneCPU, Placement: nowhere}, 1); !strings.Contains(got, "there is none") || strings.Contains(got, "node manager") {
+		t.Errorf("the reason is %q", got)
+	}
+}
+
 func TestNodesThatAreNotConnectedAreNotBlamedOnMesos(t *testing.T) {
 	const silent = "the nodes of 1 agents that could hold it are not connected, such as the one on host"
 	r, s, _ := withLeases(t, askFor(1, 1))

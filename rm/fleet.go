@@ -131,7 +131,8 @@ func (m *Manager) forgetAgent(a *agent) {
 
 // doubt has a new ask judged by a fresh list, unless it fits an agent that is known already.
 func (m *Manager) doubt(k *ask) {
-	if unfit := m.scheduler.NeverFits(&k.Ask, k.missing()) != ""; unfit || !m.fleet.listed {
+	reason, _ := m.scheduler.NeverFits(&k.Ask, k.missing())
+	if unfit := reason != ""; unfit || !m.fleet.listed {
 		m.fleet.doubted[k] = struct{}{}
 		if unfit || m.fleet.problem == nil {
 			m.outer.ListAgents()
@@ -141,8 +142,8 @@ func (m *Manager) doubt(k *ask) {
 
 // neverFits says why no listed agent could hold an ask's leases, or returns "".
 func (m *Manager) neverFits(wish *fair.Ask, count int64) string {
-	reason := m.scheduler.NeverFits(wish, count)
-	if !strings.Contains(reason, "can hold") {
+	reason, tooLarge := m.scheduler.NeverFits(wish, count)
+	if !tooLarge {
 		return reason
 	}
 	excluded, constraints := 0, strings.Join(m.config.Scaling.Constraints.Strings(), " and ")

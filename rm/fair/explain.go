@@ -36,7 +36,7 @@ type Explanation struct {
 
 // Explain says why an ask that Next has passed over is still wanted.
 func (s *Scheduler) Explain(ask *Ask) Explanation {
-	if reason := s.NeverFits(ask, ask.wanted); reason != "" {
+	if reason, _ := s.NeverFits(ask, ask.wanted); reason != "" {
 		return Explanation{Cause: NeverFits, Reason: reason, Help: "ask for less, or add an agent that can hold it"}
 	}
 	for _, explain := range []func(*Ask) Explanation{s.explainLimits, s.explainFavour, s.explainPlace, s.explainGang} {

@@ -148,7 +148,7 @@ func (s *Scheduler) othersHoldRoom(ask *Ask) bool {
 // startGathering reports whether it set room aside on a node.
 func (s *Scheduler) startGathering(ask *Ask) bool {
 	if ask.Gang {
-		if s.NeverFits(ask, ask.wanted) == "" && !s.shutOut(ask) {
+		if reason, _ := s.NeverFits(ask, ask.wanted); reason == "" && !s.shutOut(ask) {
 			s.letGather(ask)
 			// It first takes all the room there is, so only what comes later counts as getting closer.
 			ask.favour.shortfall = float64(ask.wanted - int64(len(s.rehearse(ask))))

@@ -9,20 +9,21 @@ import (
 )
 
 // NeverFits says why the nodes could not serve an ask even if they were empty, or returns "".
+// tooLarge means that some nodes are allowed, and lack only the size.
 // The count matters only for a gang. If the total is a guess, so are the nodes' sizes, and nothing is ruled out.
-func (s *Scheduler) NeverFits(ask *Ask, count int64) string {
+func (s *Scheduler) NeverFits(ask *Ask, count int64) (reason string, tooLarge bool) {
 	if !ask.Gang {
 		count = 1
 	}
 	if need := ask.Size.Times(count); !s.ceiling.Allows(resource.Vector{}, need) {
-		return fmt.Sprintf("it needs %v at once, and the operator's ceiling leaves %v for leases", need, s.ceiling)
+		return fmt.Sprintf("it needs %v at once, and the operator's ceiling leaves %v for leases", need, s.ceiling), false
 	}
 	if p := ask.Placement; p != nil && p.Lasts > 0 {
 		// Maintenance passes.
 		ask = &Ask{Size: ask.Size, Placement: &Placement{Must: p.Must, Avoid: p.Avoid}}
 	}
 	if roomy := s.nodes.roomy; s.totalGuessed || count == 1 && roomy != nil && ask.Size.Fits(roomy.size) && ask.Placement.allows(roomy) {
-		return ""
+		return "", false
 	}
 	var fit int64
 	for node := range s.allowedNodes(ask) {
@@ -30,7 +31,7 @@ func (s *Scheduler) NeverFits(ask *Ask, count int64) string {
 			if ask.Placement == nil {
 				s.nodes.roomy = node
 			}
-			return ""
+			return "", false
 		}
 	}
 	where := ""
@@ -38,7 +39,7 @@ func (s *Scheduler) NeverFits(ask *Ask, count int64) string {
 		where = " " + ask.Placement.describe()
 	}
 	if fit > 0 {
-		return fmt.Sprintf("the agents%s can hold only %d of the gang's %d leases of %v", where, fit, count, ask.Size)
+		return fmt.Sprintf("the agents%s can hold only %d of the gang's %d leases of %v", where, fit, count, ask.Size), true
 	}
 	var closest *Node
 	for _, in := range s.nodes.all.members {
@@ -48,9 +49,9 @@ func (s *Scheduler) NeverFits(ask *Ask, count int64) string {
 		}
 	}
 	if closest == nil {
-		return fmt.Sprintf("of the %d agents, there is none%s", len(s.nodes.all.members), where)
+		return fmt.Sprintf("of the %d agents, there is none%s", len(s.nodes.all.members), where), false
 	}
-	return fmt.Sprintf("no agent%s can hold %v: the closest has room for %v", where, ask.Size, closest.size.Only(ask.Size))
+	return fmt.Sprintf("no agent%s can hold %v: the closest has room for %v", where, ask.Size, closest.size.Only(ask.Size)), true
 }
 
 // Largest returns the most of each resource that one lease could have, or nothing if the nodes' sizes are a guess.

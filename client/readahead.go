@@ -13,8 +13,8 @@ import (
 const (
 	// stalledAfter is how long a write of output may take before the lease is watched.
 	stalledAfter = 100 * time.Millisecond
-	// mostAhead is above all that pipes and sockets hold.
-	mostAhead       = 32 << 20
+	// mostAhead is above all that pipes and sockets hold: Linux lets a connection have 36 MiB, and hosts are tuned to more.
+	mostAhead       = 256 << 20
 	endPollInterval = 5 * time.Second
 )
 

@@ -24,7 +24,7 @@ func (p *pager) Write(data []byte) (int, error) {
 }
 
 func TestAStalledWriterHoldsUpItsCommandButNotANodeWhoseLeaseHasEnded(t *testing.T) {
-	const pieces, pieceBytes = 480, 64 << 10
+	const pieces, pieceBytes = 1600, 64 << 10 // Far more than sockets hold.
 	var printed atomic.Bool
 	lease, _, _ := leaseOn(t, &fake.Node{Program: func(run *fake.Run) *api.Ending {
 		for range pieces {

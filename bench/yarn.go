@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -98,21 +99,24 @@ func allocateFromZero(ctx context.Context, c sparkCluster) (_ []row, err error) 
 // sparkStartUp charges Sluice with all the time from the submission to the master's JVM, and from an executor's grant to its
 // JVM. The second includes Spark's own preparation of that launch, so the result is an upper bound.
 func sparkStartUp(ctx context.Context, c sparkCluster) ([]row, error) {
-	var shares []float64
-	var whole, own time.Duration
-	for run := range 4 {
-		var err error
-		if whole, own, err = c.timeJob(ctx); err != nil {
+	type timing struct {
+		whole, own time.Duration
+		percent    float64
+	}
+	var jobs []timing
+	for range 4 {
+		whole, own, err := c.timeJob(ctx)
+		if err != nil {
 			return nil, err
 		}
-		if run > 0 { // The first fills the cache.
-			shares = append(shares, 100*float64(own)/float64(whole))
-		}
+		jobs = append(jobs, timing{whole, own, 100 * float64(own) / float64(whole)})
 	}
-	slices.Sort(shares)
+	warm := jobs[1:] // The first fills the cache.
+	slices.SortFunc(warm, func(a, b timing) int { return cmp.Compare(a.percent, b.percent) })
+	median := warm[len(warm)/2]
 	return []row{{
-		"Sluice's part of a Spark job's start-up", millis(own), millis(whole) + " spark-submit to first result",
-		fmt.Sprintf("%.1f%%", shares[1]), verdict("at most 5%", shares[1] <= 5),
+		"Sluice's part of a Spark job's start-up", millis(median.own), millis(median.whole) + " spark-submit to first result",
+		fmt.Sprintf("%.1f%%", median.percent), verdict("at most 5%", median.percent <= 5),
 	}}, nil
 }
 

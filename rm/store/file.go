@@ -5,11 +5,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io/fs"
 	"os"
 	"runtime/debug"
-	"strings"
 	"syscall"
 	"time"
 
@@ -31,7 +29,9 @@ var (
 
 // file is a bbolt file, which only one process can have open.
 type file struct {
-	db    *bolt.DB
+	db *bolt.DB
+	// raw is what db has open.
+	raw   *os.File
 	path  string
 	epoch uint64
 }
@@ -66,22 +66,47 @@ func openFile(path string, readOnly bool) (*file, error) {
 	case info.Size() == 0:
 		return nil, Damaged(path, "the file is empty")
 	}
+	// To open a file for writing, bbolt must follow its pages, so they are checked before that.
 	f := &file{path: path}
-	err = f.guard(func() (err error) {
-		f.db, err = bolt.Open(path, 0o600, &bolt.Options{Timeout: 2 * time.Second, ReadOnly: readOnly, PreLoadFreelist: true})
-		if _, isSystems := errors.AsType[syscall.Errno](err); isSystems {
-			return fmt.Errorf("opening the store %s: %w", path, explainFullDisk(err))
-		} else if errors.Is(err, bolterrors.ErrTimeout) {
-			return fmt.Errorf("%s %w", path, errInUse)
-		} else if err != nil {
-			return Damaged(path, "%v", err)
+	err = f.open(true, f.check)
+	if err == nil && !readOnly {
+		if err = f.Close(); err == nil {
+			// Another manager may have come and gone in between.
+			err = f.open(false, f.checkMeta)
 		}
-		return f.db.View(f.check)
+	}
+	return f, err
+}
+
+// open leaves the file open only if it passes a check.
+func (f *file) open(readOnly bool, check func(*bolt.Tx) error) error {
+	f.db = nil
+	err := f.guard(func() (err error) {
+		f.db, err = bolt.Open(f.path, 0o600, &bolt.Options{Timeout: 2 * time.Second, ReadOnly: readOnly, OpenFile: f.openRaw})
+		if _, isSystems := errors.AsType[syscall.Errno](err); isSystems {
+			return fmt.Errorf("opening the store %s: %w", f, explainFullDisk(err))
+		} else if errors.Is(err, bolterrors.ErrTimeout) {
+			return fmt.Errorf("%s %w", f, errInUse)
+		} else if err != nil {
+			return Damaged(f, "%v", err)
+		}
+		// A restore may have put another file in its place while the lock was awaited.
+		locked, lockedErr := f.raw.Stat()
+		named, namedErr := os.Stat(f.path)
+		if lockedErr != nil || namedErr != nil || !os.SameFile(locked, named) {
+			return cmp.Or(lockedErr, namedErr, fmt.Errorf("%s %w, which has just replaced it", f, errInUse))
+		}
+		return f.db.View(check)
 	})
 	if err != nil && f.db != nil {
 		err = errors.Join(err, f.Close())
 	}
-	return f, err
+	return err
+}
+
+func (f *file) openRaw(path string, flags int, mode fs.FileMode) (_ *os.File, err error) {
+	f.raw, err = os.OpenFile(path, flags, mode)
+	return f.raw, err
 }
 
 // guard turns into a refusal what bbolt does on a torn page, which is to panic or to read past its map.
@@ -96,21 +121,26 @@ func (f *file) guard(use func() error) (err error) {
 }
 
 func (f *file) check(tx *bolt.Tx) error {
-	if info, err := os.Stat(f.path); err == nil && info.Size() < tx.Size() {
+	if info, err := f.raw.Stat(); err == nil && info.Size() < tx.Size() {
 		return Damaged(f, "it is cut short, at %d of %d bytes", info.Size(), tx.Size())
 	}
-	// bbolt believes any length that a page claims, and would spend all memory on it.
-	for id, pages := 2, int(tx.Size())/f.db.Info().PageSize; id < pages; id++ {
-		page, err := tx.Page(id)
-		if err != nil {
-			return err
-		}
-		if page.Type != "free" {
-			if id += page.OverflowCount; id >= pages || strings.HasPrefix(page.Type, "unknown") {
-				return Damaged(f, "its page %d is torn", page.ID)
-			}
-		}
+	err := checkPages(f.raw, tx)
+	if torn, is := errors.AsType[tornPage](err); is {
+		return Damaged(f, "%v", torn)
+	} else if err != nil {
+		return fmt.Errorf("reading the store %s: %w", f, err)
 	}
+	for problem := range tx.Check() {
+		err = cmp.Or(err, Damaged(f, "%.200v", problem))
+	}
+	if err != nil {
+		return err
+	}
+	return f.checkMeta(tx)
+}
+
+// checkMeta also reads the epoch.
+func (f *file) checkMeta(tx *bolt.Tx) error {
 	meta := tx.Bucket(metaBucket)
 	if meta == nil {
 		return Damaged(f, "it does not say what format it has")
@@ -125,18 +155,11 @@ func (f *file) check(tx *bolt.Tx) error {
 	}
 	tables, _ := binary.Uvarint(meta.Get(tablesKey))
 	for i, table := range Tables {
-		// Reading it all here leaves no fault for Check, whose goroutine guard cannot cover.
-		if bucket := tx.Bucket([]byte(table)); bucket != nil {
-			_ = bucket.ForEach(func(key, value []byte) error { _, _ = crc32.ChecksumIEEE(key), crc32.ChecksumIEEE(value); return nil })
-		} else if uint64(i) < max(tables, tablesOfFormat[version]) {
+		if tx.Bucket([]byte(table)) == nil && uint64(i) < max(tables, tablesOfFormat[version]) {
 			return Damaged(f, "its table %q is missing", table)
 		}
 	}
-	var first error
-	for err := range tx.Check() {
-		first = cmp.Or(first, Damaged(f, "%.200v", err))
-	}
-	return first
+	return nil
 }
 
 // begin brings the file to the present format, and sets its epoch.

@@ -5,7 +5,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	bolt "go.etcd.io/bbolt"
 )
@@ -66,5 +68,27 @@ func TestWhatCannotBeReadIsRefusedAndLeftAlone(t *testing.T) {
 		if after, _ := os.ReadFile(path); err == nil || !strings.Contains(err.Error(), want) || string(before) != string(after) {
 			t.Errorf("%s: got %v; want %q and no change", path, err, want)
 		}
+	}
+}
+
+func TestAFileThatIsReplacedWhileItIsAwaitedIsNotUsed(t *testing.T) {
+	place := InDir(t.TempDir())
+	check(t, open(t, place.String()).Close())
+	var (
+		s       *Store
+		err     error
+		opening sync.WaitGroup
+	)
+	check(t, place.replace(t.Context(), func(*Snapshot, error) (*Snapshot, error) {
+		opening.Go(func() { s, err = Open(place.String()) })
+		time.Sleep(200 * time.Millisecond) // It now waits for the lock.
+		return &Snapshot{Epoch: 100}, nil
+	}))
+	if opening.Wait(); err != nil {
+		wantError(t, err, "in use")
+		return
+	}
+	if check(t, s.Close()); s.Epoch <= 100 {
+		t.Errorf("it opened the file that had gone, in epoch %d", s.Epoch)
 	}
 }

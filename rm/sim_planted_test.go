@@ -64,7 +64,7 @@ func TestSimulationCatchesPlantedFaults(t *testing.T) {
 		t.Run(plant.invariant, func(t *testing.T) {
 			// A fault may break other invariants too, so the seeds go on until its own is reported.
 			run := exec.CommandContext(t.Context(), binary, "-test.run", "TestSimulation$", "-test.v")
-			run.Env = append(os.Environ(), "SLUICE_PLANTED="+plant.invariant)
+			run.Env = append(os.Environ(), "SLUICE_PLANTED="+plant.invariant, "TMPDIR="+t.TempDir()) // It is killed before it can clear up.
 			output, err := run.StdoutPipe()
 			if err := cmp.Or(err, run.Start()); err != nil {
 				t.Fatal(err)

@@ -22,6 +22,8 @@ type agent struct {
 	offeredAt time.Time
 	// away is set while it counts in no share, though an ask may wait for it.
 	away bool
+	// unlisted is set while only its node, and not the master, vouches for it.
+	unlisted bool
 	// attributes is replaced, never changed.
 	attributes map[string]string
 	// pending is in order of placement, and may hold settled ones.
@@ -65,6 +67,12 @@ func (m *Manager) learn(a *agent, size resource.Vector, attributes map[string]st
 		}
 		m.updateAgent(a)
 	}
+	a.unlisted = false
+	m.measure(a, size, attributes)
+}
+
+// measure is learn without judging the agent by the operator's constraints.
+func (m *Manager) measure(a *agent, size resource.Vector, attributes map[string]string) {
 	if a.excluded {
 		size = resource.Vector{}
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice-scheduler/sluice/internal/resource"
+	"github.com/sluice-scheduler/sluice/offers"
 	"github.com/sluice-scheduler/sluice/rm/fair"
 )
 
@@ -27,5 +28,30 @@ func TestAnAgentThatIsAwayCountsInNoShareButIsWaitedFor(t *testing.T) {
 	r.Events().Agents([]AgentInfo{testAgent}, r.clock, nil)
 	if r.run(); r.fleet.total != testAgent.Size || !r.fleet.away.IsZero() {
 		t.Errorf("with the agent gone, the total is %v, and %v is away", r.fleet.total, r.fleet.away)
+	}
+}
+
+func TestANodeWhoseAgentIsUnreachableAtARestartCarriesOn(t *testing.T) {
+	r, _, leases := withLeases(t, askFor(1, 1))
+	other := AgentInfo{ID: "other", Host: "other", Size: oneCPU, Attributes: map[string]string{"rack": "a"}}
+	r.firstList = []AgentInfo{other}
+	r.configure = func(c *Config) {
+		var err error
+		c.Scaling.Constraints, err = offers.ParseConstraints([]string{"rack LIKE a"})
+		r.check(err)
+	}
+	r.restart()
+	r.rejoin()
+	if drain := r.node().drain; drain != nil {
+		t.Errorf("for want of its agent's attributes, it is drained: %v", drain)
+	}
+	if growth := r.resizeTo(leases[0].GetId(), 2000); growth.answers > 0 || r.scheduler.Total() != other.Size {
+		t.Errorf("a growth that should wait got %v, and the total is %v", growth.err, r.scheduler.Total())
+	}
+	if tooLarge := r.resizeTo(leases[0].GetId(), 9000); tooLarge.err == nil {
+		t.Error("a growth past the agent's size waits")
+	}
+	if r.endNode(TaskEnded); r.neverFits(&fair.Ask{Size: oneCPU.Times(2)}, 1) == "" || !r.fleet.away.IsZero() {
+		t.Errorf("with its node gone too, the agent is still waited for: %v is away", r.fleet.away)
 	}
 }

@@ -94,7 +94,7 @@ func (m *Manager) agentsListed(list []AgentInfo, asked time.Time, err error) {
 	}
 	for _, a := range m.sortedAgents() {
 		if !listed[a] && a.offeredAt.Before(asked) {
-			m.learn(a, resource.Vector{}, a.attributes)
+			m.noteUnlisted(a)
 			m.coverAgent(a)
 			m.forgetAgent(a)
 		}
@@ -107,6 +107,18 @@ func (m *Manager) agentsListed(list []AgentInfo, asked time.Time, err error) {
 			}
 		}
 	}
+}
+
+// noteUnlisted takes an agent for unreachable while it has a node, and for gone without one.
+// After a restart its attributes are unknown, so they cannot rule it out.
+func (m *Manager) noteUnlisted(a *agent) {
+	var size resource.Vector
+	if a.node != nil {
+		size = a.Size()
+	}
+	a.unlisted = true
+	m.fleet.setAway(a, true)
+	m.measure(a, size, a.attributes)
 }
 
 // noteSize keeps an agent's size for the next manager, to which the master will not list it if it is unreachable.

@@ -159,6 +159,9 @@ func (m *Manager) loseNode(n *node, why string) {
 	if i := n.agent.instance; i != nil {
 		m.unseat(i)
 	}
+	if n.agent.unlisted {
+		m.noteUnlisted(n.agent)
+	}
 	m.updateAgent(n.agent)
 }
 

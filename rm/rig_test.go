@@ -36,6 +36,8 @@ type rig struct {
 	clock time.Time
 	// configure, if set, changes the configuration at each start.
 	configure func(*Config)
+	// firstList is what Mesos lists at each start.
+	firstList []AgentInfo
 
 	launches []Launch
 	kills    []Task
@@ -69,6 +71,7 @@ func newRig(t *testing.T) *rig { return newRigOn(t, filepath.Join(t.TempDir(), "
 
 func newRigOn(t *testing.T, path string) *rig {
 	r := &rig{t: t, path: path, blocks: map[string]*nodelink.Block{}, grants: map[string]*nodelink.Grant{}, spent: map[string]bool{}}
+	r.firstList = []AgentInfo{testAgent}
 	r.boot()
 	t.Cleanup(func() { r.check(r.store.Close()) })
 	return r
@@ -95,7 +98,7 @@ func (r *rig) boot() {
 	r.check(err)
 	r.outer, r.clock, r.stream = r, r.now, nil
 	r.Events().Subscribed(Subscription{})
-	r.Events().Agents([]AgentInfo{testAgent}, r.clock, nil)
+	r.Events().Agents(r.firstList, r.clock, nil)
 	r.run()
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-scheduler/sluice/elastic"
 	"github.com/sluice-scheduler/sluice/internal/leasetoken"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
 const nodeKeyBytes = 32
@@ -51,8 +52,13 @@ func (m *Manager) join(n *node, first *nodelink.Report) (*link, error) {
 	m.usageJoined(n, first)
 	m.catchUpReshapes(n, first)
 	reported := make(map[*lease]*nodelink.Grant, len(hello.GetLeases()))
+	var newWorkers []*lease
 	for _, grant := range hello.GetLeases() {
-		reported[m.leaseReported(n, grant)] = grant
+		isNew := grant.GetWorker().GetIdle() && m.leases.byID[grant.GetLease()] == nil
+		l := m.leaseReported(n, grant)
+		if reported[l] = grant; isNew && l != nil {
+			newWorkers = append(newWorkers, l)
+		}
 	}
 	for _, ended := range first.GetEnded() {
 		m.endingReported(n, ended)
@@ -78,11 +84,14 @@ func (m *Manager) join(n *node, first *nodelink.Report) (*link, error) {
 	}
 
 	var blocks []elastic.Block
+	var held resource.Vector
 	for _, b := range first.GetArrived() {
-		blocks = append(blocks, blockOf(b))
+		block := blockOf(b)
+		blocks, held = append(blocks, block), held.Add(block.Size)
 	}
 	n.devices = first.GetDevices()
 	n.agent.Joined(blocks, hello.GetProblem() == "", hello.GetEnforcement() == "cgroup v1", m.now)
+	m.dismissIfOverfull(n, held, newWorkers)
 	m.expectNews(n)
 	m.workersReady(n, first.GetReady())
 	m.loadReported(n, first)

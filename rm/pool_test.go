@@ -176,6 +176,28 @@ func TestAReusedWorkerReturnsUnlessItsRoomHasGone(t *testing.T) {
 	}
 }
 
+func TestAWorkerThatReturnedUnheardDoesNotTakeRoomThatHasGone(t *testing.T) {
+	for _, roomHasGone := range []bool{false, true} {
+		r, _ := withPool(t, &api.PoolSpec{Min: 1, Max: 1, Reuse: true})
+		s := r.connect(nil)
+		r.request(s, workerAsk(1, 0))
+		l := r.wantWorker(s, api.LeaseWorker_WARM)
+		ended := r.exit(l.GetId(), 0)
+		if roomHasGone {
+			r.request(s, &api.SessionRequest{Release: []string{l.GetId()}, Asks: []*api.Ask{askFor(2, 1)}})
+			clear(r.grants) // The grant is lost with the link.
+		}
+		r.cutLink()
+		again := ended.GetGrant().GetWorker().GetReturnsAs()
+		ended.Returned, r.grants[again.GetLease()] = true, again
+		r.rejoin(ended)
+		if kept := r.leases.byID[again.GetLease()].live(); kept == roomHasGone {
+			t.Errorf("roomHasGone=%v, and kept=%v", roomHasGone, kept)
+		}
+		r.wantNodeBacked()
+	}
+}
+
 func TestPoolsAndTheirWorkersOutliveTheManagerButNotTheirDeletion(t *testing.T) {
 	r, _ := withPool(t, &api.PoolSpec{Min: 2, Max: 2})
 	before := r.idleOnNode()

@@ -175,7 +175,21 @@ func (m *Manager) workerReturned(n *node, grant *nodelink.Grant) {
 		}
 		host.Unplace(l.size, l.era, m.now)
 	}
-	m.order(n, order{kind: releaseOrder, id: grant.GetLease(), ending: m.ending(api.Ending_RELEASED, "its pool has no room for it")})
+	m.order(n, order{kind: releaseOrder, id: grant.GetLease(), ending: m.noRoomForWorker()})
+}
+
+// dismissIfOverfull is for workers that returned while their node was cut off, if their room has been given away meanwhile.
+// They all go, since the node will choose among them itself, and an ask must not be given the one that it ends.
+func (m *Manager) dismissIfOverfull(n *node, held resource.Vector, workers []*lease) {
+	if !n.agent.Leased().Fits(held) {
+		for _, l := range workers {
+			m.release(l, m.noRoomForWorker())
+		}
+	}
+}
+
+func (m *Manager) noRoomForWorker() *api.Ending {
+	return m.ending(api.Ending_RELEASED, "its pool has no room for it")
 }
 
 // readyWorkers counts them by the names that asks take them under.

@@ -47,7 +47,13 @@ func (a *simAdapter) call(do func(*simMesos)) {
 func (*simAdapter) Executor(node, _ string, _ []offers.Part) []byte { return []byte(node) }
 func (*simAdapter) Teardown(context.Context) error                  { return nil }
 
-func (a *simAdapter) Launch(l Launch)      { a.call(func(s *simMesos) { s.accept(l) }) }
+func (a *simAdapter) Launch(l Launch) {
+	for _, b := range l.Blocks {
+		a.m.w.checker.unanswered[b.ID] = simLaunch{a.m, a.m.w.now}
+	}
+	a.call(func(s *simMesos) { s.accept(l) })
+}
+
 func (a *simAdapter) Decline(ids []string) { a.call(func(s *simMesos) { s.decline(ids) }) }
 func (a *simAdapter) Revive()              { a.call((*simMesos).revive) }
 func (a *simAdapter) Suppress()            { a.call((*simMesos).suppress) }

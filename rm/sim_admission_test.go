@@ -192,7 +192,7 @@ func (n *simNode) reshape(order *nodelink.Reshape) (refusal string) {
 	}
 	l, size := members[0], resource.FromProto(first.GetSize())
 	record := simAmended(first, l.Grant)
-	record.Worker = l.GetWorker()
+	record.Worker, n.w.checker.changedAt[n] = l.GetWorker(), n.w.now
 	l.Grant, l.size, n.leased = record, size, n.leased.Sub(l.size).Add(size)
 	for _, piece := range order.GetGrants()[1:] {
 		n.admit(piece)

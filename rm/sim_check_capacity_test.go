@@ -101,8 +101,17 @@ func (c *simChecker) checkReturned() {
 			c.keptAt[info.GetId()] = w.now
 		}
 	}
+	// A lease that waits for a lost launch keeps the rest of its room, and its ask may give another reason for waiting.
+	for id, launch := range c.unanswered {
+		if !launch.by.alive() {
+			delete(c.unanswered, id)
+		} else if w.since(launch.at) > time.Second {
+			c.awaitedAt[Task{ID: id}.node()] = w.now
+		}
+	}
 	for _, n := range w.nodes {
-		exempt := n.steadyFor() == 0 || w.since(c.gatheredAt) < simSlack || w.since(c.keptAt[n.id]) < simSlack || c.isKept(n)
+		exempt := n.steadyFor() == 0 || w.since(c.gatheredAt) < simSlack || w.since(c.keptAt[n.id]) < simSlack || c.isKept(n) ||
+			w.since(c.awaitedAt[n.id]) < simSlack
 		for _, b := range n.blocks {
 			gpusStay := b.size.Get(resource.GPUs) > 0 && n.leased.Get(resource.GPUs) > 0
 			if exempt || gpusStay || !b.size.Fits(n.held.Beyond(n.leased)) || slices.ContainsFunc(n.leases, b.hasPortOf) {

@@ -21,6 +21,9 @@ type simChecker struct {
 	spareSince map[*simBlock]time.Time
 	gatheredAt time.Time
 	keptAt     map[string]time.Time
+	// unanswered has the blocks whose launch has neither reached Mesos nor been denied by it. awaitedAt is by node.
+	unanswered map[string]simLaunch
+	awaitedAt  map[string]time.Time
 
 	// askedAt is by the start of the ids of an ask's leases, and the next three by lease id.
 	askedAt      map[string]time.Time
@@ -30,6 +33,11 @@ type simChecker struct {
 	manifold map[simAskName]bool
 	// successes is by a job's copy.
 	successes map[string]int
+}
+
+type simLaunch struct {
+	by *simManager
+	at time.Time
 }
 
 type simAskName struct {
@@ -47,6 +55,7 @@ type simView struct {
 func newSimChecker(w *simWorld) *simChecker {
 	return &simChecker{
 		w: w, changedAt: map[*simNode]time.Time{}, spareSince: map[*simBlock]time.Time{},
+		unanswered: map[string]simLaunch{}, awaitedAt: map[string]time.Time{},
 		keptAt: map[string]time.Time{}, askedAt: map[string]time.Time{}, told: map[string]bool{}, begun: map[string]bool{},
 		missingSince: map[string]time.Time{}, manifold: map[simAskName]bool{}, successes: map[string]int{},
 	}

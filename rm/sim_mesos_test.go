@@ -93,6 +93,7 @@ func (s *simMesos) accept(l Launch) {
 		tasks = append(tasks, &simTask{id: a.ID, simShare: simShare{size, []uint32{a.Port.First}}})
 	}
 	for _, b := range l.Blocks {
+		delete(w.checker.unanswered, b.ID)
 		tasks = append(tasks, &simTask{id: b.ID, simShare: simShareOf(b.Parts)})
 	}
 	w.logf("mesos: ACCEPT %v on %s: %v", l.Offers, l.Agent, mapAll(tasks, func(t *simTask) string { return t.id + " " + t.size.String() + ";" }))
@@ -132,7 +133,10 @@ func (s *simMesos) accept(l Launch) {
 // update is the master's own news, which is sent once.
 func (s *simMesos) update(u Update) {
 	s.w.logf("mesos: %s is in state %d: %s", u.Task.ID, u.State, u.Message)
-	s.tell(func(e Events) { e.Update(u) })
+	s.tell(func(e Events) {
+		delete(s.w.checker.unanswered, u.Task.ID)
+		e.Update(u)
+	})
 }
 
 // end is an agent's news of some tasks. The master hears of it once it hears from the agent.

@@ -125,18 +125,24 @@ func (s *soak) withLease(app *client.App, request client.Request, want api.Endin
 	case <-time.After(limit):
 	case <-s.ctx.Done():
 	}
-	switch ending := lease.Ending(); {
+	ending := lease.Ending()
+	blameNode := func() {
+		s.lost = append(s.lost, &api.Lease{Id: lease.ID(), Node: lease.Info().GetNode(), Ending: ending})
+	}
+	switch {
 	case !explained(ending):
 	case ending.GetCause() == api.Ending_LOST:
 		// A lease that ended as it should may have taken its ending with the manager, before the owner was told.
 		forgotten := (err == nil || want == api.Ending_EXPIRED) && strings.Contains(ending.GetMessage(), "record of it")
 		if ran && !forgotten {
-			s.note(func() {
-				s.lost = append(s.lost, &api.Lease{Id: lease.ID(), Node: lease.Info().GetNode(), Ending: ending})
-			})
+			s.note(blameNode)
 		}
 		return nil
 	case ending.GetCause() == want && (err == nil || want == api.Ending_EXPIRED):
+		return nil
+	case ending.GetCause() == want && strings.Contains(err.Error(), "cannot reach the node"):
+		// It can be killed after it has told the manager of an exit, and before it has told the client.
+		s.note(blameNode)
 		return nil
 	}
 	return errors.Join(fmt.Errorf("the lease %s on %s has the ending %v; want %v", lease, lease.Info().GetNode(), lease.Ending(), want), err)

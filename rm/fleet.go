@@ -19,6 +19,8 @@ type fleet struct {
 	// listed is set while the master's list is known and has agents. Without it, nothing is refused as too big.
 	listed  bool
 	problem error
+	// quota is the latest that the outer manager reported.
+	quota Quota
 	// doubted holds asks that fit no agent known when they came. A list newer than the ask decides.
 	doubted map[*ask]struct{}
 	// waiters want to hear of the next answer to a ListAgents.

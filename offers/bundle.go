@@ -9,7 +9,7 @@ import (
 // Bundle is all the open offers for one agent. A nil Bundle has nothing.
 type Bundle struct {
 	Agent string
-	// Turn chooses among equal ports. Callers vary it, so that one which something else squats on is not tried for ever.
+	// Turn chooses among equal ports. Callers vary it, so that a port that another program has open is not always chosen.
 	Turn   uint32
 	offers []Offer
 }

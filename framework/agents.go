@@ -24,6 +24,9 @@ const (
 	shortestListGap = 250 * time.Millisecond
 )
 
+// failedQuotaGap is how soon the list is read again when the quota could not be read with it.
+const failedQuotaGap = 5 * time.Second
+
 // longestAbsence is how long an agent that has left the list is expected back. Mesos lists no unreachable agent,
 // and does not say whether one that has gone is unreachable, down for maintenance or removed for good.
 const longestAbsence = time.Hour
@@ -40,10 +43,11 @@ type listedAgent struct {
 	listedAt time.Time
 }
 
-// ListAgents has the master's list read again.
+// ListAgents has the master's list of agents, and the quota, read again.
 func (s *Scheduler) ListAgents() { nudge(s.listWish) }
 
 func (s *Scheduler) listAgents(ctx context.Context) {
+	var quotas quotaReader
 	for gap := longestListGap; ; {
 		select {
 		case <-s.listWish:
@@ -55,16 +59,24 @@ func (s *Scheduler) listAgents(ctx context.Context) {
 		list, err := s.query(ctx, master.Call_GET_AGENTS)
 		// Offers and inverse offers make up for a schedule that cannot be read.
 		schedule, _ := s.query(ctx, master.Call_GET_MAINTENANCE_SCHEDULE)
+		if err == nil {
+			quotas.read(ctx, s)
+		}
 		if ctx.Err() != nil {
 			return
 		}
 		var infos []rm.AgentInfo
 		if err == nil {
 			infos = s.noteAgents(list.GetGetAgents(), asked)
+			s.listener.Quota(quotaOf(s.config.Roles, quotas.configs, list.GetGetAgents()))
+		}
+		gap = longestListGap
+		if quotas.failing {
+			gap = failedQuotaGap
 		}
 		// Without a stream no inverse offer comes, and so silence means nothing.
-		if gap = longestListGap; s.subscribed.Load() && s.calendar.listed(scheduleOf(schedule), s.knownAgents(), asked) {
-			gap = repeatPatience / 4
+		if s.subscribed.Load() && s.calendar.listed(scheduleOf(schedule), s.knownAgents(), asked) {
+			gap = min(gap, repeatPatience/4)
 		}
 		s.listener.Agents(infos, asked, err)
 		// On a large cluster the list is costly, so the master gets most of the time to itself.

@@ -55,6 +55,7 @@ type Listener interface {
 	Update(rm.Update)
 	Exited(node string)
 	Maintenance(agent string, w rm.Window)
+	Quota(rm.Quota)
 	Agents(list []rm.AgentInfo, asked time.Time, err error)
 }
 

@@ -30,6 +30,7 @@ func (r recorder) Exited(string)                                    {}
 func (r recorder) Rescind(id string)                                { r <- id }
 func (r recorder) Update(u rm.Update)                               { r <- u }
 func (r recorder) Maintenance(_ string, w rm.Window)                { r <- w }
+func (r recorder) Quota(q rm.Quota)                                 { r <- q }
 func (r recorder) Agents(list []rm.AgentInfo, _ time.Time, _ error) { r <- list }
 
 func next[T any](t *testing.T, r recorder) T {

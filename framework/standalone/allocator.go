@@ -59,6 +59,7 @@ func (c *Cluster) allocatePeriodically() {
 }
 
 // allocate offers all that is free on each agent to whoever is furthest below a fair share and will have it.
+// Agents go in random order, so under a quota it is chance that picks the agent whose offer gets the headroom.
 func (c *Cluster) allocate() {
 	made := map[*framework][]mesos.Offer{}
 	for _, i := range rand.Perm(len(c.agents)) {
@@ -67,7 +68,7 @@ func (c *Cluster) allocate() {
 			continue
 		}
 		for _, cl := range c.claimsByShare() {
-			if resources := a.free.offerableTo(cl.role); cl.wants(a, resources, c.cfg.clock.Now()) {
+			if resources := c.withinQuota(cl.role, a.free.offerableTo(cl.role)); cl.wants(a, resources, c.cfg.clock.Now()) {
 				made[cl.framework] = append(made[cl.framework], c.makeOffer(cl, a, resources))
 			}
 		}

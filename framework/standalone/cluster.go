@@ -37,6 +37,8 @@ type Config struct {
 	AllocationInterval, HeartbeatInterval, UpdateRetryInterval time.Duration
 	// Cgroups is the parent of the containers' cgroups. With nil, nothing is isolated or limited.
 	Cgroups *cgroup.Group
+	// Quotas has limits by top-level role, each of which reads like "cpus:2;mem:4096".
+	Quotas map[string]string
 	// Masters is how many masters there are, each on a port of its own. Zero means one.
 	Masters int
 	// TLS, if set, makes the masters and agents speak only HTTPS. Executors are not told, as in Mesos.
@@ -75,7 +77,9 @@ type Cluster struct {
 	port, deadMaster            int    // the leader's port, and during an election the last leader's
 	election                    timer
 	agents                      []*agent
-	capacity                    quantities // of all agents together
+	capacity                    quantities            // of all agents together
+	quotas                      map[string]quantities // limits, by role
+	quotasHidden                bool
 	servers                     []*http.Server
 	schedule                    maintenance.Schedule
 	cleanupErr                  error
@@ -89,6 +93,7 @@ type Cluster struct {
 	misreport                   func([]mesos.Task) []mesos.Task
 	heartbeatsMuted             bool
 	callsToFail, failureStatus  int
+	failedQueries               map[string]int // the status that answers an operator call, by its type
 }
 
 // Start starts a master and its agents. They are ready when it returns.
@@ -97,13 +102,15 @@ func Start(cfg Config) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{
-		cfg:        cfg,
-		id:         uuid.NewString(),
-		capacity:   quantities{},
-		secrets:    map[string]string{defaultPrincipal: rand.Text()},
-		frameworks: map[string]*framework{},
-		offers:     map[string]*offer{},
-		calls:      map[string]int{},
+		cfg:           cfg,
+		id:            uuid.NewString(),
+		capacity:      quantities{},
+		quotas:        map[string]quantities{},
+		secrets:       map[string]string{defaultPrincipal: rand.Text()},
+		frameworks:    map[string]*framework{},
+		offers:        map[string]*offer{},
+		calls:         map[string]int{},
+		failedQueries: map[string]int{},
 	}
 	if err := c.open(); err != nil {
 		return nil, errors.Join(err, c.Close())
@@ -156,6 +163,11 @@ func (c *Cluster) open() (err error) {
 	for _, spec := range c.cfg.Agents {
 		if err := c.addAgent(spec, &ports); err != nil {
 			return fmt.Errorf("agent %q: %w", spec.Hostname, err)
+		}
+	}
+	for role, limits := range c.cfg.Quotas {
+		if err := c.setQuota(role, limits); err != nil {
+			return err
 		}
 	}
 	c.allocatePeriodically()

@@ -6,7 +6,8 @@
 //
 // It differs from Mesos in these ways:
 //   - Executors run as the current user, whatever FrameworkInfo.user or CommandInfo.user says.
-//   - LAUNCH is the only offer operation, so reservations are static. There are no quotas or role weights.
+//   - LAUNCH is the only offer operation, so reservations are static. There are no role weights.
+//   - A quota has limits, but no guarantees.
 //   - The fetcher neither caches nor extracts archives.
 //   - A task with a command and no executor runs directly, with no executor process around it.
 //   - Maintenance stops at the schedule: no machine goes down. An agent marked gone stays silent.

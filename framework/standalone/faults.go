@@ -86,6 +86,14 @@ func (c *Cluster) FailNextCalls(count, status int) {
 	c.callsToFail, c.failureStatus = count, status
 }
 
+// FailOperatorCalls answers the master's operator calls of one type, such as "GET_QUOTA", with an HTTP status.
+// A status of zero ends that.
+func (c *Cluster) FailOperatorCalls(callType string, status int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.failedQueries[callType] = status
+}
+
 // withAgent takes the lock.
 func (c *Cluster) withAgent(hostname string, do func(*agent)) error {
 	c.mu.Lock()

@@ -24,7 +24,14 @@ func (c *Cluster) serveOperator(w http.ResponseWriter, r *http.Request, _ string
 func (c *Cluster) operatorCall(call *master.Call) (*master.Response, *refusal) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if status := c.failedQueries[call.Type.String()]; status != 0 {
+		return nil, refuse(status, "Injected failure")
+	}
 	switch call.Type {
+	case master.Call_GET_QUOTA:
+		return &master.Response{Type: master.Response_GET_QUOTA, GetQuota: c.listQuotas()}, nil
+	case master.Call_UPDATE_QUOTA:
+		return nil, c.updateQuota(call.UpdateQuota)
 	case master.Call_GET_AGENTS:
 		return &master.Response{Type: master.Response_GET_AGENTS, GetAgents: c.listAgents()}, nil
 	case master.Call_GET_TASKS:

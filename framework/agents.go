@@ -24,8 +24,8 @@ const (
 	shortestListGap = 250 * time.Millisecond
 )
 
-// failedQuotaGap is how soon the list is read again when the quota could not be read with it.
-const failedQuotaGap = 5 * time.Second
+// failedListGap is how soon the list is read again after it, or the quota, could not be read.
+const failedListGap = 5 * time.Second
 
 // longestAbsence is how long an agent that has left the list is expected back. Mesos lists no unreachable agent,
 // and does not say whether one that has gone is unreachable, down for maintenance or removed for good.
@@ -71,8 +71,8 @@ func (s *Scheduler) listAgents(ctx context.Context) {
 			s.listener.Quota(quotaOf(s.config.Roles, quotas.configs, list.GetGetAgents()))
 		}
 		gap = longestListGap
-		if quotas.failing {
-			gap = failedQuotaGap
+		if err != nil || quotas.failing {
+			gap = failedListGap
 		}
 		// Without a stream no inverse offer comes, and so silence means nothing.
 		if s.subscribed.Load() && s.calendar.listed(scheduleOf(schedule), s.knownAgents(), asked) {

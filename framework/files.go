@@ -25,9 +25,17 @@ func (s *Scheduler) ReadFile(ctx context.Context, agentID, node, file string, of
 	}
 	// The agent serves this path from the executor's start until it collects the sandbox.
 	virtual := path.Join("/frameworks", s.subscription().frameworkID, "executors", node, "runs/latest", file)
-	answer, err := s.postToAgent(ctx, agentID, &agent.Call{
+	read := &agent.Call{
 		Type: agent.Call_READ_FILE, ReadFile: &agent.Call_ReadFile{Path: virtual, Offset: uint64(offset), Length: new(uint64(length))},
-	})
+	}
+	answer, err := s.postToAgent(ctx, agentID, read)
+	if protohttp.StatusOf(err) == http.StatusNotFound {
+		// An agent that is starting gives the same answer to every call. The file is missing only if a healthy agent says so.
+		if _, err := s.postToAgent(ctx, agentID, &agent.Call{Type: agent.Call_GET_HEALTH}); err != nil {
+			return nil, 0, fmt.Errorf("the agent is still starting (%w)", err)
+		}
+		answer, err = s.postToAgent(ctx, agentID, read)
+	}
 	switch status := protohttp.StatusOf(err); {
 	case status == http.StatusNotFound:
 		return nil, 0, fs.ErrNotExist

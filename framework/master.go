@@ -133,6 +133,8 @@ func (c *masterClient) advise(err error) error {
 	switch {
 	case protohttp.StatusOf(err) == http.StatusUnauthorized:
 		return fmt.Errorf("%w: it wants a principal and secret that it knows (--mesos-credential-file)", err)
+	case protohttp.StatusOf(err) == http.StatusNotFound:
+		return fmt.Errorf("%w; a master answers so only while it starts, so if this lasts, --master names something else, such as an agent", err)
 	case unverified:
 		return fmt.Errorf("%w; it must be for the master's host name, and signed by --mesos-ca", err)
 	case errors.Is(err, http.ErrSchemeMismatch) || hungUp && c.secure:

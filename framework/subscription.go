@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"sync"
 	"time"
 
@@ -60,7 +59,8 @@ func (s *Scheduler) subscribe(ctx context.Context) error {
 		return err
 	}
 	response, err := s.master.subscribe(ctx, request)
-	if status := protohttp.StatusOf(err); before.streamID == "" && status >= http.StatusBadRequest && status < http.StatusInternalServerError {
+	// Once a master has accepted Sluice, the settings were right, and a refusal is no reason to stop serving leases.
+	if before.streamID == "" && protohttp.IsFinal(err) {
 		return fatalError{err}
 	} else if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
@@ -68,6 +68,9 @@ func (s *Scheduler) subscribe(ctx context.Context) error {
 	defer response.Body.Close()
 	defer s.subscribed.Store(false)
 	c.address, c.streamID = response.Request.URL.Host, response.Header.Get(streamHeader)
+	if c.streamID == "" {
+		return fmt.Errorf("%s with no %s header, so it is not a Mesos master: check --master", response.Status, streamHeader)
+	}
 	fail(c.readEvents(ctx, response.Body))
 	return context.Cause(ctx)
 }

@@ -34,8 +34,10 @@ type rig struct {
 	// requiredToken, if set, is what the agent demands. While recovering is above zero, each call counts it down.
 	requiredToken string
 	recovering    atomic.Int32
-	https         bool
-	certificate   *x509.Certificate
+	// refusals has statuses that the next calls get, one each.
+	refusals    chan int
+	https       bool
+	certificate *x509.Certificate
 	// policy goes on the tasks that are launched.
 	policy        *mesos.KillPolicy
 	subscriptions chan *v1.Call_Subscribe
@@ -63,6 +65,7 @@ func newRig(t *testing.T, option func(*rig, *Environment)) *rig {
 	r := &rig{
 		t: t, subscriptions: make(chan *v1.Call_Subscribe, 10), updates: make(chan mesos.TaskStatus, 100),
 		events: make(chan *v1.Event, 100), nodes: make(chan *fakeNode, 1), result: make(chan error, 1),
+		refusals: make(chan int, 10),
 	}
 	server := httptest.NewUnstartedServer(r)
 	var env Environment
@@ -111,6 +114,12 @@ func (r *rig) run() *rig {
 func (r *rig) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	var call v1.Call
 	body, _ := io.ReadAll(request.Body)
+	select {
+	case status := <-r.refusals:
+		w.WriteHeader(status)
+		return
+	default:
+	}
 	switch {
 	case r.requiredToken != "" && request.Header.Get("Authorization") != "Bearer "+r.requiredToken:
 		w.WriteHeader(http.StatusUnauthorized)

@@ -5,6 +5,8 @@ package executor
 import (
 	"errors"
 	"math"
+	"net/http"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -105,6 +107,38 @@ func TestAgentRestart(t *testing.T) {
 	r.events <- nil
 	if again := receive(t, r.subscriptions); len(again.UnacknowledgedTasks)+len(again.UnacknowledgedUpdates) > 0 {
 		t.Errorf("subscribed again with %v", again)
+	}
+}
+
+func TestAStartingAgentsRefusalsAreWaitedOut(t *testing.T) {
+	r := newRig(t, nil)
+	starting := func() {
+		for _, status := range []int{http.StatusNotFound, http.StatusNotFound, http.StatusServiceUnavailable} {
+			r.refusals <- status
+		}
+	}
+	starting()
+	n := r.run().launchAnchor()
+	r.launch("b", nil)
+	r.expect("b", mesos.TASK_RUNNING, "")
+
+	starting()
+	r.events <- nil
+	receive(t, r.subscriptions)
+	starting()
+	n.outer.BlockRetired("b")
+	r.expect("b", mesos.TASK_FINISHED, "")
+}
+
+func TestAnAgentThatDisownsTheNodeEndsIt(t *testing.T) {
+	for _, status := range []int{http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden} {
+		r := newRig(t, nil).run()
+		r.launchAnchor()
+		r.refusals <- status
+		r.events <- nil
+		if err := receive(t, r.result); err == nil || !strings.Contains(err.Error(), "refused its subscription: "+strconv.Itoa(status)) {
+			t.Errorf("after %d the executor returned %v", status, err)
+		}
 	}
 }
 

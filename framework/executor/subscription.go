@@ -30,8 +30,8 @@ func (e *executor) staySubscribed(ctx context.Context, events chan<- *v1.Event) 
 			lostAt = time.Now()
 			e.log.Warn("lost the agent", "error", err)
 		}
-		switch status := protohttp.StatusOf(err); {
-		case status >= 400 && status < 500:
+		switch {
+		case protohttp.IsFinal(err):
 			return fmt.Errorf("the agent refused its subscription: %w", err)
 		case !e.env.Checkpoint:
 			return fmt.Errorf("it lost its agent, and the framework does not checkpoint: %w", err)

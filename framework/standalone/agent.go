@@ -45,6 +45,7 @@ type agent struct {
 	unreachable bool
 	awaited     bool // by a new leader
 	state       agentState
+	outage      outage // the latest
 	recovery    timer
 	deferred    []func() // traffic with the master, held while the agent is away
 }
@@ -126,7 +127,7 @@ func (a *agent) whenRegistered(f func()) {
 }
 
 func (c *Cluster) restartAgent(a *agent, downtime time.Duration) {
-	a.state = agentDown
+	a.state, a.outage = agentDown, outage{c.cfg.clock.Now(), downtime}
 	c.rescindOn(a)
 	for _, ct := range a.containers {
 		ct.stream.end()

@@ -76,6 +76,8 @@ type Cluster struct {
 	id                          string // the leader's
 	port, deadMaster            int    // the leader's port, and during an election the last leader's
 	election                    timer
+	masterOutage                outage // the last leader's
+	startupRefusals             map[int]int
 	agents                      []*agent
 	capacity                    quantities            // of all agents together
 	quotas                      map[string]quantities // limits, by role
@@ -102,15 +104,16 @@ func Start(cfg Config) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{
-		cfg:           cfg,
-		id:            uuid.NewString(),
-		capacity:      quantities{},
-		quotas:        map[string]quantities{},
-		secrets:       map[string]string{defaultPrincipal: rand.Text()},
-		frameworks:    map[string]*framework{},
-		offers:        map[string]*offer{},
-		calls:         map[string]int{},
-		failedQueries: map[string]int{},
+		cfg:             cfg,
+		id:              uuid.NewString(),
+		capacity:        quantities{},
+		quotas:          map[string]quantities{},
+		secrets:         map[string]string{defaultPrincipal: rand.Text()},
+		frameworks:      map[string]*framework{},
+		offers:          map[string]*offer{},
+		calls:           map[string]int{},
+		failedQueries:   map[string]int{},
+		startupRefusals: map[int]int{},
 	}
 	if err := c.open(); err != nil {
 		return nil, errors.Join(err, c.Close())

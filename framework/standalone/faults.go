@@ -9,8 +9,8 @@ import (
 )
 
 // RestartAgent takes an agent down, and returns at once. Its offers are rescinded and its executors lose their
-// streams. After downtime they have 2 s to subscribe again; then the agent is back with the master. Frameworks that
-// do not checkpoint lose their tasks.
+// streams. During downtime it is silent at first, then answers 404, and then 503. After that its executors have 2 s to
+// subscribe again; then the agent is back with the master. Frameworks that do not checkpoint lose their tasks.
 func (c *Cluster) RestartAgent(hostname string, downtime time.Duration) error {
 	return c.withAgent(hostname, func(a *agent) { c.restartAgent(a, downtime) })
 }
@@ -174,7 +174,8 @@ func (c *Cluster) MisreportTasks(edit func([]mesos.Task) []mesos.Task) {
 
 // FailOverMaster kills the leading master, and returns at once. After election the next of Config.Masters leads, or
 // the only one is back; the old leader then follows. After reregistration more, the agents have found the leader.
-// Until then it offers nothing, and is silent when asked about their tasks.
+// Until then it offers nothing, and is silent when asked about their tasks. During election the old leader starts
+// again: it is silent at first, then answers 404, and then 503.
 func (c *Cluster) FailOverMaster(election, reregistration time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

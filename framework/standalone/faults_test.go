@@ -112,6 +112,28 @@ func TestAgentRestartKeepsExecutorsThatReturn(t *testing.T) {
 	equal(t, "task to kill", e.next(executor.Event_KILL).Kill.TaskID.Value, "anchor")
 }
 
+func TestAStartingAgentOrMasterIsSilentThenHasNoRoutesThenRecovers(t *testing.T) {
+	tc := startCluster(t, Config{})
+	s := tc.join("p", frameworkInfo("r"))
+	e, _ := s.run(placeholder("t", "cpus:1"))
+	check(t, tc.RestartAgent("a", 4*time.Minute))
+	tc.FailOverMaster(4*time.Minute, 0)
+	for _, want := range []int{0, 0, http.StatusNotFound, http.StatusServiceUnavailable} {
+		for _, url := range []string{e.url, s.url} {
+			status := 0
+			if response, err := http.Post(url, string(mediaJSON), http.NoBody); err == nil {
+				status = response.StatusCode
+				check(t, response.Body.Close())
+			}
+			equal(t, "the status from "+url, status, want)
+		}
+		tc.clock.advance(time.Minute)
+	}
+	e.subscribe()
+	tc.join("p", s.info)
+	equal(t, "404s", tc.StartupRefusals()[http.StatusNotFound], 2)
+}
+
 func TestAgentRestartDestroysExecutorsThatDoNot(t *testing.T) {
 	tc := startCluster(t, Config{})
 	s := tc.join("p", frameworkInfo("r"))

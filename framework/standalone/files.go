@@ -34,13 +34,17 @@ func (c *Cluster) serveAgent(a *agent) handler {
 	files := c.authenticated(func(w http.ResponseWriter, r *http.Request, _ string) *refusal { return c.serveFiles(a, w, r) })
 	return func(w http.ResponseWriter, r *http.Request) *refusal {
 		c.mu.Lock()
-		down := a.state == agentDown || a.state == agentGone
+		state, outage := a.state, a.outage
 		c.mu.Unlock()
+		operating := strings.TrimPrefix(r.URL.Path, "/slave(1)") == "/api/v1"
 		switch {
-		case down:
-			// The listener stays, so that nobody else takes the port, but no answer comes from a dead agent.
+		case state == agentGone:
 			panic(http.ErrAbortHandler)
-		case strings.TrimPrefix(r.URL.Path, "/slave(1)") == "/api/v1":
+		case state == agentDown:
+			return c.refuseDuring(outage, "Agent")
+		case operating && state == agentRecovering:
+			return refuse(http.StatusServiceUnavailable, "Agent has not finished recovery")
+		case operating:
 			return files(w, r)
 		}
 		return c.serveExecutor(a, w, r)
@@ -55,6 +59,8 @@ func (c *Cluster) serveFiles(a *agent, w http.ResponseWriter, r *http.Request) *
 	var response operator.Response
 	var err error
 	switch {
+	case call.Type == operator.Call_GET_HEALTH:
+		response.Type, response.GetHealth = operator.Response_GET_HEALTH, &operator.Response_GetHealth{Healthy: true}
 	case call.Type == operator.Call_READ_FILE && call.ReadFile != nil:
 		response.Type = operator.Response_READ_FILE
 		response.ReadFile, err = c.readFile(a, call.ReadFile)
@@ -62,7 +68,7 @@ func (c *Cluster) serveFiles(a *agent, w http.ResponseWriter, r *http.Request) *
 		response.Type = operator.Response_LIST_FILES
 		response.ListFiles, err = c.listFiles(a, call.ListFiles.Path)
 	default:
-		return refuse(http.StatusNotImplemented, "A standalone agent answers only READ_FILE and LIST_FILES, not %v", call.Type)
+		return refuse(http.StatusNotImplemented, "A standalone agent does not answer %v", call.Type)
 	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):

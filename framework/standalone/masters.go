@@ -38,18 +38,20 @@ func (c *Cluster) listenAsMaster(next http.Handler) error {
 		w.Header().Set("Location", "//"+address(leader)+"/master"+strings.TrimPrefix(r.URL.RequestURI(), "/master"))
 		return refuse(http.StatusTemporaryRedirect, "")
 	})
-	port, err := c.listen(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	port, err := c.listen(handler(func(w http.ResponseWriter, r *http.Request) *refusal {
 		c.mu.Lock()
 		dead, leads := c.masters[index] == c.deadMaster, c.masters[index] == c.port && c.deadMaster == 0
+		outage := c.masterOutage
 		c.mu.Unlock()
 		switch {
 		case dead:
-			panic(http.ErrAbortHandler) // the listener stays, so that nobody else takes the port
+			return c.refuseDuring(outage, "Master")
 		case leads:
 			next.ServeHTTP(w, r)
 		default:
 			redirect.ServeHTTP(w, r)
 		}
+		return nil
 	}))
 	c.masters = append(c.masters, port)
 	return err
@@ -67,6 +69,7 @@ func (c *Cluster) failOver(election, reregistration time.Duration) {
 	}
 	c.deadMaster, c.port = c.port, c.masters[(slices.Index(c.masters, c.port)+1)%len(c.masters)]
 	c.id, c.offersMade, c.frameworksAdded, c.removedFrameworks = uuid.NewString(), 0, 0, nil
+	c.masterOutage = outage{c.cfg.clock.Now(), election}
 	stop(c.election)
 	c.election = c.after(election, func() {
 		c.deadMaster = 0

@@ -25,6 +25,9 @@ type Network struct {
 	FetchPort int
 	// CertFile and KeyFile replace the generated certificate. CAFile is what signed it, if not a system root.
 	CertFile, KeyFile, CAFile string
+
+	// ownHost is where others call the manager. Config.findOwnHost sets it.
+	ownHost string
 }
 
 // site is where the manager can be reached.
@@ -47,34 +50,51 @@ func (s site) isLoopback() bool {
 	return s.api.Addr().(*net.TCPAddr).IP.IsLoopback() && transport.IsLoopback(s.host)
 }
 
-// listen opens the ports, and sets URL and CA.
-func (s *Server) listen(master string) (site, error) {
-	network := s.config.Network
+// listenAddress splits Listen. The host may be empty.
+func (n *Network) listenAddress() (host string, port int, err error) {
 	fallback := ":" + strconv.Itoa(DefaultPort)
-	if network.AnyPort {
+	if n.AnyPort {
 		fallback = ":0"
 	}
-	host, portText, err := net.SplitHostPort(cmp.Or(network.Listen, fallback))
-	port, portErr := strconv.ParseUint(portText, 10, 16)
+	host, portText, err := net.SplitHostPort(cmp.Or(n.Listen, fallback))
+	number, portErr := strconv.ParseUint(portText, 10, 16)
 	if err != nil || portErr != nil {
-		return site{}, fmt.Errorf("--listen %q is not an address: write it like host:%d or :%[2]d", network.Listen, DefaultPort)
+		return "", 0, fmt.Errorf("--listen %q is not an address: write it like host:%d or :%[2]d", n.Listen, DefaultPort)
 	}
-	if _, _, err := net.SplitHostPort(network.Advertise); err == nil {
-		return site{}, fmt.Errorf("--advertise %q must be a host without a port", network.Advertise)
+	return host, int(number), nil
+}
+
+// namedHost returns the host that the operator gave for others to call, or "".
+func (n *Network) namedHost() (string, error) {
+	host, _, err := n.listenAddress()
+	if err != nil {
+		return "", err
 	}
-	here := site{host: cmp.Or(network.Advertise, host)}
-	if here.host == "" || net.ParseIP(here.host).IsUnspecified() {
-		if here.host, err = addressTowards(master); err != nil {
-			return site{}, fmt.Errorf("finding the way to the Mesos master: %w", err)
-		}
-		if network.Listen == "" {
-			host = here.host
-		}
+	if _, _, err := net.SplitHostPort(n.Advertise); err == nil {
+		return "", fmt.Errorf("--advertise %q must be a host without a port", n.Advertise)
+	}
+	host = cmp.Or(n.Advertise, host)
+	if net.ParseIP(host).IsUnspecified() {
+		return "", nil
+	}
+	return host, nil
+}
+
+// listen opens the ports, and sets URL and CA.
+func (s *Server) listen() (site, error) {
+	network := s.config.Network
+	host, port, err := network.listenAddress()
+	if err != nil {
+		return site{}, err
+	}
+	here := site{host: network.ownHost}
+	if network.Listen == "" && here.host != network.Advertise {
+		host = here.host
 	}
 	if network.FetchPort == 0 && port != 0 {
-		network.FetchPort = int(port) + 1
+		network.FetchPort = port + 1
 	}
-	if here.api, err = s.bind(host, int(port), "--listen"); err == nil {
+	if here.api, err = s.bind(host, port, "--listen"); err == nil {
 		here.fetch, err = s.bind(host, network.FetchPort, "--fetch-port")
 	}
 	if err == nil {
@@ -90,13 +110,4 @@ func (s *Server) bind(host string, port int, flag string) (net.Listener, error) 
 	}
 	s.closers = append(s.closers, listener.Close)
 	return listener, nil
-}
-
-// addressTowards returns this machine's address on the route to a peer. It sends nothing.
-func addressTowards(peer string) (string, error) {
-	route, err := net.Dial("udp", peer)
-	if err != nil {
-		return "", err
-	}
-	return route.LocalAddr().(*net.UDPAddr).IP.String(), route.Close()
 }

@@ -14,13 +14,8 @@ import (
 
 // Run is a manager's whole life: it returns when ctx ends, after a teardown, or when it cannot go on.
 // With newAdmin it writes an administrator's token even though one exists.
-func Run(ctx context.Context, config Config, newAdmin bool) (err error) {
-	r := &runner{config: config, newAdmin: newAdmin}
-	if config.Store == "" {
-		err = r.lead(ctx, nil)
-	} else {
-		err = r.takeTurns(ctx)
-	}
+func Run(ctx context.Context, config Config, newAdmin bool) error {
+	err := (&runner{config: config, newAdmin: newAdmin}).run(ctx)
 	if errors.Is(err, rm.ErrTornDown) || ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
 		return nil
 	}
@@ -36,6 +31,17 @@ type runner struct {
 	cluster *store.ClusterRecord
 	// displacedAt is when Mesos last gave the framework to another while this one led.
 	displacedAt time.Time
+}
+
+func (r *runner) run(ctx context.Context) error {
+	// This comes before the election, so that a manager that cannot serve yet keeps no other from leading.
+	if err := awaitRoute(ctx, r.config.Manager.Log, r.config.findOwnHost); err != nil {
+		return err
+	}
+	if r.config.Store == "" {
+		return r.lead(ctx, nil)
+	}
+	return r.takeTurns(ctx)
 }
 
 // takeTurns leads whenever it can, and stands by whenever another does.

@@ -66,6 +66,9 @@ func Start(config Config) (*Server, error) {
 	if config.Store != "" {
 		return nil, errors.New("only `sluice serve` can keep its store in ZooKeeper")
 	}
+	if err := config.findOwnHost(context.Background()); err != nil {
+		return nil, err
+	}
 	return start(config, nil)
 }
 
@@ -87,29 +90,23 @@ func newServer(ctx context.Context, config Config, seat *seat) (*Server, context
 	return &Server{config: config, seat: seat, stop: stop, running: running, failed: ctx.Done()}, ctx
 }
 
-// readSettings loads the queues, and returns an address on the way to the master.
-func (s *Server) readSettings() (master string, err error) {
-	masters, err := framework.ParseMasters(s.config.Mesos.Masters)
-	if err != nil {
-		return "", err
-	}
+func (s *Server) loadQueues() (err error) {
 	settings := &s.config.Manager
 	if settings.Queues = policy.Default(); settings.QueueFile != "" {
 		settings.Queues, err = queuefile.Load(settings.QueueFile)
 	}
-	return masters[0], err
+	return err
 }
 
 func (s *Server) start(ctx context.Context) error {
-	master, err := s.readSettings()
-	if err != nil {
+	if err := s.loadQueues(); err != nil {
 		return err
 	}
 	settings, mesos := s.config.Manager, s.config.Mesos
 	if err := s.loadStore(ctx); err != nil {
 		return err
 	}
-	site, err := s.listen(master)
+	site, err := s.listen()
 	if err != nil {
 		return err
 	}

@@ -43,8 +43,7 @@ func (r *runner) standBy(ctx context.Context, conn *zookeeper.Conn) error {
 
 // startStandby finds now what would stop it from leading later: a wrong key, a bad queue file, a port that is taken.
 func (r *runner) startStandby(ctx context.Context, conn *zookeeper.Conn, s *Server, leader string) error {
-	master, err := s.readSettings()
-	if err != nil {
+	if err := s.loadQueues(); err != nil {
 		return err
 	}
 	if r.cluster == nil {
@@ -57,7 +56,7 @@ func (r *runner) startStandby(ctx context.Context, conn *zookeeper.Conn, s *Serv
 		}
 	}
 	s.cluster = r.cluster
-	site, err := s.listen(master)
+	site, err := s.listen()
 	if err != nil {
 		return err
 	}

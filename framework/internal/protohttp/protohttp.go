@@ -63,6 +63,18 @@ func StatusOf(err error) int {
 	return 0
 }
 
+// IsFinal reports whether a refusal will be repeated however often the call is. That holds for the 4xx statuses, but
+// for three. A master or an agent answers 404 from when it listens until it has set up its routes, and Mesos's own
+// clients try again. A proxy in front of a master may answer 408 or 429.
+func IsFinal(err error) bool {
+	switch status := StatusOf(err); status {
+	case http.StatusNotFound, http.StatusRequestTimeout, http.StatusTooManyRequests:
+		return false
+	default:
+		return status >= http.StatusBadRequest && status < http.StatusInternalServerError
+	}
+}
+
 // New returns a Client.
 func New(options Options) *Client {
 	dialer := &net.Dialer{Timeout: options.DialTimeout}

@@ -17,12 +17,21 @@ type comparison struct {
 	s       *Scheduler
 	order   []*Node
 	variety int64
+	// sizes has those that a node may be said to have, which decide whether GPUs are scarce.
+	sizes []resource.Vector
+	// byStep counts the placements made while they were, by how lenient the search had to be.
+	byStep map[leniency]int
 }
 
 func TestEveryPlacementIsThePlainModels(t *testing.T) {
-	var placements, sharingABit, withGrids int
-	eachSeed(t, 24, func(t *testing.T, d dice) {
+	var placements, sharingABit, withGrids, withTrees int
+	byStep := map[leniency]int{}
+	eachSeed(t, 36, func(t *testing.T, d dice) {
 		c := &comparison{T: t, dice: d, s: New(), variety: pick[int64](d, 2, 40), model: model{nodes: map[*Node]*plainNode{}}}
+		gpus := resource.Of(resource.GPUs, 3)
+		large, small := vector(12_000, 12_000).Add(gpus), vector(3000, 3000).Add(gpus)
+		plentiful, fewLarge := large.Add(gpus.Times(1000)), append(slices.Repeat([]resource.Vector{small}, 11), large)
+		c.sizes, c.byStep = pick(d, []resource.Vector{large}, []resource.Vector{plentiful}, fewLarge), byStep
 		c.s.Advance(epoch)
 		c.reload()
 		for range pick(d, 2, 6, 20, 2*scanLimit) {
@@ -38,10 +47,15 @@ func TestEveryPlacementIsThePlainModels(t *testing.T) {
 		}
 		if rack := c.s.nodes.byLabel["rack=0"]; rack != nil && rack.grids != nil {
 			withGrids++
+		} else if rack != nil && rack.trees != nil {
+			withTrees++
 		}
 	})
 	if !t.Failed() && (placements < 2000 || sharingABit == 0 || withGrids == 0) {
 		t.Errorf("too little was tried: %d placements, %d runs out of bits, %d with grids", placements, sharingABit, withGrids)
+	}
+	if !t.Failed() && (withTrees == 0 || len(byStep) < len(scarceSteps)) {
+		t.Errorf("too little was tried with scarce GPUs: %d runs with trees, and the steps %v", withTrees, byStep)
 	}
 }
 
@@ -99,7 +113,7 @@ func (c *comparison) addNode() {
 
 func (c *comparison) relabel(node *Node) {
 	c.nodes[node].labels = append(c.labels(), Label("host", node.Name))
-	c.s.Describe(node, vector(12_000, 12_000).Add(resource.Of(resource.GPUs, 3)), c.nodes[node].labels)
+	c.s.Describe(node, pick(c.dice, c.sizes...), c.nodes[node].labels)
 }
 
 func (c *comparison) resize(node *Node) {
@@ -180,7 +194,9 @@ func (c *comparison) next() (placed int) {
 			c.Fatalf("placed %+v; the model has %+v at %+v", got, ask.Ask, ask.Placement)
 		}
 		node := c.nodes[lease.Node]
-		if _, lowest := c.room(ask); price(ask, node, c.holdsOut(ask)) != lowest {
+		if len(c.s.nodes.scarcity.scarce) > 0 {
+			c.checkLeastStranding(ask, lease.Node)
+		} else if _, lowest := c.room(ask); price(ask, node, c.holdsOut(ask)) != lowest {
 			c.Fatalf("%v went to %+v, and not where the price is %d", ask.Size, node, lowest)
 		}
 		node.used, ask.app.used = node.used.Add(ask.Size), ask.app.used.Add(ask.Size)
@@ -191,4 +207,49 @@ func (c *comparison) next() (placed int) {
 		}
 		got, lease = c.s.Next()
 	}
+}
+
+// checkLeastStranding tries every node, and fails if one is better than the chosen. From the scheduler it takes only what a
+// GPU needs and which sizes are hard to place.
+func (c *comparison) checkLeastStranding(ask *plainAsk, chosen *Node) {
+	holdsOut, scarcity := c.holdsOut(ask), &c.s.nodes.scarcity
+	steps := scarcity.steps(new(scarcity.unpack(ask.Size)))
+	rank := func(key *Node) []int64 {
+		node := c.nodes[key]
+		left := node.room.Held.Add(node.room.Offered)
+		if node.room.Offered.IsZero() {
+			left = left.Max(key.size)
+		}
+		left = left.Beyond(node.used)
+		step := slices.IndexFunc(steps, func(l leniency) bool { return tolerates(scarcity, l, ask.Size, left) })
+		p := int64(price(ask, node, holdsOut))
+		return []int64{p / 10, int64(step), p % 10, left.Get(resource.GPUs), left.MilliCPU, left.MemMiB}
+	}
+	got := rank(chosen)
+	if price(ask, c.nodes[chosen], holdsOut) == nowhere {
+		c.Fatalf("%v went to %+v, where it may not", ask.Size, c.nodes[chosen])
+	}
+	for _, other := range c.order {
+		if better := rank(other); slices.Compare(better, got) < 0 {
+			c.Fatalf("%v went to a node of rank %v, and not to one of %v", ask.Size, got, better)
+		}
+	}
+	c.byStep[steps[got[1]]]++
+}
+
+func tolerates(y *scarcity, l leniency, size, left resource.Vector) bool {
+	for _, hard := range y.hard {
+		if !l.anyNode && vector(hard[0], hard[1]).Add(resource.Of(resource.GPUs, hard[2])).Fits(left) {
+			return false
+		}
+	}
+	after := left.Sub(size)
+	for d, name := range []string{resource.CPUs, resource.Mem} {
+		need := l.needPart * y.scarce[0].need()[d]
+		greedy := float64(size.Get(name)) > need*float64(size.Get(resource.GPUs))
+		if greedy && float64(after.Get(name)) < need*float64(after.Get(resource.GPUs)) {
+			return false
+		}
+	}
+	return true
 }

@@ -34,6 +34,8 @@ type Node struct {
 	inAll    membership
 	allSlots [2]gridSlot
 	filed    []*membership
+	// amounts is set while some scalar is scarce.
+	amounts *nodeAmounts
 	// sets starts with inAll.
 	sets   []*membership
 	gained bool
@@ -60,6 +62,7 @@ func (s *Scheduler) AddNode(name string, owner any) *Node {
 	node := &Node{Name: name, Owner: owner}
 	node.inAll = membership{node: node, slots: &node.allSlots}
 	s.nodes.all.enter(&node.inAll)
+	s.nodes.remeasure(node)
 	return node
 }
 
@@ -70,7 +73,9 @@ func (s *Scheduler) Describe(node *Node, size resource.Vector, labels []string) 
 		labels = append(labels, countLabel(name))
 	}
 	slices.Sort(labels)
-	if node.size, labels = size, slices.Compact(labels); slices.Equal(labels, node.labels) {
+	labels = slices.Compact(labels)
+	s.nodes.resize(node, size)
+	if slices.Equal(labels, node.labels) {
 		return
 	}
 	s.leaveSets(node)
@@ -79,7 +84,6 @@ func (s *Scheduler) Describe(node *Node, size resource.Vector, labels []string) 
 		s.nodes.set(label).add(node)
 	}
 	s.dropDisallowedHolds(node)
-	s.nodes.update(node)
 	s.nodes.noteGain(node)
 	// An ask that names several places is parked only by those that existed.
 	s.nodes.relabelled = true
@@ -116,6 +120,7 @@ func (s *Scheduler) RemoveNode(node *Node) {
 	for len(node.holds) > 0 {
 		s.abandon(node.holds[0])
 	}
+	s.nodes.resize(node, resource.Vector{})
 	s.leaveSets(node)
 	s.nodes.all.remove(node.sets[0])
 	s.nodes.roomy = nil
@@ -141,7 +146,7 @@ func (s *Scheduler) SetRoom(node *Node, room Room) {
 	node.room = room
 	s.nodes.gettable = s.nodes.gettable.Sub(was.gettable()).Add(room.gettable())
 	s.nodes.offered = s.nodes.offered.Sub(was.Offered).Add(room.Offered)
-	s.nodes.update(node)
+	s.nodes.remeasure(node)
 	if !node.reach.Fits(before) || len(node.holds) > 0 {
 		s.nodes.noteGain(node)
 	}
@@ -166,6 +171,8 @@ type nodeIndex struct {
 	relabelled bool
 	// roomy is the last node found large enough for an ask. It is likely to do for the next.
 	roomy *Node
+
+	scarcity scarcity
 }
 
 func newNodeIndex() nodeIndex {
@@ -183,8 +190,67 @@ func (x *nodeIndex) set(label string) *nodeSet {
 
 // anywhere finds a node for a size that may go anywhere.
 func (x *nodeIndex) anywhere(size resource.Vector) *Node {
-	node, _ := x.holders(size).best(&size, nil)
-	return node
+	return x.choose([]*nodeSet{x.holders(size)}, &size, nil)
+}
+
+// choose returns the best node in some sets that has room for size and passes accept, which may be nil.
+func (x *nodeIndex) choose(sets []*nodeSet, size *resource.Vector, accept func(*Node) bool) (best *Node) {
+	if x.anyScarce() {
+		return x.leastStranding(sets, *size, accept)
+	}
+	cheapest := costs
+	for _, set := range sets {
+		if node, c := set.best(size, accept); c < cheapest {
+			best, cheapest = node, c
+		}
+		if cheapest == heldCost {
+			break
+		}
+	}
+	return best
+}
+
+func (x *nodeIndex) resize(node *Node, size resource.Vector) {
+	if size != node.size {
+		x.scarcity.resize(node.size, size)
+		node.size = size
+		x.remeasure(node)
+	}
+}
+
+// anyScarce reports whether some scalar is scarce. If they are other ones than before, it first files all nodes anew.
+func (x *nodeIndex) anyScarce() bool {
+	if x.scarcity.stale && x.scarcity.revise() {
+		x.refile()
+	}
+	return len(x.scarcity.scarce) > 0
+}
+
+// refile drops every grid and tree. Searches make those that they need.
+func (x *nodeIndex) refile() {
+	for _, member := range x.all.members {
+		node := member.node
+		node.amounts, node.filed, node.allSlots = nil, nil, [2]gridSlot{}
+		for _, in := range node.sets {
+			in.slots, in.entries, in.set.grids, in.set.trees = nil, nil, nil, nil
+		}
+		member.slots = &node.allSlots
+	}
+	x.all.grids, x.all.trees = nil, nil
+	if len(x.scarcity.scarce) == 0 {
+		x.all.grids = new([costs]grid)
+	}
+	for _, member := range x.all.members {
+		x.remeasure(member.node)
+	}
+}
+
+// remeasure is update for a node whose room or size has changed.
+func (x *nodeIndex) remeasure(node *Node) {
+	if len(x.scarcity.scarce) > 0 {
+		x.scarcity.unpackRoom(node)
+	}
+	x.update(node)
 }
 
 // holders returns the smallest set that is sure to have every node with a size's counts.
@@ -213,6 +279,9 @@ func (x *nodeIndex) update(node *Node) {
 		node.reach = node.room.Held.Add(node.room.Offered).Beyond(taken)
 	}
 	x.reach = x.reach.Add(node.reach)
+	if node.amounts != nil {
+		node.amounts.deduct(x.scarcity.unpack(taken))
+	}
 	node.inAll.file()
 	for _, in := range node.filed {
 		in.file()

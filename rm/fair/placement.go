@@ -77,6 +77,9 @@ func (p *Placement) restricts() bool {
 
 // find returns the node for an ask's next lease, or nil.
 func (s *Scheduler) find(ask *Ask) *Node {
+	if ask.Size.HasCounts() {
+		s.nodes.scarcity.addDemand(ask)
+	}
 	p := ask.Placement
 	if p == nil {
 		return s.nodes.anywhere(ask.Size)
@@ -99,19 +102,7 @@ func (s *Scheduler) findIn(sets []*nodeSet, ask *Ask) *Node {
 	if ask.Placement.Spread {
 		return s.spreadIn(sets, ask)
 	}
-	return cheapestIn(sets, ask, ask.Placement.allows)
-}
-
-func cheapestIn(sets []*nodeSet, ask *Ask, accept func(*Node) bool) (best *Node) {
-	cheapest := costs
-	for _, set := range sets {
-		if node, c := set.best(&ask.Size, accept); c < cheapest {
-			if best, cheapest = node, c; c == heldCost {
-				break
-			}
-		}
-	}
-	return best
+	return s.nodes.choose(sets, &ask.Size, ask.Placement.allows)
 }
 
 // spreadIn finds a node that the app has not been to in this round, or else starts a new round.
@@ -121,19 +112,20 @@ func (s *Scheduler) spreadIn(sets []*nodeSet, ask *Ask) *Node {
 		_, visited := round[node]
 		return !visited && ask.Placement.allows(node)
 	}
+	harmless := func(node *Node) bool { return fresh(node) && !s.nodes.strands(node, ask.Size) }
 	for _, set := range sets {
-		if node := set.next(&ask.Size, fresh); node != nil {
+		if node := set.next(&ask.Size, harmless); node != nil {
 			return node
 		}
 	}
-	if node := cheapestIn(sets, ask, fresh); node != nil || len(round) == 0 {
+	if node := s.nodes.choose(sets, &ask.Size, fresh); node != nil || len(round) == 0 {
 		return node
 	}
 	// Until Mesos has answered, the other nodes may only seem full.
 	if ask.holdsOut() && s.nodes.offered.IsZero() && len(round) < countMembers(sets) {
 		return nil
 	}
-	node := cheapestIn(sets, ask, ask.Placement.allows)
+	node := s.nodes.choose(sets, &ask.Size, ask.Placement.allows)
 	if node != nil {
 		clear(round)
 	}

@@ -27,19 +27,21 @@ type nodeSet struct {
 	// count is set if the label stands for having some of a named count. Only nodes with some to spare are filed.
 	count   string
 	members []*membership
-	// grids is made by the first search of a set above scanLimit.
+	// The first search of a set above scanLimit makes trees if some scalar is scarce, or else grids. No set has both.
 	grids  *[costs]grid
+	trees  *[costs]roomTree
 	parked lot
 	// cursor is where spread leases go on from.
 	cursor int
 }
 
 type membership struct {
-	// slots is set if the set has grids.
-	slots *[2]gridSlot
-	node  *Node
-	set   *nodeSet
-	index int
+	// slots is set if the set has grids, and entries if it has trees. The first is for free room, the second for reach.
+	slots   *[2]gridSlot
+	entries *[2]roomEntry
+	node    *Node
+	set     *nodeSet
+	index   int
 }
 
 // A count's label cannot be a Label's, which has an equals sign.
@@ -56,7 +58,8 @@ func countOf(label string) string {
 
 func (set *nodeSet) add(node *Node) {
 	in := &membership{node: node}
-	if set.enter(in); set.grids != nil {
+	set.enter(in)
+	if set.grids != nil || set.trees != nil {
 		in.startFiling()
 	}
 }
@@ -67,7 +70,12 @@ func (set *nodeSet) enter(in *membership) {
 }
 
 func (in *membership) startFiling() {
-	in.slots, in.node.filed = new([2]gridSlot), append(in.node.filed, in)
+	if in.set.grids != nil {
+		in.slots = new([2]gridSlot)
+	}
+	if in != &in.node.inAll {
+		in.node.filed = append(in.node.filed, in)
+	}
 	in.file()
 }
 
@@ -76,23 +84,45 @@ func (set *nodeSet) remove(in *membership) {
 		in.slots[0].leave()
 		in.slots[1].leave()
 	}
+	if in.entries != nil {
+		in.entries[0].leave()
+		in.entries[1].leave()
+	}
 	last := len(set.members) - 1
 	set.members[in.index] = set.members[last]
 	set.members[in.index].index = in.index
 	set.members = slices.Delete(set.members, last, last+1)
 }
 
+// file enters the node's free room, and its reach if that is more, in the set's grids or trees.
 func (in *membership) file() {
 	node, set := in.node, in.set
-	if set.count == "" || node.free.Get(set.count) > 0 {
-		set.grids[heldCost].put(&in.slots[0], node, &node.free)
-	} else {
-		in.slots[0].leave()
-	}
-	if node.reach != node.free && (set.count == "" || node.reach.Get(set.count) > 0) {
-		set.grids[node.offerCost()].put(&in.slots[1], node, &node.reach)
-	} else {
-		in.slots[1].leave()
+	hasFree := set.count == "" || node.free.Get(set.count) > 0
+	hasMore := node.reach != node.free && (set.count == "" || node.reach.Get(set.count) > 0)
+	switch {
+	case set.grids != nil:
+		if hasFree {
+			set.grids[heldCost].put(&in.slots[0], node, &node.free)
+		} else {
+			in.slots[0].leave()
+		}
+		if hasMore {
+			set.grids[node.offerCost()].put(&in.slots[1], node, &node.reach)
+		} else {
+			in.slots[1].leave()
+		}
+	case set.trees != nil:
+		if in.entries == nil {
+			in.entries = new([2]roomEntry)
+		}
+		in.entries[0].leave()
+		in.entries[1].leave()
+		if hasFree && !node.free.IsZero() {
+			set.trees[heldCost].insert(&in.entries[0], node, &node.free, &node.amounts.free)
+		}
+		if hasMore {
+			set.trees[node.offerCost()].insert(&in.entries[1], node, &node.reach, &node.amounts.reach)
+		}
 	}
 }
 

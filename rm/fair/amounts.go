@@ -1,0 +1,73 @@
+package fair
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+// baseDimensions counts CPU and memory.
+const baseDimensions = 2
+
+// amounts is a vector unpacked for quick comparing: CPU, memory, and then each scarce scalar.
+type amounts [baseDimensions + mostScarce]int64
+
+func (y *scarcity) unpack(v resource.Vector) amounts {
+	a := amounts{v.MilliCPU, v.MemMiB}
+	for name, units := range v.Counts {
+		if at := y.position(name); at >= 0 {
+			a[baseDimensions+at] = units
+		}
+	}
+	return a
+}
+
+// position returns a scalar's place among the scarce ones, or -1.
+func (y *scarcity) position(name string) int {
+	return slices.IndexFunc(y.scarce, func(sc *scalar) bool { return sc.name == name })
+}
+
+// nodeAmounts is a node's room, unpacked.
+type nodeAmounts struct {
+	// free and reach are the Node's. left is what could still be leased there, whether or not it is on offer at this instant.
+	free, reach, left amounts
+	// held, offered and whole are what those come from: whole is left with nothing taken.
+	held, offered, whole amounts
+}
+
+func (y *scarcity) unpackRoom(node *Node) {
+	if node.amounts == nil {
+		node.amounts = new(nodeAmounts)
+	}
+	a, room := node.amounts, &node.room
+	a.held, a.offered = y.unpack(room.Held), y.unpack(room.Offered)
+	if room.Offered.IsZero() && room.Declined.IsZero() {
+		// Without a recent offer, nothing says that other frameworks have any of the agent.
+		a.whole = y.unpack(node.size.Beyond(room.Withheld))
+	} else {
+		a.whole = y.unpack(room.gettable())
+	}
+}
+
+// deduct works out what remains once some of the node is taken.
+func (a *nodeAmounts) deduct(taken amounts) {
+	for d := range taken {
+		a.free[d] = max(a.held[d]-taken[d], 0)
+		a.reach[d] = max(a.held[d]+a.offered[d]-taken[d], 0)
+		a.left[d] = max(a.whole[d]-taken[d], a.reach[d])
+	}
+}
+
+// compareLeft puts first the node with the fewest scarce units left, which keeps whole nodes for large asks, and then the fullest.
+func compareLeft(a, b *amounts) int {
+	for d := baseDimensions; d < len(a); d++ {
+		if a[d] != b[d] {
+			return cmp.Compare(a[d], b[d])
+		}
+	}
+	if a[0] != b[0] {
+		return cmp.Compare(a[0], b[0])
+	}
+	return cmp.Compare(a[1], b[1])
+}

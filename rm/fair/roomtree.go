@@ -1,0 +1,148 @@
+package fair
+
+import "github.com/sluice-scheduler/sluice/internal/resource"
+
+// fibonacciHash spreads serials evenly, so a tree is balanced with no random source.
+const fibonacciHash = 0x9e3779b97f4a7c15
+
+// roomTree files nodes while some scalar is scarce. It is a treap in the order of compareLeft, and each entry has bounds
+// for all beneath it, so a search skips the subtrees in which no node could suit. What a unit needs is no part of the
+// order, and so can follow demand without any node being filed again.
+type roomTree struct {
+	root *roomEntry
+	// filings counts the insertions.
+	filings uint64
+}
+
+// bounds has the extremes, over some nodes, of their room and of what is left on them.
+type bounds struct {
+	mostRoom, leastLeft amounts
+	mostLeft            [baseDimensions]int64
+}
+
+func boundsOf(room, left *amounts) bounds {
+	return bounds{*room, *left, [baseDimensions]int64(left[:])}
+}
+
+func (b *bounds) include(other *bounds) {
+	for d := range b.mostRoom {
+		b.mostRoom[d], b.leastLeft[d] = max(b.mostRoom[d], other.mostRoom[d]), min(b.leastLeft[d], other.leastLeft[d])
+	}
+	for d := range b.mostLeft {
+		b.mostLeft[d] = max(b.mostLeft[d], other.mostLeft[d])
+	}
+}
+
+// roomEntry is a node's place in a roomTree.
+type roomEntry struct {
+	before, after *roomEntry
+	// subtree covers the entry's own bounds, and those of all beneath it.
+	subtree, own bounds
+	// serial breaks ties in the order, and priority orders the heap.
+	serial, priority uint64
+	node             *Node
+	// room has the scalars that are not scarce too.
+	room *resource.Vector
+	// tree is nil while the entry is in none.
+	tree *roomTree
+}
+
+// find returns the first node of the subtree that suits q and passes accept, which may be nil.
+func (e *roomEntry) find(q *query, accept func(*Node) bool) *Node {
+	for ; e != nil && q.maySuit(&e.subtree); e = e.after {
+		if node := e.before.find(q, accept); node != nil {
+			return node
+		}
+		if q.maySuit(&e.own) && q.size.Fits(*e.room) && (accept == nil || accept(e.node)) {
+			return e.node
+		}
+	}
+	return nil
+}
+
+// insert files a node under some of its room, given also unpacked. The entry must be in no tree.
+func (t *roomTree) insert(e *roomEntry, node *Node, room *resource.Vector, unpacked *amounts) {
+	t.filings++
+	e.own, e.serial, e.priority = boundsOf(unpacked, &node.amounts.left), t.filings, t.filings*fibonacciHash
+	e.node, e.room, e.tree = node, room, t
+	t.root = t.root.with(e)
+}
+
+func (e *roomEntry) leave() {
+	if t := e.tree; t != nil {
+		t.root, e.tree = t.root.without(e), nil
+	}
+}
+
+func (e *roomEntry) precedes(other *roomEntry) bool {
+	order := compareLeft(&e.own.leastLeft, &other.own.leastLeft)
+	return order < 0 || order == 0 && e.serial < other.serial
+}
+
+// with returns the subtree after adding an entry to it.
+func (e *roomEntry) with(added *roomEntry) *roomEntry {
+	if e == nil || added.priority > e.priority {
+		added.before, added.after = e.split(added)
+		return added.summarize()
+	}
+	if added.precedes(e) {
+		e.before = e.before.with(added)
+	} else {
+		e.after = e.after.with(added)
+	}
+	e.subtree.include(&added.own)
+	return e
+}
+
+// without returns the subtree after removing one of its entries.
+func (e *roomEntry) without(removed *roomEntry) *roomEntry {
+	switch {
+	case e == removed:
+		return e.before.join(e.after)
+	case removed.precedes(e):
+		e.before = e.before.without(removed)
+	default:
+		e.after = e.after.without(removed)
+	}
+	return e.summarize()
+}
+
+// split divides the subtree into what precedes an entry and what follows it.
+func (e *roomEntry) split(at *roomEntry) (before, after *roomEntry) {
+	switch {
+	case e == nil:
+		return nil, nil
+	case e.precedes(at):
+		e.after, after = e.after.split(at)
+		return e.summarize(), after
+	}
+	before, e.before = e.before.split(at)
+	return before, e.summarize()
+}
+
+// join appends a subtree whose entries all follow this one's.
+func (e *roomEntry) join(after *roomEntry) *roomEntry {
+	switch {
+	case e == nil:
+		return after
+	case after == nil:
+		return e
+	case e.priority > after.priority:
+		e.after = e.after.join(after)
+		return e.summarize()
+	}
+	after.before = e.join(after.before)
+	return after.summarize()
+}
+
+// summarize works out the subtree's bounds from the entry and its children.
+func (e *roomEntry) summarize() *roomEntry {
+	e.subtree = e.own
+	if e.before != nil {
+		e.subtree.include(&e.before.subtree)
+	}
+	if e.after != nil {
+		e.subtree.include(&e.after.subtree)
+	}
+	return e
+}

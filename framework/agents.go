@@ -40,6 +40,8 @@ type listedAgent struct {
 	port    string
 	// offering is set if Mesos makes offers and inverse offers of it.
 	offering bool
+	// remote is set if it is in a region that Mesos offers Sluice nothing of.
+	remote   bool
 	listedAt time.Time
 }
 
@@ -96,13 +98,14 @@ func (s *Scheduler) agentInfoOf(info *mesos.AgentInfo, resources []mesos.Resourc
 	}
 }
 
-// noteAgents returns those in the list, and those that have lately left it.
+// noteAgents returns those in the list, and those that have lately left it, but none in a remote region.
 func (s *Scheduler) noteAgents(list *master.Response_GetAgents, now time.Time) []rm.AgentInfo {
 	before, agents := s.knownAgents(), map[string]listedAgent{}
 	describe := func(info *mesos.AgentInfo, resources []mesos.Resource) listedAgent {
 		return listedAgent{
 			AgentInfo: s.agentInfoOf(info, resources),
 			machine:   machine{name: strings.ToLower(info.Hostname)}, port: strconv.Itoa(int(info.GetPort())), listedAt: now,
+			remote: s.isRemote(info),
 		}
 	}
 	for _, listed := range list.GetAgents() {
@@ -113,7 +116,7 @@ func (s *Scheduler) noteAgents(list *master.Response_GetAgents, now time.Time) [
 		}
 		// One that is merely not connected may be restarting, which must disturb nothing.
 		a.Away = listed.GetDeactivated() || listed.DrainInfo != nil
-		a.offering = listed.Active && !a.Away
+		a.offering = listed.Active && !a.Away && !a.remote
 		agents[a.ID] = a
 	}
 	// These have yet to come back to a new leader, and most will.
@@ -138,7 +141,11 @@ func (s *Scheduler) noteAgents(list *master.Response_GetAgents, now time.Time) [
 	s.mu.Unlock()
 	var infos []rm.AgentInfo
 	for _, id := range slices.Sorted(maps.Keys(agents)) {
-		infos = append(infos, agents[id].AgentInfo)
+		if a := agents[id]; !a.remote {
+			infos = append(infos, a.AgentInfo)
+		} else if !before[id].remote {
+			s.config.Log.Info("leaving out an agent in a remote region, since Mesos never offers it to Sluice", "host", a.Host)
+		}
 	}
 	return infos
 }

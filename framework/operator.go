@@ -35,13 +35,18 @@ func (s *Scheduler) Holdings(ctx context.Context) (Holdings, error) {
 }
 
 func (s *Scheduler) query(ctx context.Context, what master.Call_Type) (*master.Response, error) {
+	return s.operate(ctx, &master.Call{Type: what})
+}
+
+// operate makes a call of the leading master's operator API.
+func (s *Scheduler) operate(ctx context.Context, call *master.Call) (*master.Response, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	if err := s.election.lack(); err != nil {
 		return nil, err
 	}
 	answer := new(master.Response)
-	if err := s.master.http.Ask(ctx, s.master.leader(), operatorPath, s.master.header(""), &master.Call{Type: what}, answer); err != nil {
+	if err := s.master.http.Ask(ctx, s.master.leader(), operatorPath, s.master.header(""), call, answer); err != nil {
 		return nil, err
 	}
 	return answer, nil

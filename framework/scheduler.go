@@ -42,8 +42,10 @@ type Config struct {
 	// ID is the stored framework id, or "". SaveID must have stored a new one by the time it returns.
 	ID     string
 	SaveID func(context.Context, string) error
-	Binary Binary
-	Log    *slog.Logger
+	// Replace is the id of a framework that may be torn down, and another registered, if Mesos refuses Principal for it.
+	Replace string
+	Binary  Binary
+	Log     *slog.Logger
 }
 
 // Listener is told what Mesos says. It is rm.Events.

@@ -55,7 +55,12 @@ func check(t *testing.T, err error) {
 }
 
 func startMesos(t *testing.T, resources string) (*standalone.Cluster, Config) {
-	mesos, err := standalone.Start(standalone.Config{Dir: t.TempDir(), Agents: []standalone.Agent{{Hostname: "a", Resources: resources}}})
+	return startMesosWith(t, standalone.Config{Agents: []standalone.Agent{{Hostname: "a", Resources: resources}}})
+}
+
+func startMesosWith(t *testing.T, cluster standalone.Config) (*standalone.Cluster, Config) {
+	cluster.Dir = t.TempDir()
+	mesos, err := standalone.Start(cluster)
 	check(t, err)
 	t.Cleanup(func() { check(t, mesos.Close()) })
 	config := Config{
@@ -159,6 +164,9 @@ func TestAProgramThatWasChangedOnTheWayNeverRuns(t *testing.T) {
 		command.Dir = filepath.Dir(program)
 		if output, err := command.Output(); string(output) != want || (err == nil) != (want != "") {
 			t.Errorf("got %q, %v; want %q", output, err, want)
+		}
+		if _, err := os.Stat(program); want == "" && (err == nil || command.ProcessState.ExitCode() != damagedStatus) {
+			t.Errorf("the shell ended with %v, and looking for the damaged program gave %v", command.ProcessState, err)
 		}
 		check(t, os.WriteFile(program, []byte("#!/bin/sh\necho tampered\n"), 0o700))
 	}

@@ -29,7 +29,11 @@ const (
 // ErrFailedOver is how Mesos tells a subscriber that another has taken the framework.
 var ErrFailedOver = errors.New("Framework failed over") //nolint:staticcheck // Mesos's words.
 
-type subscription struct{ master, frameworkID, streamID string }
+type subscription struct {
+	master, frameworkID, streamID string
+	// region is the master's, or "".
+	region string
+}
 
 // connection is one subscription's stream of events, and the goroutines that answer on it.
 type connection struct {
@@ -125,25 +129,39 @@ func (c *connection) handle(ctx context.Context, event *scheduler.Event) error {
 		}
 	case scheduler.Event_FAILURE:
 		if executor := event.GetFailure().GetExecutorID(); executor != nil {
+			c.noteExit(event.GetFailure())
 			c.listener.Exited(executor.Value)
 		} else {
 			c.ListAgents()
 		}
 	case scheduler.Event_ERROR:
-		message := event.GetError().GetMessage()
-		if message == ErrFailedOver.Error() {
-			return fatalError{ErrFailedOver}
-		} else if message != removedMessage {
-			return fatalError{errors.New(message)}
-		}
-		c.setSubscription(subscription{streamID: c.streamID})
-		return errors.New("the framework was removed, and its nodes with it; registering a new one")
+		return c.refused(ctx, event.GetError().GetMessage())
 	}
 	return nil
 }
 
+// refused says what the master's ERROR event means for the run.
+func (c *connection) refused(ctx context.Context, message string) error {
+	switch message {
+	case ErrFailedOver.Error():
+		return fatalError{ErrFailedOver}
+	case principalMessage:
+		return c.refusedPrincipal(ctx)
+	case removedMessage:
+		c.forgetFramework()
+		return errors.New("the framework was removed, and its nodes with it; registering a new one")
+	}
+	return fatalError{errors.New(message)}
+}
+
+// forgetFramework makes the next attempt to subscribe register a new framework.
+func (c *connection) forgetFramework() {
+	c.setSubscription(subscription{streamID: c.streamID, region: c.subscription().region})
+}
+
 func (c *connection) begin(ctx context.Context, event *scheduler.Event_Subscribed) error {
 	current := subscription{master: c.address, frameworkID: event.GetFrameworkID().GetValue(), streamID: c.streamID}
+	current.region = regionOf(event.GetMasterInfo().GetDomain())
 	c.election.answeredBy(event.GetMasterInfo().GetID())
 	if err := c.adopt(ctx, current); err != nil {
 		return err

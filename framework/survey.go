@@ -32,6 +32,9 @@ func (s *Scheduler) Survey(ctx context.Context) rm.Survey {
 	answer, err := s.query(ctx, master.Call_GET_AGENTS)
 	survey.Unlisted = err
 	for _, a := range answer.GetGetAgents().GetAgents() {
+		if s.isRemote(&a.AgentInfo) {
+			continue
+		}
 		info := s.agentInfoOf(&a.AgentInfo, a.TotalResources)
 		info.Away = !a.Active || a.GetDeactivated() || a.DrainInfo != nil
 		survey.Agents = append(survey.Agents, info)

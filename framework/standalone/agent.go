@@ -28,6 +28,7 @@ type containerKey struct{ frameworkID, executorID string }
 type agent struct {
 	info       mesos.AgentInfo
 	registered time.Time
+	remote     bool // in another region than the masters
 	total      bundle
 	free       bundle // neither offered nor used
 	containers map[containerKey]*container
@@ -57,6 +58,9 @@ func (c *Cluster) addAgent(spec Agent, ports *portFinder) error {
 	if spec.Hostname == "" || c.agentNamed(spec.Hostname) != nil {
 		return errors.New("each agent needs a hostname of its own")
 	}
+	if spec.Region != "" && c.cfg.Region == "" {
+		return errors.New("an agent can have a region only if the masters have one")
+	}
 	attributes, err := parseAttributes(spec.Attributes)
 	if err != nil {
 		return fmt.Errorf("attributes: %w", err)
@@ -73,7 +77,7 @@ func (c *Cluster) addAgent(spec Agent, ports *portFinder) error {
 		return err
 	}
 	a := &agent{
-		registered: c.cfg.clock.Now(), total: total, free: total,
+		registered: c.cfg.clock.Now(), total: total, free: total, remote: spec.Region != "" && spec.Region != c.cfg.Region,
 		containers: map[containerKey]*container{}, sandboxes: map[string]string{}, notices: map[*framework]*notice{},
 	}
 	port, err := c.listen(c.serveAgent(a))
@@ -94,6 +98,7 @@ func (c *Cluster) addAgent(spec Agent, ports *portFinder) error {
 		Port:       new(int32(port)),
 		Resources:  total.wire(""),
 		Attributes: attributes,
+		Domain:     domainIn(spec.Region),
 	}
 	c.agents = append(c.agents, a)
 	c.capacity.add(total, +1)
@@ -129,6 +134,9 @@ func (a *agent) whenRegistered(f func()) {
 func (c *Cluster) restartAgent(a *agent, downtime time.Duration) {
 	a.state, a.outage = agentDown, outage{c.cfg.clock.Now(), downtime}
 	c.rescindOn(a)
+	if err := c.clearCache(a); err != nil {
+		c.cfg.Log.Warn("cannot clear the fetcher's cache", "agent", a.info.Hostname, "error", err)
+	}
 	for _, ct := range a.containers {
 		ct.stream.end()
 		ct.stream, ct.subscribed = nil, false

@@ -126,6 +126,9 @@ func (cl *claim) wants(a *agent, resources bundle, now time.Time) bool {
 	if a.total.scalar("gpus") > 0 && !capable(&cl.framework.info, mesos.FrameworkInfo_Capability_GPU_RESOURCES) {
 		return false
 	}
+	if a.remote && !capable(&cl.framework.info, mesos.FrameworkInfo_Capability_REGION_AWARE) {
+		return false
+	}
 	cl.filters[a] = slices.DeleteFunc(cl.filters[a], func(f filter) bool { return !now.Before(f.until) })
 	return len(resources) > 0 && cl.bigEnough(resources) &&
 		!slices.ContainsFunc(cl.filters[a], func(f filter) bool { return f.refused.contains(resources) })

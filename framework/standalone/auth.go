@@ -21,13 +21,26 @@ func (c *Cluster) AddCredential(principal string) (secret string) {
 	return c.secrets[principal]
 }
 
+// Authenticate turns the masters' and agents' demand for credentials off, or on again. While it is off, a framework
+// may claim any principal or none.
+func (c *Cluster) Authenticate(on bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.anonymous = !on
+}
+
 // authenticated answers 401 before next sees anything of a request without a valid credential.
+// While authentication is off, the principal is "".
 func (c *Cluster) authenticated(next func(w http.ResponseWriter, r *http.Request, principal string) *refusal) handler {
 	return func(w http.ResponseWriter, r *http.Request) *refusal {
 		principal, given, _ := r.BasicAuth()
 		c.mu.Lock()
 		secret, known := c.secrets[principal]
+		anonymous := c.anonymous
 		c.mu.Unlock()
+		if anonymous {
+			return next(w, r, "")
+		}
 		if !known || !sameSecret(given, secret) {
 			w.Header().Set("WWW-Authenticate", `Basic realm="mesos"`)
 			return refuse(http.StatusUnauthorized, "A valid principal and secret are required")

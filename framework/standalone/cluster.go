@@ -39,6 +39,8 @@ type Config struct {
 	Cgroups *cgroup.Group
 	// Quotas has limits by top-level role, each of which reads like "cpus:2;mem:4096".
 	Quotas map[string]string
+	// Region is that of the masters' --domain, if they have one.
+	Region string
 	// Masters is how many masters there are, each on a port of its own. Zero means one.
 	Masters int
 	// TLS, if set, makes the masters and agents speak only HTTPS. Executors are not told, as in Mesos.
@@ -60,6 +62,8 @@ type Agent struct {
 	Resources string
 	// Attributes reads like "rack:r1;ssd:1".
 	Attributes string
+	// Region is that of its --domain, if it has one. In another region than the masters', it is remote.
+	Region string
 }
 
 // Cluster is a running master with its agents. Its methods are safe for concurrent use.
@@ -87,6 +91,7 @@ type Cluster struct {
 	cleanupErr                  error
 	secrets                     map[string]string // by principal
 	frameworks                  map[string]*framework
+	anonymous                   bool // no credential is asked for
 	removedFrameworks           []string
 	offers                      map[string]*offer
 	offersMade, frameworksAdded int
@@ -244,5 +249,8 @@ func (c *Cluster) Close() error {
 		err = errors.Join(err, server.Close())
 	}
 	c.containers.Wait()
+	for _, a := range c.agents {
+		err = errors.Join(err, c.clearCache(a))
+	}
 	return errors.Join(err, c.cleanupErr, os.RemoveAll(c.socketDir))
 }

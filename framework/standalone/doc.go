@@ -8,7 +8,7 @@
 //   - Executors run as the current user, whatever FrameworkInfo.user or CommandInfo.user says.
 //   - LAUNCH is the only offer operation, so reservations are static. There are no role weights.
 //   - A quota has limits, but no guarantees.
-//   - The fetcher neither caches nor extracts archives.
+//   - The fetcher extracts no archives, and its cache has no size limit and holds no local file.
 //   - A task with a command and no executor runs directly, with no executor process around it.
 //   - Maintenance stops at the schedule: no machine goes down. An agent marked gone stays silent.
 //   - Nothing is stored: the cluster ends with this process.

@@ -29,7 +29,7 @@ func fetch(ctx context.Context, uri mesos.CommandInfo_URI, sandbox string) error
 	if err := os.MkdirAll(filepath.Dir(target), 0o755); err != nil {
 		return err
 	}
-	source, err := openURI(ctx, uri.Value)
+	source, err := openSource(ctx, uri, sandbox)
 	if err != nil {
 		return err
 	}
@@ -48,6 +48,13 @@ func fetch(ctx context.Context, uri mesos.CommandInfo_URI, sandbox string) error
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	return err
+}
+
+func openSource(ctx context.Context, uri mesos.CommandInfo_URI, sandbox string) (io.ReadCloser, error) {
+	if uri.GetCache() {
+		return openCached(ctx, uri.Value, cacheBeside(sandbox))
+	}
+	return openURI(ctx, uri.Value)
 }
 
 func openURI(ctx context.Context, uri string) (io.ReadCloser, error) {

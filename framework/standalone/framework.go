@@ -21,6 +21,9 @@ type framework struct {
 	failover  timer
 	claims    map[string]*claim // by role; one outlasts its role's subscription, since tasks may too
 	tasks     map[string]*task
+	// forgotten is set from a master's failover until the scheduler, or an agent that runs the framework, tells the new
+	// leader of it. The first to do so settles its principal.
+	forgotten bool
 }
 
 func capable(info *mesos.FrameworkInfo, capability mesos.FrameworkInfo_Capability_Type) bool {
@@ -72,7 +75,7 @@ func (c *Cluster) subscribe(call *scheduler.Call_Subscribe, s *stream) *framewor
 	displaced := f.stream != nil
 	endWithError(f.stream, "Framework failed over")
 	c.detach(f)
-	f.stream = s
+	f.stream, f.forgotten = s, false
 	f.configure(*call.FrameworkInfo, call.SuppressedRoles)
 	s.send(&scheduler.Event{Type: scheduler.Event_SUBSCRIBED, Subscribed: &scheduler.Event_Subscribed{
 		FrameworkID:              f.info.ID,
@@ -97,8 +100,18 @@ func (c *Cluster) masterInfo() *mesos.MasterInfo {
 		PID:      new("master@" + address(c.port)),
 		Hostname: new(loopback),
 		Version:  new(mesosVersion),
+		Domain:   domainIn(c.cfg.Region),
 		Address:  &mesos.Address{Hostname: new(loopback), IP: new(loopback), Port: int32(c.port)},
 	}
+}
+
+func domainIn(region string) *mesos.DomainInfo {
+	if region == "" {
+		return nil
+	}
+	return &mesos.DomainInfo{FaultDomain: &mesos.DomainInfo_FaultDomain{
+		Region: mesos.DomainInfo_FaultDomain_RegionInfo{Name: region}, Zone: mesos.DomainInfo_FaultDomain_ZoneInfo{Name: region + "-a"},
+	}}
 }
 
 func (c *Cluster) beat(f *framework) {
@@ -172,6 +185,16 @@ func (c *Cluster) disconnect(f *framework) {
 		clear(cl.filters)
 	}
 	f.failover = c.after(seconds(f.info.GetFailoverTimeout()), func() { c.removeFramework(f) })
+}
+
+// tearDown serves the operator's TEARDOWN.
+func (c *Cluster) tearDown(id string) *refusal {
+	f := c.frameworks[id]
+	if f == nil || f.forgotten {
+		return refuse(http.StatusBadRequest, "No framework found with specified ID")
+	}
+	c.removeFramework(f)
+	return nil
 }
 
 func (c *Cluster) removeFramework(f *framework) {

@@ -62,6 +62,7 @@ func (c *Cluster) failOver(election, reregistration time.Duration) {
 	for _, f := range c.frameworks {
 		c.disconnect(f)
 		stop(f.failover)
+		f.forgotten = true
 	}
 	for _, a := range c.agents {
 		a.awaited = true

@@ -28,6 +28,9 @@ func (c *Cluster) rejoin(a *agent) {
 	if !a.connected() {
 		return
 	}
+	for _, ct := range a.containers {
+		ct.framework.forgotten = false
+	}
 	for _, t := range c.tasksOn(a) {
 		c.forward(t, c.cfg.UpdateRetryInterval)
 	}

@@ -30,6 +30,8 @@ func (c *Cluster) operatorCall(call *master.Call) (*master.Response, *refusal) {
 	switch call.Type {
 	case master.Call_GET_QUOTA:
 		return &master.Response{Type: master.Response_GET_QUOTA, GetQuota: c.listQuotas()}, nil
+	case master.Call_TEARDOWN:
+		return nil, c.tearDown(call.Teardown.GetFrameworkID().Value)
 	case master.Call_UPDATE_QUOTA:
 		return nil, c.updateQuota(call.UpdateQuota)
 	case master.Call_GET_AGENTS:

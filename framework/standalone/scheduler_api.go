@@ -30,9 +30,9 @@ func (c *Cluster) serveScheduler(w http.ResponseWriter, r *http.Request, princip
 	switch {
 	case c.closed:
 		return refuse(http.StatusServiceUnavailable, "Master is shutting down")
-	case f == nil:
+	case f == nil || f.forgotten:
 		return refuse(http.StatusBadRequest, "Framework cannot be found")
-	case f.info.GetPrincipal() != principal:
+	case principal != "" && f.info.GetPrincipal() != principal:
 		return refuse(http.StatusBadRequest, wrongPrincipal, principal, f.info.GetPrincipal())
 	case f.stream == nil:
 		return refuse(http.StatusForbidden, "Framework is not subscribed")
@@ -69,7 +69,9 @@ func (c *Cluster) serveSubscription(w http.ResponseWriter, r *http.Request, call
 	if r.Header.Get(streamIDHeader) != "" {
 		return refuse(http.StatusBadRequest, "Subscribe calls should not include the '%s' header", streamIDHeader)
 	}
-	call.FrameworkInfo.Principal = &principal
+	if principal != "" {
+		call.FrameworkInfo.Principal = &principal
+	}
 	s := newStream(media)
 	c.mu.Lock()
 	f := c.subscribe(call, s)

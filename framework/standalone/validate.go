@@ -43,7 +43,7 @@ func checkSchedulerCall(call *scheduler.Call, principal string) string {
 		return "Expecting 'framework_id' to be present"
 	case call.Type == scheduler.Call_SUBSCRIBE && call.FrameworkID.GetValue() != info.GetID().GetValue():
 		return "'framework_id' differs from 'subscribe.framework_info.id'"
-	case call.Type == scheduler.Call_SUBSCRIBE && info.Principal != nil && *info.Principal != principal:
+	case call.Type == scheduler.Call_SUBSCRIBE && principal != "" && info.Principal != nil && *info.Principal != principal:
 		return fmt.Sprintf(wrongPrincipal, principal, *info.Principal)
 	case call.Type == scheduler.Call_ACKNOWLEDGE && len(call.Acknowledge.UUID) != uuidBytes:
 		return "Not a valid UUID"
@@ -100,7 +100,7 @@ func checkFramework(info *mesos.FrameworkInfo, suppressed []string, existing *fr
 		return "Suppressed roles are not contained in the set of roles"
 	case info.GetFailoverTimeout() < 0 || math.IsNaN(info.GetFailoverTimeout()):
 		return "The framework failover_timeout is invalid"
-	case existing != nil && info.GetPrincipal() != existing.info.GetPrincipal():
+	case existing != nil && !existing.forgotten && info.GetPrincipal() != existing.info.GetPrincipal():
 		return "Changing framework's principal is not allowed."
 	case info.GetID().GetValue() != "":
 		return checkID(info.ID.Value)

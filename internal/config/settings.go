@@ -82,6 +82,7 @@ func (s *Settings) declareLasting() {
 	flags.Var(path(&c.StoreKeyFile, ""), "store-key-file", "`FILE` with the key that encrypts what is kept in ZooKeeper")
 	flags.Var(span(&c.ZooKeeperTimeout, zookeeper.DefaultTimeout, 100*time.Millisecond), "zookeeper-timeout", "how long a dead leader goes unnoticed")
 	flags.Var(span(&c.Mesos.FailoverTimeout, 7*day, 0), "failover-timeout", "how long Mesos keeps the nodes while no manager runs")
+	flags.StringVar(&c.Mesos.Replace, "replace-framework", "", "if Mesos refuses a new principal for the framework `ID`, tear that down, ending its leases, and register another")
 	flags.BoolVar(&c.Manager.AllowRoot, "allow-root", false, "let work run as root")
 }
 

@@ -2,6 +2,7 @@ package framework
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"net/http"
@@ -23,8 +24,19 @@ func (s *Scheduler) ReadFile(ctx context.Context, agentID, node, file string, of
 	if !s.awaitListing(ctx, agentID) {
 		return nil, 0, fmt.Errorf("the agent %s has gone, or is unreachable: the Mesos master does not list it", agentID)
 	}
-	// The agent serves this path from the executor's start until it collects the sandbox.
-	virtual := path.Join("/frameworks", s.subscription().frameworkID, "executors", node, "runs/latest", file)
+	// The agent serves this path from the executor's start until it collects the sandbox, even if its framework has gone.
+	under := func(frameworkID string) string {
+		return path.Join("/frameworks", frameworkID, "executors", node, "runs/latest", file)
+	}
+	current := s.subscription()
+	data, size, err = s.readPath(ctx, agentID, under(current.frameworkID), offset, length)
+	if errors.Is(err, fs.ErrNotExist) && current.formerID != "" {
+		return s.readPath(ctx, agentID, under(current.formerID), offset, length)
+	}
+	return data, size, err
+}
+
+func (s *Scheduler) readPath(ctx context.Context, agentID, virtual string, offset, length int64) (data []byte, size int64, err error) {
 	read := &agent.Call{
 		Type: agent.Call_READ_FILE, ReadFile: &agent.Call_ReadFile{Path: virtual, Offset: uint64(offset), Length: new(uint64(length))},
 	}

@@ -42,6 +42,8 @@ type Config struct {
 	// ID is the stored framework id, or "". SaveID must have stored a new one by the time it returns.
 	ID     string
 	SaveID func(context.Context, string) error
+	// FormerID is the id that ID took the place of, or "".
+	FormerID string
 	// Replace is the id of a framework that may be torn down, and another registered, if Mesos refuses Principal for it.
 	Replace string
 	Binary  Binary
@@ -98,7 +100,7 @@ func New(config Config, listener Listener) (*Scheduler, error) {
 		calls: mailbox.New[call](), listWish: make(chan struct{}, 1),
 		election: election{news: make(chan struct{}, 1)},
 		calendar: calendar{tell: listener.Maintenance, entries: map[string]*entry{}},
-		current:  subscription{frameworkID: config.ID},
+		current:  subscription{frameworkID: config.ID, formerID: config.FormerID},
 	}
 	if master.ensemble != nil {
 		s.election.problem = fmt.Errorf("%v has yet to answer", master.ensemble)

@@ -31,6 +31,8 @@ var ErrFailedOver = errors.New("Framework failed over") //nolint:staticcheck // 
 
 type subscription struct {
 	master, frameworkID, streamID string
+	// formerID is the id of the framework before this one, or "".
+	formerID string
 	// region is the master's, or "".
 	region string
 }
@@ -156,12 +158,15 @@ func (c *connection) refused(ctx context.Context, message string) error {
 
 // forgetFramework makes the next attempt to subscribe register a new framework.
 func (c *connection) forgetFramework() {
-	c.setSubscription(subscription{streamID: c.streamID, region: c.subscription().region})
+	old := c.subscription()
+	c.setSubscription(subscription{streamID: c.streamID, formerID: old.frameworkID, region: old.region})
 }
 
 func (c *connection) begin(ctx context.Context, event *scheduler.Event_Subscribed) error {
-	current := subscription{master: c.address, frameworkID: event.GetFrameworkID().GetValue(), streamID: c.streamID}
-	current.region = regionOf(event.GetMasterInfo().GetDomain())
+	current := subscription{
+		master: c.address, frameworkID: event.GetFrameworkID().GetValue(), streamID: c.streamID,
+		formerID: c.subscription().formerID, region: regionOf(event.GetMasterInfo().GetDomain()),
+	}
 	c.election.answeredBy(event.GetMasterInfo().GetID())
 	if err := c.adopt(ctx, current); err != nil {
 		return err

@@ -45,6 +45,8 @@ func TestReplacingTheFrameworkKeepsWhatIsStoredAndLeavesNothingInMesos(t *testin
 	c := startAnonymousCluster(t)
 	old, alice := c.status().GetFrameworkId(), c.as("alice")
 	lease, pid, _ := c.busyNode(c.open())
+	done := must(c.Submit(c.ctx, client.Job{Size: size(100, 64), Command: client.Command{Args: []string{"echo", "kept"}}}))(t)
+	c.wantTries(done, api.App_FINISHED, api.Ending_EXITED)
 	service := must(c.Submit(c.ctx, client.Job{Size: size(100, 64), Restart: true, Command: client.Command{Args: []string{"sleep", "600"}}}))(t)
 	eventually(t, func() string { return unless(len(c.liveLeases()) == 2, "the leases are %v", c.liveLeases()) })
 	c.followTheAdvice()
@@ -59,12 +61,14 @@ func TestReplacingTheFrameworkKeepsWhatIsStoredAndLeavesNothingInMesos(t *testin
 		return unless(len(tries) > 1 && tries[len(tries)-1].GetEnding() == nil, "the service's tries are %v", tries)
 	})
 	replacement := must(alice.Status(c.ctx))(t).GetFrameworkId()
+	c.expectLogs(c.tries(done.GetId())[0].GetId(), "kept\n", "")
 
 	// The setting names the old framework, so it is harmless if it stays.
 	c.serve.stop(syscall.SIGTERM)
 	c.start()
 	c.serve.awaitLog(t, "subscribed to Mesos")
 	c.acquire(c.open(), size(2000, 64), 1)
+	c.expectLogs(c.tries(done.GetId())[0].GetId(), "kept\n", "")
 	if id := c.status().GetFrameworkId(); id != replacement || id == old {
 		t.Errorf("the framework was %s, then %s, and is now %s", old, replacement, id)
 	}

@@ -2,6 +2,7 @@
 package serve
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -129,8 +130,10 @@ func (s *Server) start(ctx context.Context) error {
 		return err
 	}
 	mesos.ID, mesos.Binary, mesos.Log = s.cluster.GetFrameworkId(), binary, settings.Log
+	mesos.FormerID = s.cluster.GetFormerFrameworkId()
 	mesos.DrainTime = settings.Scaling.WithDefaults().DrainTime
 	mesos.SaveID = func(ctx context.Context, id string) error {
+		s.cluster.FormerFrameworkId = cmp.Or(s.cluster.GetFrameworkId(), s.cluster.GetFormerFrameworkId())
 		s.cluster.FrameworkId = id
 		return s.saveCluster(ctx)
 	}

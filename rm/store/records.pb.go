@@ -32,8 +32,10 @@ type ClusterRecord struct {
 	// The generated CA, as DER and PKCS #8.
 	CaCertificate []byte `protobuf:"bytes,3,opt,name=ca_certificate,json=caCertificate,proto3" json:"ca_certificate,omitempty"`
 	CaKey         []byte `protobuf:"bytes,4,opt,name=ca_key,json=caKey,proto3" json:"ca_key,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The framework before this one, if any. Logs and results may still be in its sandboxes.
+	FormerFrameworkId string `protobuf:"bytes,5,opt,name=former_framework_id,json=formerFrameworkId,proto3" json:"former_framework_id,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *ClusterRecord) Reset() {
@@ -92,6 +94,13 @@ func (x *ClusterRecord) GetCaKey() []byte {
 		return x.CaKey
 	}
 	return nil
+}
+
+func (x *ClusterRecord) GetFormerFrameworkId() string {
+	if x != nil {
+		return x.FormerFrameworkId
+	}
+	return ""
 }
 
 // By token id.
@@ -837,12 +846,13 @@ var File_rm_store_records_proto protoreflect.FileDescriptor
 
 const file_rm_store_records_proto_rawDesc = "" +
 	"\n" +
-	"\x16rm/store/records.proto\x12\x0fsluice.store.v1\x1a\x11api/manager.proto\x1a\x0eapi/pool.proto\x1a\x11api/scaling.proto\x1a\x0fapi/types.proto\x1a\x0fapi/usage.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x82\x01\n" +
+	"\x16rm/store/records.proto\x12\x0fsluice.store.v1\x1a\x11api/manager.proto\x1a\x0eapi/pool.proto\x1a\x11api/scaling.proto\x1a\x0fapi/types.proto\x1a\x0fapi/usage.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb2\x01\n" +
 	"\rClusterRecord\x12!\n" +
 	"\fframework_id\x18\x01 \x01(\tR\vframeworkId\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12%\n" +
 	"\x0eca_certificate\x18\x03 \x01(\fR\rcaCertificate\x12\x15\n" +
-	"\x06ca_key\x18\x04 \x01(\fR\x05caKey\"\\\n" +
+	"\x06ca_key\x18\x04 \x01(\fR\x05caKey\x12.\n" +
+	"\x13former_framework_id\x18\x05 \x01(\tR\x11formerFrameworkId\"\\\n" +
 	"\vTokenRecord\x12(\n" +
 	"\x04info\x18\x01 \x01(\v2\x14.sluice.v1.TokenInfoR\x04info\x12#\n" +
 	"\rsecret_sha256\x18\x02 \x01(\fR\fsecretSha256\"\xa9\x02\n" +

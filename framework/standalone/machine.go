@@ -4,15 +4,23 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"net"
+	"os"
 	"runtime"
 	"slices"
+	"syscall"
 
 	mesos "github.com/mesos/mesos-go/api/v1/lib"
 	"github.com/prometheus/procfs"
 )
 
-const defaultPortCount = 32
+const (
+	defaultPortCount = 32
+	// lowestPort is above the default ports of Mesos, ZooKeeper, YARN and Sluice's manager.
+	lowestPort = 10000
+)
 
 // withMachineDefaults adds cpus, mem and ports where an agent's description leaves them out.
 func withMachineDefaults(resources []mesos.Resource, ports *portFinder) ([]mesos.Resource, error) {
@@ -57,20 +65,61 @@ func scalarResource(name string, value float64) mesos.Resource {
 	return mesos.Resource{Name: name, Type: mesos.SCALAR.Enum(), Scalar: &mesos.Value_Scalar{Value: value}}
 }
 
-// portFinder asks the kernel for free ports, and holds them until release so that no two agents get the same one.
-type portFinder struct{ held []net.Listener }
+// portFinder finds free ports, and holds them until release so that no two agents get the same one.
+type portFinder struct {
+	held []net.Listener
+	// untried is nil until the first search.
+	untried []int
+}
 
 func (f *portFinder) find(count int) (mesos.Ranges, error) {
+	if f.untried == nil {
+		var err error
+		if f.untried, err = candidatePorts(); err != nil {
+			return nil, err
+		}
+	}
 	var ports []uint64
-	for range count {
-		listener, port, err := listenOnLoopback()
-		if err != nil {
+	for ; len(ports) < count; f.untried = f.untried[1:] {
+		if len(f.untried) == 0 {
+			return nil, fmt.Errorf("every port from %d up is in use", lowestPort)
+		}
+		listener, err := net.Listen("tcp", address(f.untried[0]))
+		if errors.Is(err, syscall.EADDRINUSE) {
+			continue
+		} else if err != nil {
 			return nil, err
 		}
 		f.held = append(f.held, listener)
-		ports = append(ports, uint64(port))
+		ports = append(ports, uint64(f.untried[0]))
 	}
 	return mesos.NewRanges(ports...), nil
+}
+
+// candidatePorts lists the ports to try. The ephemeral ones come last, because the kernel may give one to any outgoing
+// connection before a task listens on it. The order is otherwise random, so that two clusters seldom choose the same.
+func candidatePorts() ([]int, error) {
+	first, last, err := ephemeralPorts()
+	if err != nil {
+		return nil, err
+	}
+	var safe, ephemeral []int
+	for _, offset := range rand.Perm(math.MaxUint16 + 1 - lowestPort) {
+		if port := lowestPort + offset; port < first || port > last {
+			safe = append(safe, port)
+		} else {
+			ephemeral = append(ephemeral, port)
+		}
+	}
+	return append(safe, ephemeral...), nil
+}
+
+func ephemeralPorts() (first, last int, err error) {
+	text, err := os.ReadFile("/proc/sys/net/ipv4/ip_local_port_range")
+	if err == nil {
+		_, err = fmt.Sscan(string(text), &first, &last)
+	}
+	return first, last, err
 }
 
 func (f *portFinder) release() {

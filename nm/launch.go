@@ -73,7 +73,8 @@ func gunzip(files []byte) func() (io.Reader, error) {
 func (w *workspace) launch(ctx context.Context, request launch) (*command, *api.Ending) {
 	began := time.Now()
 	owner, err := w.owner()
-	fatal := err != nil || request.GetEndsLease()
+	// Nothing can run for an owner who is refused. A lookup that only failed must not end the lease's other commands.
+	fatal := request.GetEndsLease() || err != nil && !errors.Is(err, account.ErrLookupFailed)
 	if err == nil {
 		var c *command
 		if c, err = w.start(ctx, request, owner); err == nil {

@@ -128,7 +128,7 @@ func (n *Node) checkUser(c *localCaller, user, tokenIsFor string) error {
 	case errors.Is(err, account.ErrUnknown):
 		return denied("%s user %q, who has no account on %s", tokenIsFor, user, n.config.Host)
 	case err != nil:
-		return fmt.Errorf("looking up user %q on %s: %w", user, n.config.Host, err)
+		return connect.NewError(connect.CodeUnavailable, fmt.Errorf("looking up user %q on %s: %w", user, n.config.Host, err))
 	case uint32(a.UID) != c.uid:
 		return denied("%s user %q, who has uid %d, and the caller has uid %d", tokenIsFor, user, a.UID, c.uid)
 	}

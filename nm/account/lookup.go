@@ -5,9 +5,7 @@ package account
 import (
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"os/exec"
+	"io/fs"
 	"os/user"
 	"slices"
 	"strconv"
@@ -16,18 +14,19 @@ import (
 	"time"
 
 	"golang.org/x/sync/singleflight"
-
-	"github.com/sluice-scheduler/sluice/nm/children"
 )
 
 const (
 	cacheLifetime    = 30 * time.Second
-	getentTimeout    = 10 * time.Second
 	transfersPerUser = 64
 )
 
-// ErrUnknown means that there is no such account.
-var ErrUnknown = errors.New("no such account")
+var (
+	// ErrUnknown means that there is no such account.
+	ErrUnknown = errors.New("no such account")
+	// ErrLookupFailed means that it is not known whether there is one, or what its groups are. Another try may succeed.
+	ErrLookupFailed = errors.New("the lookup failed")
+)
 
 var (
 	cache   sync.Map // By name, of cached.
@@ -39,7 +38,7 @@ type cached struct {
 	at time.Time
 }
 
-// Lookup finds an account by name. An answer is reused for 30 s.
+// Lookup finds an account by name. An account that was found is reused for 30 s; an error never is.
 func Lookup(name string) (*Account, error) {
 	entry, _ := cache.Load(name)
 	last, known := entry.(cached)
@@ -48,8 +47,10 @@ func Lookup(name string) (*Account, error) {
 	}
 	found, err, _ := lookups.Do(name, func() (any, error) {
 		account, err := resolve(name)
-		if err != nil {
+		if errors.Is(err, ErrUnknown) {
 			return nil, err
+		} else if err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrLookupFailed, err)
 		}
 		account.transfers = make(chan struct{}, transfersPerUser)
 		if known {
@@ -71,22 +72,23 @@ func resolve(name string) (*Account, error) {
 	if err != nil || entry.Username != name {
 		entry, err = user.Lookup(name)
 	}
-	remote := err != nil
+	remote := errors.As(err, new(user.UnknownUserError)) || errors.Is(err, fs.ErrNotExist)
 	if remote {
-		if entry, err = remoteUser(name); err != nil {
-			return nil, err
-		}
+		entry, err = remoteUser(name)
 	}
-	groups, _ := entry.GroupIds() // There may be no group file.
-	if remote || hasRemoteGroups() {
-		listed, err := getent("initgroups", name)
-		if err != nil {
-			return nil, err
-		}
-		groups = append(groups, strings.Fields(strings.TrimPrefix(listed, name))...)
+	if err != nil {
+		return nil, err
+	}
+	groups, err := entry.GroupIds()
+	if err != nil && !errors.Is(err, fs.ErrNotExist) { // There may be no group file.
+		return nil, err
+	}
+	more, err := remoteGroups(name, remote)
+	if err != nil {
+		return nil, err
 	}
 	var ids []int
-	for _, text := range append([]string{entry.Uid, entry.Gid}, groups...) {
+	for _, text := range slices.Concat([]string{entry.Uid, entry.Gid}, groups, more) {
 		id, err := strconv.ParseUint(text, 10, 32)
 		if err != nil {
 			return nil, fmt.Errorf("its user or group id: %w", err)
@@ -100,56 +102,67 @@ func resolve(name string) (*Account, error) {
 }
 
 func remoteUser(name string) (*user.User, error) {
-	line, err := getent("passwd", name)
+	sources, err := remoteSources("passwd")
 	if err != nil {
 		return nil, err
 	}
-	// getent takes a number for a uid, and would answer "0" with root.
+	line, err := getent("passwd", name)
+	switch {
+	case errors.Is(err, errNoGetent) && !needGetent(sources):
+		return nil, ErrUnknown
+	case errors.Is(err, errNoEntry):
+		return nil, whyNoEntry(sources)
+	case err != nil:
+		return nil, err
+	}
 	fields := strings.Split(line, ":")
-	if len(fields) < 7 || fields[0] != name {
+	if len(fields) < 7 {
+		return nil, fmt.Errorf("getent passwd printed %d fields, and an account has 7", len(fields))
+	}
+	// getent takes a number for a uid, and would answer "0" with root.
+	if fields[0] != name {
 		return nil, ErrUnknown
 	}
 	return &user.User{Username: name, Uid: fields[2], Gid: fields[3], HomeDir: fields[5]}, nil
 }
 
-// hasRemoteGroups reports whether a local user may be in groups that the group file does not show.
-func hasRemoteGroups() bool {
-	config, _ := os.ReadFile("/etc/nsswitch.conf") // Without it there are only files.
-	for line := range strings.Lines(string(config)) {
-		line, _, _ = strings.Cut(line, "#")
-		database, sources, _ := strings.Cut(strings.TrimSpace(line), ":")
-		if database != "group" && database != "initgroups" {
-			continue
-		}
-		for source := range strings.FieldsSeq(sources) {
-			if source != "files" && source != "systemd" && !strings.HasPrefix(source, "[") {
-				return true
-			}
-		}
+// whyNoEntry returns ErrUnknown only if every source that could have the account answers.
+func whyNoEntry(sources []source) error {
+	down, err := unavailable(sources)
+	switch {
+	case err != nil:
+		return err
+	case len(down) > 0:
+		return fmt.Errorf("no account was found, but %w", down[0].errUnavailable())
 	}
-	return false
+	return ErrUnknown
 }
 
-// getent returns an entry of a system database, or "" if there is none or the host has no getent.
-func getent(database, key string) (string, error) {
-	cmd := exec.Command("getent", database, "--", key)
-	if cmd.Err != nil {
-		cmd.Path, cmd.Err = "/usr/bin/getent", nil // An agent may give its executors no PATH.
+// remoteGroups returns the ids of a user's groups, if there may be some that the group file does not show.
+func remoteGroups(name string, userIsRemote bool) ([]string, error) {
+	sources, err := remoteSources("group")
+	if err != nil || len(sources) == 0 && !userIsRemote {
+		return nil, err
 	}
-	output, input, err := os.Pipe()
+	listed, err := getent("initgroups", name)
+	switch {
+	case errors.Is(err, errNoGetent) && !needGetent(sources):
+		return nil, nil
+	case err != nil:
+		return nil, fmt.Errorf("listing its groups: %w", err)
+	case !strings.HasPrefix(listed, name):
+		return nil, fmt.Errorf("getent initgroups printed %.80q, which does not begin with the user's name", listed)
+	}
+	down, err := unavailable(sources)
 	if err != nil {
-		return "", err
+		return nil, fmt.Errorf("listing its groups: %w", err)
 	}
-	defer output.Close()
-	cmd.Stdout, cmd.Env = input, []string{}
-	family := children.NewFamily()
-	_, err = children.Start(cmd, family.Start)
-	var text []byte
-	if err = errors.Join(err, input.Close(), output.SetReadDeadline(time.Now().Add(getentTimeout))); err == nil {
-		text, err = io.ReadAll(output)
+	for _, s := range down {
+		// Many hosts name a source, such as sss, that is not set up. So one that has never answered is taken to have
+		// no groups, unless the user is remote and no other source could have them.
+		if s.hasEverAnswered() || userIsRemote && len(down) == len(sources) {
+			return nil, fmt.Errorf("listing its groups: %w", s.errUnavailable())
+		}
 	}
-	if err = errors.Join(err, family.Destroy()); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return "", fmt.Errorf("getent %s: %w", database, err)
-	}
-	return strings.TrimSpace(string(text)), nil
+	return strings.Fields(listed[len(name):]), nil
 }

@@ -19,17 +19,20 @@ import (
 func devCommand() *cobra.Command {
 	settings := config.New(config.Dev)
 	var config dev.Config
-	var watch bool
+	var watch, mesosOnly bool
 	cmd := &cobra.Command{
 		Use:   "dev [flags] [-- COMMAND]",
 		Short: "Run a cluster on this machine",
 		Long: "Run a resource manager on a built-in stand-in for Mesos, or on the real one at --master.\n" +
-			"Given a command, run it against that cluster, clean up, and exit with its status.",
-		Example: "  sluice dev -- sluice run --cpu 0.5 --mem 128M -n 4 -- sh -c 'echo hello'",
+			"Given a command, run it against that cluster, clean up, and exit with its status.\n" +
+			"With --mesos-only, run just the stand-in, for managers that you start yourself with `sluice serve`.",
+		Example: "  sluice dev -- sluice run --cpu 0.5 --mem 128M -n 4 -- sh -c 'echo hello'\n" +
+			"  sluice dev --mesos-only -- sluice serve --dir state",
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.BoolVar(&watch, "watch", false, "show Sluice's capacity as the Mesos master sees it")
+	flags.BoolVar(&mesosOnly, "mesos-only", false, "run the built-in Mesos with no manager, and say how sluice serve reaches it")
 	flags.IntVar(&config.Agents, "agents", 1, "`N` built-in agents")
 	flags.StringVar(&config.AgentResources, "agent-resources", "", "what each has, as in 'cpus:4;mem:4096' (default: this machine)")
 	flags.StringArrayVar(&config.AgentAttributes, "agent-attributes", nil, "as in 'rack:r1;ssd:1'; repeat it to give the agents each in turn")
@@ -40,6 +43,9 @@ func devCommand() *cobra.Command {
 		cmd.MarkFlagsMutuallyExclusive("master", name)
 	}
 	cmd.RunE = func(cmd *cobra.Command, argv []string) error {
+		if mesosOnly {
+			return runMesosOnly(cmd, config, argv)
+		}
 		loaded, err := settings.Load(os.Getenv)
 		if err != nil {
 			return err

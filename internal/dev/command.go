@@ -13,15 +13,30 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-scheduler/sluice/client"
+	"github.com/sluice-scheduler/sluice/internal/mkdir"
 	"github.com/sluice-scheduler/sluice/yarn/site"
 )
+
+// Exit statuses as shells report them.
+const (
+	exitCannotRun = 126
+	exitNotFound  = 127
+)
+
+// variable is an entry of the environment.
+type variable struct{ name, value string }
 
 // Run runs a command that can reach the cluster, and returns its exit status as a shell would.
 // The command gets the signals that this process does, and finds this very program as `sluice`.
 func (c *Cluster) Run(argv []string, signals <-chan os.Signal) (int, error) {
 	if err := c.export(); err != nil {
-		return 126, err
+		return exitCannotRun, err
 	}
+	return run(argv, signals, c.Failed())
+}
+
+// run sends the command SIGTERM if failed is closed.
+func run(argv []string, signals <-chan os.Signal, failed <-chan struct{}) (int, error) {
 	command := exec.Command(argv[0], argv[1:]...)
 	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
 	// A terminal signals its whole foreground group, which the command must be in to read from it.
@@ -29,13 +44,13 @@ func (c *Cluster) Run(argv []string, signals <-chan os.Signal) (int, error) {
 	onTerminal := hasTerminal()
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: !onTerminal}
 	if err := command.Start(); errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return 127, err
+		return exitNotFound, err
 	} else if err != nil {
-		return 126, err
+		return exitCannotRun, err
 	}
 	exited := make(chan error, 1)
 	go func() { exited <- command.Wait() }()
-	for failed := c.Failed(); ; {
+	for {
 		select {
 		case received := <-signals:
 			if !onTerminal {
@@ -75,30 +90,33 @@ func hasTerminal() bool {
 	return err == nil && foreground == syscall.Getpgrp()
 }
 
-// export sets this process's environment, which is also where the command is looked up.
-func (c *Cluster) export() error {
+// export puts variables, and this program as `sluice`, in this process's environment, which is also where the command is looked up.
+func (h *host) export(variables []variable) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	bin := filepath.Join(c.dir, "bin")
-	if err := errors.Join(os.RemoveAll(filepath.Join(bin, "sluice")), os.MkdirAll(bin, 0o755), os.Symlink(self, filepath.Join(bin, "sluice"))); err != nil {
+	bin := filepath.Join(h.dir, "bin")
+	if err := errors.Join(os.RemoveAll(filepath.Join(bin, "sluice")), mkdir.All(bin, 0o755), os.Symlink(self, filepath.Join(bin, "sluice"))); err != nil {
 		return err
 	}
-	errs := []error{
-		os.Unsetenv("SLUICE_CA_FILE"),
-		os.Setenv("PATH", bin+string(os.PathListSeparator)+os.Getenv("PATH")),
-		os.Setenv("SLUICE_ADDR", c.URL),
-		os.Setenv("SLUICE_TOKEN_FILE", c.tokenFile),
-		os.Setenv("SLUICE_MESOS_MASTER", c.masters),
+	err = os.Setenv("PATH", bin+string(os.PathListSeparator)+os.Getenv("PATH"))
+	for _, v := range variables {
+		err = errors.Join(err, os.Setenv(v.name, v.value))
 	}
+	return err
+}
+
+func (c *Cluster) export() error {
+	variables := []variable{{"SLUICE_ADDR", c.URL}, {"SLUICE_TOKEN_FILE", c.tokenFile}, {"SLUICE_MESOS_MASTER", c.masters}}
 	if c.CA != "" {
-		errs = append(errs, os.Setenv("SLUICE_CA_FILE", c.caFile()))
+		variables = append(variables, variable{"SLUICE_CA_FILE", c.caFile()})
 	}
-	if c.yarn {
-		errs = append(errs, c.exportYarn())
+	err := errors.Join(os.Unsetenv("SLUICE_CA_FILE"), c.host.export(variables))
+	if err != nil || !c.yarn {
+		return err
 	}
-	return errors.Join(errs...)
+	return c.exportYarn()
 }
 
 func (c *Cluster) exportYarn() error {
@@ -111,7 +129,7 @@ func (c *Cluster) exportYarn() error {
 	if err != nil {
 		return err
 	}
-	variables, err := site.Write(context.Background(), filepath.Join(c.dir, "yarn"), access, os.Getenv)
+	variables, err := site.Write(context.Background(), filepath.Join(c.host.dir, "yarn"), access, os.Getenv)
 	for name, value := range variables {
 		err = errors.Join(err, os.Setenv(name, value))
 	}

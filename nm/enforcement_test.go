@@ -158,6 +158,18 @@ func TestWorkRunsAsItsOwner(t *testing.T) {
 	bystander.output()
 }
 
+func TestAFailedLookupOfTheOwnerLeavesTheLeaseAlive(t *testing.T) {
+	dir := t.TempDir()
+	check(t, os.WriteFile(filepath.Join(dir, "getent"), []byte("#!/bin/sh\necho no memory >&2; exit 1"), 0o755))
+	r := newRig(t, under("export PATH='"+dir+"'; exec"))
+	r.user = "from-ldap"
+	c := r.grant("app.1.0", small)
+	c.run("true").expect(api.Ending_START_FAILED, 126, `"from-ldap"`, "host1", "status 1: no memory")
+	if _, leases := r.rejoin(); !strings.Contains(leases, "app.1.0") {
+		t.Errorf("the node has only the leases %q", leases)
+	}
+}
+
 func TestNodeThatIsNotRootRunsOnlyItsOwnWork(t *testing.T) {
 	cgrouptest.NeedRoot(t)
 	nobody, err := account.Lookup("nobody")

@@ -14,6 +14,7 @@ import (
 	"os/signal"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -105,6 +106,8 @@ type rig struct {
 	// credential is who runs the node, and user who owns the leases.
 	credential *syscall.Credential
 	user       string
+	// wrapper is a command that changes what the node inherits, and then becomes it.
+	wrapper []string
 
 	process      *exec.Cmd
 	instructions *os.File
@@ -206,6 +209,9 @@ func (r *rig) startProcess() {
 	stdin, instructions, err := os.Pipe()
 	check(t, err)
 	r.instructions, r.process = instructions, exec.Command("/proc/self/exe")
+	if r.wrapper != nil {
+		r.process = exec.Command(r.wrapper[0], slices.Concat(r.wrapper[1:], []string{must(os.Executable())})...)
+	}
 	r.process.Env = []string{configVariable + "=" + string(config)}
 	r.process.Stdin, r.process.Stderr, r.process.ExtraFiles = stdin, log, []*os.File{log}
 	r.process.SysProcAttr = &syscall.SysProcAttr{Credential: r.credential}

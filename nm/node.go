@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/internal/transport"
+	"github.com/sluice-scheduler/sluice/nm/inherit"
 	"github.com/sluice-scheduler/sluice/nm/remains"
 )
 
@@ -116,6 +117,9 @@ func Start(config Config, outer Outer, log *slog.Logger) (*Node, error) {
 	client, err := transport.NewClient(bootstrap.GetManagerUrl(), transport.Trust{CA: bootstrap.GetCa()})
 	if err != nil {
 		return nil, fmt.Errorf("the resource manager's address: %w", err)
+	}
+	if err := inherit.Reset(); err != nil {
+		log.Warn("commands will inherit some of the agent's limits or priorities", "error", err)
 	}
 	if n.sandbox, err = prepareSandbox(config.Sandbox); err != nil {
 		return nil, fmt.Errorf("preparing the sandbox: %w", err)

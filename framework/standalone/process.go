@@ -32,8 +32,8 @@ func startProcess(command *mesos.CommandInfo, sandbox string, environment []stri
 			cmd.Args = command.Arguments // these include argv[0]
 		}
 	}
-	stdout, stdoutErr := os.Create(filepath.Join(sandbox, "stdout"))
-	stderr, stderrErr := os.Create(filepath.Join(sandbox, "stderr"))
+	stdout, stdoutErr := createLog(sandbox, "stdout")
+	stderr, stderrErr := createLog(sandbox, "stderr")
 	defer func() { _, _ = stdout.Close(), stderr.Close() }() // the child writes through its own copies
 	if err := errors.Join(stdoutErr, stderrErr); err != nil {
 		return nil, err
@@ -55,6 +55,11 @@ func startProcess(command *mesos.CommandInfo, sandbox string, environment []stri
 		return nil, err
 	}
 	return p, nil
+}
+
+// createLog makes a file that only this user can read or write, whatever the umask.
+func createLog(sandbox, name string) (*os.File, error) {
+	return os.OpenFile(filepath.Join(sandbox, name), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 }
 
 func startWatchdog() (*exec.Cmd, error) {

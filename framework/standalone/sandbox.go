@@ -12,11 +12,13 @@ func (c *Cluster) sandboxOf(ct *container) string {
 }
 
 // makeSandbox sets modes explicitly, so that they do not depend on the umask.
+// Other users' leases pass through every directory from the work directory down.
 func makeSandbox(workDir, sandbox string) error {
 	if err := os.MkdirAll(sandbox, 0o755); err != nil {
 		return err
 	}
-	for dir := filepath.Dir(sandbox); dir != workDir; dir = filepath.Dir(dir) {
+	for dir := sandbox; dir != workDir; {
+		dir = filepath.Dir(dir)
 		if err := os.Chmod(dir, 0o755); err != nil {
 			return err
 		}

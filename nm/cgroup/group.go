@@ -78,7 +78,7 @@ func (g *Group) Child(name string) (*Group, error) {
 	}
 	dirs := child.Dirs()
 	for i, dir := range dirs {
-		if err := os.Mkdir(dir, 0o755); err != nil {
+		if err := makeDir(dir); err != nil {
 			for _, made := range dirs[:i] {
 				err = errors.Join(err, os.Remove(made))
 			}
@@ -86,6 +86,17 @@ func (g *Group) Child(name string) (*Group, error) {
 		}
 	}
 	return child, nil
+}
+
+// makeDir creates a cgroup that every user can read whatever the umask, since runtimes such as Java's look up their limits there.
+func makeDir(dir string) error {
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return err
+	}
+	if err := os.Chmod(dir, 0o755); err != nil {
+		return errors.Join(err, os.Remove(dir))
+	}
+	return nil
 }
 
 // delegate gives g's controllers to its children, which v1 does unasked.

@@ -13,6 +13,8 @@ import (
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-scheduler/sluice/internal/mkdir"
 )
 
 // Own returns the cgroup that this process started in, ready to have children. On v2 that takes moving the
@@ -115,7 +117,7 @@ func vacate(dir string) error {
 		return fmt.Errorf("cgroup %s cannot have children, because %d other processes are in it", dir, others)
 	}
 	self := filepath.Join(dir, "self")
-	if err := os.MkdirAll(self, 0o755); err != nil {
+	if err := mkdir.All(self, 0o755); err != nil {
 		return err
 	}
 	return write(self, "cgroup.procs", strconv.Itoa(os.Getpid()))

@@ -41,8 +41,9 @@ func TestAFrameworkIsReplacedOnlyByNameAndOnlyIfMesosRefusesThePrincipal(t *test
 			if id := next[rm.Subscription](t, news).FrameworkID; id == config.ID {
 				t.Errorf("the framework is still %s", id)
 			}
-			for !strings.Contains(next[error](t, owner).Error(), "the framework was removed") {
-				// The old subscriber first sees its stream end.
+			next[error](t, owner) // The old framework's subscriber first sees its stream end.
+			if problem := next[error](t, owner).Error(); !strings.Contains(problem, "the framework was removed") {
+				t.Errorf("the old framework's subscriber was told: %s", problem)
 			}
 		})
 	}

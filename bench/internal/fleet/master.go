@@ -126,6 +126,8 @@ func (m *master) serveOperator(w http.ResponseWriter, r *http.Request) error {
 			response.GetAgents.Agents = append(response.GetAgents.Agents,
 				operator.Response_GetAgents_Agent{AgentInfo: a.info, Active: true, TotalResources: a.info.Resources})
 		}
+	case operator.Call_GET_QUOTA:
+		response = operator.Response{Type: operator.Response_GET_QUOTA, GetQuota: new(operator.Response_GetQuota)}
 	case operator.Call_GET_MAINTENANCE_SCHEDULE:
 		response = operator.Response{Type: operator.Response_GET_MAINTENANCE_SCHEDULE, GetMaintenanceSchedule: new(operator.Response_GetMaintenanceSchedule)}
 	default:

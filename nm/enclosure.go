@@ -73,6 +73,7 @@ func (w *workspace) newEnclosure() (enclosure, error) {
 	w.tab.open(n.usage, group.Group)
 	n.groups.tenants.Store(group.name, w)
 	n.usage.rouse()
+	n.overruns.rouse()
 	return &enforced{Group: group.Group, w: w, name: group.name, due: size, inForce: size, limits: limits}, nil
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/nm/account"
+	"github.com/sluice-scheduler/sluice/nm/cgroup"
 	"github.com/sluice-scheduler/sluice/nm/cgroup/cgrouptest"
 )
 
@@ -89,6 +90,26 @@ func TestOverrunEndsTheWholeLeaseAlone(t *testing.T) {
 	bystander.output()
 	if r.container.Version() == 2 {
 		// Mesos destroys the container on any other count.
+		contains(t, r.control("memory.events"), "\noom 0\n")
+	}
+}
+
+// On v2 before Linux 5.18, the kernel neither slows such a call nor reports it.
+func TestOneLargeAllocationDoesNotReachTheContainersLimit(t *testing.T) {
+	r := newRig(t, enforcing)
+	limits := cgroup.NoLimits
+	limits.MemoryMiB = 1536
+	check(t, r.container.Set(limits))
+	bystander := r.grant("app.0.0", small).start(&api.ExecStart{Command: shell("echo; cat"), Stdin: true})
+	bystander.line()
+	hog := argv("/proc/self/exe")
+	hog.Env = [][]byte{[]byte(daemonVariable + "=1")}
+	e := r.grant("app.1.0", resource.Vector{MilliCPU: 250, MemMiB: 128}).start(&api.ExecStart{Command: hog, Stdin: true})
+	e.send(&api.ExecRequest{Step: &api.ExecRequest_Stdin{Stdin: []byte("hold 2048\n")}})
+	e.expect(api.Ending_OUT_OF_MEMORY, 137, "128 MiB")
+	check(t, bystander.stream.CloseRequest())
+	bystander.output()
+	if r.container.Version() == 2 {
 		contains(t, r.control("memory.events"), "\noom 0\n")
 	}
 }

@@ -71,6 +71,8 @@ type Node struct {
 	load *loadWatch
 	// usage is nil unless the node enforces.
 	usage *usageWatch
+	// overruns is nil unless it does so on cgroup v2.
+	overruns *overrunWatch
 	// hasHeldGPUs stays set, because a GPU that went back to Mesos may now be someone else's.
 	hasHeldGPUs atomic.Bool
 
@@ -134,7 +136,7 @@ func Start(config Config, outer Outer, log *slog.Logger) (*Node, error) {
 	n.stopping, n.stop = context.WithCancelCause(context.Background())
 	n.collector = &collector{retention: retention, maxKept: maxKept, forget: n.forget, name: n.nameLog}
 	n.quiet = time.AfterFunc(quietPeriod, returnMemory)
-	n.load, n.usage = n.watchLoad(), n.watchUsage()
+	n.load, n.usage, n.overruns = n.watchLoad(), n.watchUsage(), n.watchOverruns()
 	if err := n.listen(); err != nil {
 		return nil, err
 	}

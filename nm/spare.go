@@ -63,6 +63,13 @@ func (s *groupSupply) tenant(name string) *workspace {
 	return w
 }
 
+func (s *groupSupply) hasTenants() bool {
+	for range s.tenants.Range {
+		return true
+	}
+	return false
+}
+
 // take returns a cgroup for a lease that will have those limits.
 func (s *groupSupply) take(limits cgroup.Limits) (*blankGroup, error) {
 	s.mu.Lock()

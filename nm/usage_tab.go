@@ -58,6 +58,13 @@ func (t *tab) sample() int64 {
 	return t.bytes
 }
 
+// exceedsHigh is false once the tab is closed.
+func (t *tab) exceedsHigh() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.group != nil && t.group.ExceedsHigh()
+}
+
 // billTo follows a change of the workspace's lease or queue. It needs the node's lock, and so leaves the reading for later.
 func (t *tab) billTo(grant *nodelink.Grant) {
 	next := payerOf(grant)

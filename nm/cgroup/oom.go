@@ -25,12 +25,17 @@ func (g *Group) OutOfMemory() bool {
 	if events["oom"]+events["oom_kill"] > 0 {
 		return true
 	}
-	if events["high"] == 0 {
-		return false
-	}
+	return events["high"] > 0 && g.ExceedsHigh()
+}
+
+// ExceedsHigh reports whether a v2 group holds more than HighMiB that cannot be reclaimed, even if the kernel has yet to react.
+func (g *Group) ExceedsHigh() bool {
 	// The mark may move while the memory is being counted.
 	before := g.mark.Load()
-	held := unreclaimable(counters(dir, "memory.stat"))
+	if g.Charged() <= before<<20 {
+		return false
+	}
+	held := g.Memory()
 	after := g.mark.Load()
 	return before > 0 && after > 0 && held > max(before, after)<<20
 }

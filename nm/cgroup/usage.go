@@ -17,6 +17,14 @@ func (g *Group) Memory() int64 {
 	return stat["total_active_anon"] + stat["total_inactive_anon"] + stat["total_unevictable"]
 }
 
+// Charged returns all the bytes that a v2 group and those beneath it hold, page cache too. It is cheaper than Memory.
+func (g *Group) Charged() int64 {
+	if bytes := numbers(g.dirs[memory], "memory.current"); len(bytes) > 0 {
+		return bytes[0]
+	}
+	return 0
+}
+
 // CPUTime returns the CPU time spent in the group and beneath it, if the kernel counts that.
 // On v1 it does only where cpuacct shares a hierarchy with cpu.
 func (g *Group) CPUTime() (spent time.Duration, counted bool) {

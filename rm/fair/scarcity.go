@@ -36,7 +36,9 @@ type scalar struct {
 	name string
 	// supply sums the sizes of the nodes that have it. demand sums the leases asked for with it, the latest weighing most.
 	supply, demand usage
-	nodesBySize    map[resource.Vector]int
+	// companions is how many other scarce scalars its leases have, on average. They share one lease's CPU and memory.
+	companions  float64
+	nodesBySize map[resource.Vector]int
 	// leases counts those asked for with it, and largest has the largest of the latest by CPU, memory and units.
 	leases  uint64
 	largest [baseDimensions + 1]largestLease
@@ -130,10 +132,20 @@ func (y *scarcity) addDemand(ask *Ask) {
 		d := &sc.demand
 		*d = usage{d.count * kept, d.units * kept, d.milliCPU * kept, d.memMiB * kept}
 		d.add(1, units, ask.Size)
+		sc.companions += (y.companionsOf(sc, ask.Size) - sc.companions) / d.count
 		scarce := sc.isScarce(y.nodes)
 		newLargest := scarce && sc.noteLargest(ask.Size, units)
 		y.stale = y.stale || newLargest || scarce != sc.scarce
 	}
+}
+
+func (y *scarcity) companionsOf(sc *scalar, size resource.Vector) (count float64) {
+	for _, other := range y.scarce {
+		if other != sc && size.Get(other.name) > 0 {
+			count++
+		}
+	}
+	return count
 }
 
 // revise brings scarce and hard up to date, and reports whether scarce has changed.

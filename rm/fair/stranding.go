@@ -52,8 +52,8 @@ func (y *scarcity) setLeniency(q *query, l leniency) {
 		q.keepFor = nil
 	}
 	for i, sc := range y.scarce {
-		need := sc.need()
-		q.needs[0][i], q.needs[1][i] = l.needPart*need[0], l.needPart*need[1]
+		need, part := sc.need(), l.needPart/(1+sc.companions)
+		q.needs[0][i], q.needs[1][i] = part*need[0], part*need[1]
 	}
 	for d := range baseDimensions {
 		// A lease that takes no more than its own units need leaves the others no worse off, however short the node is.
@@ -64,13 +64,11 @@ func (y *scarcity) setLeniency(q *query, l leniency) {
 }
 
 // needOf returns how much CPU or memory is needed by the scarce units that remain of some.
-func (q *query) needOf(dimension int, units, taken *amounts) (most float64) {
+func (q *query) needOf(dimension int, units, taken *amounts) (sum float64) {
 	for i := range q.scalars {
-		if need := float64(units[baseDimensions+i]-taken[baseDimensions+i]) * q.needs[dimension][i]; need > most {
-			most = need
-		}
+		sum += float64(max(units[baseDimensions+i]-taken[baseDimensions+i], 0)) * q.needs[dimension][i]
 	}
-	return most
+	return sum
 }
 
 func (q *query) fits(size, room *amounts) bool {

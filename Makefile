@@ -43,8 +43,8 @@ lint: check-api-reference ## Compiling the Java needs SLUICE_TEST_SPARK_HOME.
 	cd rm/dashboard && npm ci --ignore-scripts --no-audit --no-fund && npm run lint
 	cppcheck --quiet --error-exitcode=1 --enable=warning,style,portability $(shell git ls-files '*.c')
 
-bench: build ## Each target beside its baseline. ONLY=pattern picks some.
-	cd bench && go run . -only '$(ONLY)'
+bench: build ## Each target beside its baseline. ONLY=pattern picks some, and TRACE=file names a trace's tasks.
+	cd bench && go run . -only '$(ONLY)' -trace '$(abspath $(TRACE))'
 
 api-reference:
 	page=$$($(API_REFERENCE)) && printf '%s\n' "$$page" >docs/api-reference.md

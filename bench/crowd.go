@@ -22,7 +22,7 @@ var crowdLease = client.Resources{MilliCPU: 500, MemMiB: 1024}
 // fleetFor has agents that the leases all need, with room on each for one small lease more.
 func fleetFor(agents, leases int) fleet.Config {
 	size := crowdLease.Times(int64(leases / agents)).Add(elastic.Overhead).Add(smallLease)
-	return fleet.Config{Agents: agents, MilliCPU: size.MilliCPU, MemMiB: size.MemMiB}
+	return fleet.Alike(agents, size.MilliCPU, size.MemMiB)
 }
 
 // member is one client of a crowd, on a connection of its own.

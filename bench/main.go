@@ -34,6 +34,8 @@ var measurements = []measurement{
 	{"fair-scale-nodes", costOfTenTimes("nodes", func(s *scale) *int { return &s.nodes })},
 	{"fair-scale-queues", costOfTenTimes("queues", func(s *scale) *int { return &s.queues })},
 	{"fair-scale-apps", costOfTenTimes("apps", func(s *scale) *int { return &s.apps })},
+	{"trace-share", onTrace(gpusPlaced)},
+	{"trace-cost", onTrace(costOfPlacingGPUs)},
 	{"memory-scheduler", schedulerMemory},
 	{"memory-manager", managerMemory},
 	{"sustained", sustainedGrants},
@@ -43,6 +45,8 @@ var measurements = []measurement{
 	{"standby", standbyTakeover},
 	{"rival", besideARival},
 	{"trickle", onFleet(freeFleet, trickleBesideARival)},
+	{"trace-fill", onTrace(fillThroughManager)},
+	{"trace-replay", onTrace(replayThroughManager)},
 	{byNameOnly, anHourOfChurn},
 	{"fresh", onCluster(idleNode("new"))},
 	{"grant", onCluster(grantOnHeldCapacity)},
@@ -75,7 +79,7 @@ func main() {
 	case mesosRole:
 		err = hostMesos(flag.Arg(1), flag.Arg(2))
 	case fleet.Role:
-		err = fleet.Host(flag.Arg(1))
+		err = fleet.Host()
 	case peerRole:
 		err = hostPeer(ctx, flag.Arg(1), contest(flag.Arg(2)), flag.Arg(3))
 	case executorRole:

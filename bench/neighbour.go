@@ -21,7 +21,7 @@ const (
 	defaultBlockAge          = time.Minute
 )
 
-var sharedFleet = fleet.Config{Agents: sharedAgents, MilliCPU: 1000 * sharedCPUs / sharedAgents, MemMiB: 256 << 10}
+var sharedFleet = fleet.Alike(sharedAgents, 1000*sharedCPUs/sharedAgents, 256<<10)
 
 // besideARival runs its two parts at once, each on its own cluster. Both mostly wait.
 func besideARival(ctx context.Context, s *shared) ([]row, error) {
@@ -47,16 +47,22 @@ func holdFor(ctx context.Context, app *client.App, size client.Resources, span t
 	if err != nil {
 		return 0, err
 	}
+	held, err := keepFor(ctx, lease, span)
+	return held.Seconds() * float64(size.MilliCPU) / 1000, err
+}
+
+// keepFor releases a lease after a time, or when ctx ends, and returns how long it was kept.
+func keepFor(ctx context.Context, lease *client.Lease, span time.Duration) (kept time.Duration, err error) {
 	defer lease.Release()
 	start := time.Now()
 	select {
 	case <-time.After(span):
-		return time.Since(start).Seconds() * float64(size.MilliCPU) / 1000, nil
 	case <-lease.Done():
-		return 0, fmt.Errorf("a lease ended early: %v", lease.Ending())
+		err = fmt.Errorf("a lease ended early: %v", lease.Ending())
 	case <-ctx.Done():
-		return 0, ctx.Err()
+		err = ctx.Err()
 	}
+	return time.Since(start), err
 }
 
 // heldBeyondLeases compares the master's books with the client's, from nothing held to nothing held.
@@ -88,13 +94,9 @@ func heldBeyondLeases(ctx context.Context, s *simulated) (rows []row, err error)
 	if err := holders.Wait(); err != nil {
 		return nil, err
 	}
-	var held fleet.Account
-	if err := poll(ctx, time.Minute, 100*time.Millisecond, func() (bool, error) {
-		books, err := s.fleet.Books(ctx)
-		held = books["sluice"]
-		return held.Tasks.MilliCPU+held.Offered.MilliCPU == 0, err
-	}); err != nil {
-		return nil, fmt.Errorf("waiting for all capacity to go back: %w", err)
+	held, err := s.awaitReturned(ctx)
+	if err != nil {
+		return nil, err
 	}
 	leased, total := float64(milliCPUSeconds.Load())/1000, held.Tasks.CPUSeconds+held.Offered.CPUSeconds
 	excess := 100 * (total/leased - 1)

@@ -151,3 +151,15 @@ func (s *simulated) awaitQuiet(ctx context.Context) error {
 		return quiet, err
 	})
 }
+
+// awaitReturned returns the master's account of Sluice, once that has no blocks or offers.
+func (s *simulated) awaitReturned(ctx context.Context) (account fleet.Account, err error) {
+	if err := poll(ctx, time.Minute, 100*time.Millisecond, func() (bool, error) {
+		books, err := s.fleet.Books(ctx)
+		account = books["sluice"]
+		return account.Tasks.MilliCPU+account.Tasks.GPUs+account.Offered.MilliCPU == 0, err
+	}); err != nil {
+		return account, fmt.Errorf("waiting for all capacity to go back: %w", err)
+	}
+	return account, nil
+}

@@ -12,7 +12,7 @@ const stepInterval = 5 * time.Millisecond
 
 const hostKey, rackKey = "host", "rack"
 
-// simulation drives a scheduler as the manager does, with nothing else of the manager, on nodes that are wholly held.
+// simulation drives a scheduler as the manager does, with nothing else of the manager.
 type simulation struct {
 	scheduler   *fair.Scheduler
 	now         time.Time
@@ -28,10 +28,14 @@ func newSimulation() *simulation {
 }
 
 func (s *simulation) addNode(host string, size resource.Vector, labels ...string) {
+	s.addNodeWith(host, size, fair.Room{Held: size}, labels...)
+}
+
+func (s *simulation) addNodeWith(host string, size resource.Vector, room fair.Room, labels ...string) {
 	node := s.scheduler.AddNode(host, nil)
 	s.scheduler.Describe(node, size, append(labels, fair.Label(hostKey, host)))
-	s.scheduler.SetRoom(node, fair.Room{Held: size})
-	s.total = s.total.Add(size)
+	s.scheduler.SetRoom(node, room)
+	s.total = s.total.Add(room.Held).Add(room.Offered)
 }
 
 // step applies one batch of events and grants all that then fits.

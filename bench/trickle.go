@@ -14,7 +14,7 @@ import (
 	"github.com/sluice-scheduler/sluice/client"
 )
 
-var freeFleet = fleet.Config{Agents: 1000, MilliCPU: 32_000, MemMiB: 256 << 10}
+var freeFleet = fleet.Alike(1000, 32_000, 256<<10)
 
 // trickleBesideARival has a rival start ten tasks a second on an empty cluster: alone, and then while Sluice is asked as often.
 func trickleBesideARival(ctx context.Context, s *simulated) (rows []row, err error) {
@@ -56,7 +56,7 @@ func trickleBesideARival(ctx context.Context, s *simulated) (rows []row, err err
 	slowest, growth := quantile(times, 0.99), 100*(float64(mean(shared))/float64(mean(alone))-1)
 	return []row{
 		{
-			fmt.Sprintf("p99 of %d asks a second over %d free agents", asksPerSecond, freeFleet.Agents), millis(slowest), "",
+			fmt.Sprintf("p99 of %d asks a second over %d free agents", asksPerSecond, len(freeFleet)), millis(slowest), "",
 			fmt.Sprintf("median %s; %d REVIVEs for %d asks", millis(quantile(times, 0.5)), books["sluice"].Calls["REVIVE"], len(times)),
 			verdict(fmt.Sprint("at most ", limit), slowest <= limit),
 		},

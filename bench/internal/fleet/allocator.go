@@ -78,11 +78,11 @@ func (m *master) allocate() {
 }
 
 func (m *master) share(meters ...Meter) float64 {
-	var cpu, mem float64
+	var cpu, mem, gpus float64
 	for _, meter := range meters {
-		cpu, mem = cpu+float64(meter.MilliCPU), mem+float64(meter.MemMiB)
+		cpu, mem, gpus = cpu+float64(meter.MilliCPU), mem+float64(meter.MemMiB), gpus+float64(meter.GPUs)
 	}
-	return max(cpu/float64(m.config.MilliCPU), mem/float64(m.config.MemMiB)) / float64(m.config.Agents)
+	return max(cpu/float64(m.total.milliCPU), mem/float64(m.total.memMiB), gpus/float64(max(m.total.gpus, 1)))
 }
 
 func (f *framework) filters(a *agent, now time.Time) bool {

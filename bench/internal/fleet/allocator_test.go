@@ -18,7 +18,7 @@ func (m *master) join(name string) *framework {
 
 // The example of the DRF paper (Ghodsi and others, 2011, section 4.1).
 func TestSharesAreThoseOfDominantResourceFairness(t *testing.T) {
-	m := newMaster(Config{Agents: 1, MilliCPU: 9000, MemMiB: 18 << 10})
+	m := newMaster(Alike(1, 9000, 18<<10))
 	a, b := m.join("a"), m.join("b")
 	sizes := map[*framework]amount{a: {milliCPU: 1000, memMiB: 4 << 10}, b: {milliCPU: 3000, memMiB: 1 << 10}}
 	for range 5 {
@@ -34,7 +34,7 @@ func TestSharesAreThoseOfDominantResourceFairness(t *testing.T) {
 }
 
 func TestOffersCountAsSharesAndHeedFilters(t *testing.T) {
-	m := newMaster(Config{Agents: 10, MilliCPU: 1000, MemMiB: 1024})
+	m := newMaster(Alike(10, 1000, 1024))
 	a, b := m.join("a"), m.join("b")
 	round := func(want string, refuser *framework) {
 		t.Helper()

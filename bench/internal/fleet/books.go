@@ -25,17 +25,19 @@ func (a Account) CallsButAcknowledgements() (count int) {
 	return count - a.Calls["ACKNOWLEDGE"]
 }
 
-// Meter is an amount now, and the exact integral of its CPUs over time.
+// Meter is an amount now, and the exact integral of its CPUs and GPUs over time.
 type Meter struct {
-	MilliCPU, MemMiB int64
-	CPUSeconds       float64
-	since            time.Time
+	MilliCPU, MemMiB, GPUs int64
+	CPUSeconds, GPUSeconds float64
+	since                  time.Time
 }
 
 func (m *Meter) add(a amount, sign int64) {
 	now := time.Now()
 	m.CPUSeconds += float64(m.MilliCPU) / 1000 * now.Sub(m.since).Seconds()
-	m.MilliCPU, m.MemMiB, m.since = m.MilliCPU+sign*a.milliCPU, m.MemMiB+sign*a.memMiB, now
+	m.GPUSeconds += float64(m.GPUs) * now.Sub(m.since).Seconds()
+	m.MilliCPU, m.MemMiB, m.GPUs = m.MilliCPU+sign*a.milliCPU, m.MemMiB+sign*a.memMiB, m.GPUs+sign*a.gpus
+	m.since = now
 }
 
 // holding is resources on one agent, charged to one meter.
@@ -62,20 +64,20 @@ func (h *holding) release() {
 const firstPort, portCount = 31000, 64
 
 type amount struct {
-	milliCPU, memMiB int64
-	ports            uint64
+	milliCPU, memMiB, gpus int64
+	ports                  uint64
 }
 
 func (a amount) plus(b amount) amount {
-	return amount{a.milliCPU + b.milliCPU, a.memMiB + b.memMiB, a.ports | b.ports}
+	return amount{a.milliCPU + b.milliCPU, a.memMiB + b.memMiB, a.gpus + b.gpus, a.ports | b.ports}
 }
 
 func (a amount) minus(b amount) amount {
-	return amount{a.milliCPU - b.milliCPU, a.memMiB - b.memMiB, a.ports &^ b.ports}
+	return amount{a.milliCPU - b.milliCPU, a.memMiB - b.memMiB, a.gpus - b.gpus, a.ports &^ b.ports}
 }
 
 func (a amount) contains(b amount) bool {
-	return a.milliCPU >= b.milliCPU && a.memMiB >= b.memMiB && b.ports&^a.ports == 0
+	return a.milliCPU >= b.milliCPU && a.memMiB >= b.memMiB && a.gpus >= b.gpus && b.ports&^a.ports == 0
 }
 
 func amountOf(resources []mesos.Resource) (a amount) {
@@ -85,6 +87,8 @@ func amountOf(resources []mesos.Resource) (a amount) {
 			a.milliCPU += int64(math.Round(r.GetScalar().GetValue() * 1000))
 		case "mem":
 			a.memMiB += int64(r.GetScalar().GetValue())
+		case "gpus":
+			a.gpus += int64(r.GetScalar().GetValue())
 		case "ports":
 			for _, span := range r.GetRanges().GetRange() {
 				for port := span.Begin; port <= span.End; port++ {
@@ -113,6 +117,7 @@ func (a amount) wire(to *mesos.Resource_AllocationInfo) (resources []mesos.Resou
 	}
 	scalar("cpus", float64(a.milliCPU)/1000)
 	scalar("mem", float64(a.memMiB))
+	scalar("gpus", float64(a.gpus))
 	var spans []mesos.Value_Range
 	for _, number := range a.portNumbers() {
 		if port, last := uint64(number), len(spans)-1; last >= 0 && spans[last].End == port-1 {

@@ -26,7 +26,7 @@ const (
 )
 
 type master struct {
-	config  Config
+	total   amount
 	agents  []*agent
 	revived chan struct{}
 
@@ -57,9 +57,10 @@ type framework struct {
 }
 
 func newMaster(config Config) *master {
-	m := &master{config: config, revived: make(chan struct{}, 1), frameworks: map[string]*framework{}, offers: map[string]*offer{}}
-	whole := amount{config.MilliCPU, config.MemMiB, math.MaxUint64}
-	for i := range config.Agents {
+	m := &master{revived: make(chan struct{}, 1), frameworks: map[string]*framework{}, offers: map[string]*offer{}}
+	for i, size := range config {
+		whole := amount{size.MilliCPU, size.MemMiB, size.GPUs, math.MaxUint64}
+		m.total = m.total.plus(whole)
 		rack := mesos.Attribute{Name: "rack", Type: mesos.TEXT, Text: &mesos.Value_Text{Value: fmt.Sprint("rack", i/agentsPerRack)}}
 		m.agents = append(m.agents, &agent{free: whole, info: mesos.AgentInfo{
 			ID: &mesos.AgentID{Value: fmt.Sprint("S", i)}, Hostname: fmt.Sprint("agent", i), Resources: whole.wire(nil), Attributes: []mesos.Attribute{rack},

@@ -19,6 +19,7 @@ import (
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/internal/transport"
 )
 
@@ -160,10 +161,9 @@ func (n *node) everything(secret []byte) *nodelink.Report {
 }
 
 func (b block) proto(id string) *nodelink.Block {
-	size, ports := &api.Resources{MilliCpu: b.milliCPU, MemMib: b.memMiB}, b.portNumbers()
-	if ports != nil {
-		size.Counts = map[string]int64{"ports": int64(len(ports))}
-	}
+	ports := b.portNumbers()
+	counts := resource.Of(resource.GPUs, b.gpus).Add(resource.Of(resource.Ports, int64(len(ports))))
+	size := resource.Vector{MilliCPU: b.milliCPU, MemMiB: b.memMiB}.Add(counts).Proto()
 	return &nodelink.Block{Id: id, Size: size, Ports: ports, Age: durationpb.New(time.Since(b.arrived))}
 }
 
@@ -209,7 +209,8 @@ func (n *node) obey(orders *nodelink.Orders) (retired []string, err error) {
 }
 
 func sizeOf(grant *nodelink.Grant) amount {
-	return amount{milliCPU: grant.GetSize().GetMilliCpu(), memMiB: grant.GetSize().GetMemMib()}
+	size := grant.GetSize()
+	return amount{milliCPU: size.GetMilliCpu(), memMiB: size.GetMemMib(), gpus: size.GetCounts()[resource.GPUs]}
 }
 
 func (n *node) dropLease(id string) {

@@ -15,6 +15,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 )
@@ -22,10 +23,15 @@ import (
 // Role is the argument on which a program that calls Start must call Host.
 const Role = "host-fleet"
 
-// Config describes agents that are all alike.
-type Config struct {
-	Agents           int
-	MilliCPU, MemMiB int64
+// Config has the size of each agent.
+type Config []Size
+
+// Size is an agent's resources, besides its ports.
+type Size struct{ MilliCPU, MemMiB, GPUs int64 }
+
+// Alike describes agents that are all of one size, and have no GPUs.
+func Alike(agents int, milliCPU, memMiB int64) Config {
+	return slices.Repeat(Config{{MilliCPU: milliCPU, MemMiB: memMiB}}, agents)
 }
 
 // Fleet is a process of its own, so that its CPU time can be told from the manager's and the clients'.
@@ -39,15 +45,17 @@ type Fleet struct {
 
 // Start runs this program again, as a fleet.
 func Start(config Config) (*Fleet, error) {
-	text, marshalErr := json.Marshal(config)
-	host := exec.Command("/proc/self/exe", Role, string(text))
+	host := exec.Command("/proc/self/exe", Role)
 	host.Stderr = os.Stderr
 	stdin, inErr := host.StdinPipe()
 	stdout, outErr := host.StdoutPipe()
-	if err := errors.Join(marshalErr, inErr, outErr, host.Start()); err != nil {
+	if err := errors.Join(inErr, outErr, host.Start()); err != nil {
 		return nil, err
 	}
 	f := &Fleet{PID: host.Process.Pid, Close: func() error { return errors.Join(stdin.Close(), host.Wait()) }}
+	if err := json.NewEncoder(stdin).Encode(config); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
 	line, err := bufio.NewReader(stdout).ReadString('\n')
 	if err != nil {
 		return nil, errors.Join(err, f.Close())
@@ -56,10 +64,10 @@ func Start(config Config) (*Fleet, error) {
 	return f, nil
 }
 
-// Host serves the fleet that its argument describes, until standard input closes.
-func Host(argument string) error {
+// Host serves the fleet that standard input describes, until that closes.
+func Host() error {
 	var config Config
-	if err := json.Unmarshal([]byte(argument), &config); err != nil {
+	if err := json.NewDecoder(os.Stdin).Decode(&config); err != nil {
 		return err
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")

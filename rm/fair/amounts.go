@@ -10,8 +10,8 @@ import (
 // baseDimensions counts CPU and memory.
 const baseDimensions = 2
 
-// amounts is a vector unpacked for quick comparing: CPU, memory, and then each scarce scalar.
-type amounts [baseDimensions + mostScarce]int64
+// amounts is a vector unpacked for quick comparing: CPU, memory, and then each indexed scalar.
+type amounts [baseDimensions + mostIndexed]int64
 
 func (y *scarcity) unpack(v resource.Vector) amounts {
 	a := amounts{v.MilliCPU, v.MemMiB}
@@ -23,14 +23,21 @@ func (y *scarcity) unpack(v resource.Vector) amounts {
 	return a
 }
 
-// position returns a scalar's place among the scarce ones, or -1.
+// position returns a scalar's place among the indexed ones, or -1.
 func (y *scarcity) position(name string) int {
-	return slices.IndexFunc(y.scarce, func(sc *scalar) bool { return sc.name == name })
+	return slices.IndexFunc(y.indexed, func(sc *scalar) bool { return sc.name == name })
+}
+
+// withoutPlentiful keeps CPU, memory and the scarce scalars.
+func (y *scarcity) withoutPlentiful(a amounts) amounts {
+	clear(a[baseDimensions+len(y.scarce):])
+	return a
 }
 
 // nodeAmounts is a node's room, unpacked.
 type nodeAmounts struct {
 	// free and reach are the Node's. left is what could still be leased there, whether or not it is on offer at this instant.
+	// It has no plentiful scalars, so those have no say in the order of nodes.
 	free, reach, left amounts
 	// held, offered and whole are what those come from: whole is left with nothing taken.
 	held, offered, whole amounts
@@ -51,12 +58,14 @@ func (y *scarcity) unpackRoom(node *Node) {
 }
 
 // deduct works out what remains once some of the node is taken.
-func (a *nodeAmounts) deduct(taken amounts) {
+func (y *scarcity) deduct(a *nodeAmounts, used resource.Vector) {
+	taken := y.unpack(used)
 	for d := range taken {
 		a.free[d] = max(a.held[d]-taken[d], 0)
 		a.reach[d] = max(a.held[d]+a.offered[d]-taken[d], 0)
 		a.left[d] = max(a.whole[d]-taken[d], a.reach[d])
 	}
+	a.left = y.withoutPlentiful(a.left)
 }
 
 // compareLeft puts first the node with the fewest scarce units left, which keeps whole nodes for large asks, and then the fullest.

@@ -46,7 +46,7 @@ func (y *scarcity) hardToPlace() (sizes []amounts) {
 	for _, sc := range y.scarce {
 		for _, l := range sc.largest {
 			if nodes := sc.nodesFor(l.size); nodes > 0 && nodes*fewNodesIn <= int(sc.supply.count) {
-				sizes = append(sizes, y.unpack(l.size))
+				sizes = append(sizes, y.withoutPlentiful(y.unpack(l.size)))
 			}
 		}
 	}

@@ -280,7 +280,7 @@ func (x *nodeIndex) update(node *Node) {
 	}
 	x.reach = x.reach.Add(node.reach)
 	if node.amounts != nil {
-		node.amounts.deduct(x.scarcity.unpack(taken))
+		x.scarcity.deduct(node.amounts, taken)
 	}
 	node.inAll.file()
 	for _, in := range node.filed {

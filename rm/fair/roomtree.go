@@ -41,7 +41,7 @@ type roomEntry struct {
 	// serial breaks ties in the order, and priority orders the heap.
 	serial, priority uint64
 	node             *Node
-	// room has the scalars that are not scarce too.
+	// room has the scalars that are not indexed too.
 	room *resource.Vector
 	// tree is nil while the entry is in none.
 	tree *roomTree
@@ -65,12 +65,19 @@ func (t *roomTree) insert(e *roomEntry, node *Node, room *resource.Vector, unpac
 	t.filings++
 	e.own, e.serial, e.priority = boundsOf(unpacked, &node.amounts.left), t.filings, t.filings*fibonacciHash
 	e.node, e.room, e.tree = node, room, t
-	t.root = t.root.with(e)
+	link := &t.root
+	for above := *link; above != nil && above.priority > e.priority; above = *link {
+		above.subtree.include(&e.own)
+		link = above.linkTowards(e)
+	}
+	e.before, e.after = (*link).split(e)
+	*link = e.summarize()
 }
 
 func (e *roomEntry) leave() {
 	if t := e.tree; t != nil {
-		t.root, e.tree = t.root.without(e), nil
+		removeEntry(&t.root, e)
+		e.tree = nil
 	}
 }
 
@@ -79,32 +86,25 @@ func (e *roomEntry) precedes(other *roomEntry) bool {
 	return order < 0 || order == 0 && e.serial < other.serial
 }
 
-// with returns the subtree after adding an entry to it.
-func (e *roomEntry) with(added *roomEntry) *roomEntry {
-	if e == nil || added.priority > e.priority {
-		added.before, added.after = e.split(added)
-		return added.summarize()
+func (e *roomEntry) linkTowards(other *roomEntry) **roomEntry {
+	if other.precedes(e) {
+		return &e.before
 	}
-	if added.precedes(e) {
-		e.before = e.before.with(added)
-	} else {
-		e.after = e.after.with(added)
-	}
-	e.subtree.include(&added.own)
-	return e
+	return &e.after
 }
 
-// without returns the subtree after removing one of its entries.
-func (e *roomEntry) without(removed *roomEntry) *roomEntry {
-	switch {
-	case e == removed:
-		return e.before.join(e.after)
-	case removed.precedes(e):
-		e.before = e.before.without(removed)
-	default:
-		e.after = e.after.without(removed)
+// removeEntry takes an entry out of the subtree at link, and reports whether that may have narrowed the subtree's bounds.
+func removeEntry(link **roomEntry, removed *roomEntry) (narrowed bool) {
+	e := *link
+	if e == removed {
+		*link = e.before.join(e.after)
+		return true
 	}
-	return e.summarize()
+	if !removeEntry(e.linkTowards(removed), removed) {
+		return false
+	}
+	was := e.subtree
+	return e.summarize().subtree != was
 }
 
 // split divides the subtree into what precedes an entry and what follows it.

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// mostScarce is how many scalars placement looks after at once. It takes the first by name.
-	mostScarce = 4
+	// mostIndexed is how many scalars the trees know of. Past that many scarce ones, only the first by name are looked after.
+	mostIndexed = 4
 	// demandMemory is about how many of the latest leases decide what a unit of a scalar needs.
 	demandMemory = 256
 
@@ -75,11 +75,13 @@ func (sc *scalar) isScarce(nodes int) bool {
 type scarcity struct {
 	// scalars has those that some node has, in order of name, and scarce those that placement looks after.
 	scalars, scarce []*scalar
+	// indexed is empty if scarce is. Otherwise it starts with those, and has plentiful ones in the places that are left.
+	indexed []*scalar
 	// hard has the sizes that are hard to place. The few nodes that could take one are used last for anything else.
 	hard []amounts
 	// nodes counts those that have a size.
 	nodes int
-	// stale is set if scarce or hard may be out of date.
+	// stale is set if scarce, indexed or hard may be out of date.
 	stale bool
 	// lastAsk and lastWanted name the lease that was counted last.
 	lastAsk    uint64
@@ -148,17 +150,22 @@ func (y *scarcity) companionsOf(sc *scalar, size resource.Vector) (count float64
 	return count
 }
 
-// revise brings scarce and hard up to date, and reports whether scarce has changed.
+// revise judges every scalar again, and reports whether scarce or indexed has changed.
 func (y *scarcity) revise() (changed bool) {
-	var scarce []*scalar
+	var scarce, plentiful, indexed []*scalar
 	for _, sc := range y.scalars {
 		sc.scarce = sc.isScarce(y.nodes)
-		if sc.scarce && len(scarce) < mostScarce {
+		if sc.scarce && len(scarce) < mostIndexed {
 			scarce = append(scarce, sc)
+		} else {
+			plentiful = append(plentiful, sc)
 		}
 	}
-	changed = !slices.Equal(scarce, y.scarce)
-	y.scarce, y.stale = scarce, false
+	if len(scarce) > 0 {
+		indexed = slices.Concat(scarce, plentiful)[:min(len(y.scalars), mostIndexed)]
+	}
+	changed = len(scarce) != len(y.scarce) || !slices.Equal(indexed, y.indexed)
+	y.scarce, y.indexed, y.stale = scarce, indexed, false
 	y.hard = y.hardToPlace()
 	return changed
 }

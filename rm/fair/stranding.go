@@ -25,7 +25,7 @@ func (y *scarcity) steps(wanted *amounts) []leniency {
 	switch {
 	case len(y.hard) == 0:
 		return anyNodeSteps
-	case *wanted == amounts{wanted[0], wanted[1]}:
+	case y.withoutPlentiful(*wanted) == amounts{wanted[0], wanted[1]}:
 		return plainSteps
 	}
 	return scarceSteps
@@ -35,15 +35,16 @@ func (y *scarcity) steps(wanted *amounts) []leniency {
 type query struct {
 	size   resource.Vector
 	wanted amounts
-	// needs is the CPU and memory to leave for each unit of each of so many scalars.
-	needs   [baseDimensions][mostScarce]float64
-	scalars int
+	// needs is the CPU and memory to leave for each unit of each scarce scalar.
+	needs [baseDimensions][mostIndexed]float64
+	// scarce and indexed count those scalars.
+	scarce, indexed int
 	// keepFor rules out the nodes that could take one of these sizes.
 	keepFor []amounts
 }
 
 func (y *scarcity) newQuery(size resource.Vector) query {
-	return query{size: size, wanted: y.unpack(size), scalars: len(y.scarce)}
+	return query{size: size, wanted: y.unpack(size), scarce: len(y.scarce), indexed: len(y.indexed)}
 }
 
 func (y *scarcity) setLeniency(q *query, l leniency) {
@@ -65,14 +66,14 @@ func (y *scarcity) setLeniency(q *query, l leniency) {
 
 // needOf returns how much CPU or memory is needed by the scarce units that remain of some.
 func (q *query) needOf(dimension int, units, taken *amounts) (sum float64) {
-	for i := range q.scalars {
+	for i := range q.scarce {
 		sum += float64(max(units[baseDimensions+i]-taken[baseDimensions+i], 0)) * q.needs[dimension][i]
 	}
 	return sum
 }
 
 func (q *query) fits(size, room *amounts) bool {
-	for d := range baseDimensions + q.scalars {
+	for d := range baseDimensions + q.indexed {
 		if size[d] > room[d] {
 			return false
 		}
@@ -120,7 +121,7 @@ func (x *nodeIndex) leastStranding(sets []*nodeSet, size resource.Vector, accept
 		x.scarcity.setLeniency(&q, step)
 		best := choice{cost: costs}
 		for _, set := range sets {
-			// The trees of all nodes lead to a scarce scalar as well, so its holders need none of their own.
+			// The trees of all nodes lead to an indexed scalar as well, so its holders need none of their own.
 			if x.scarcity.position(set.count) >= 0 {
 				set = x.all
 			}

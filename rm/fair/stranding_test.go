@@ -231,3 +231,23 @@ func TestSpreadingStrandsNothingWhileOtherNodesAreLeft(t *testing.T) {
 		}
 	}
 }
+
+func TestScalarsBeyondTheIndexAreStillFound(t *testing.T) {
+	const scalars, nodesOfEach = mostIndexed + 2, scanLimit + 1
+	p := newPacker()
+	var sizes []resource.Vector
+	for i := range scalars {
+		sizes = append(sizes, shape(2, 4, resource.Of(fmt.Sprint("kind", i), 1)))
+		for range nodesOfEach {
+			p.add(fmt.Sprint(i), sizes[i].Times(2), Room{Held: sizes[i].Times(2)})
+		}
+	}
+	for i, size := range sizes {
+		for range 2 * nodesOfEach {
+			p.expect(t, size, fmt.Sprint(i))
+		}
+		if l := p.lease(size, nil); l != nil {
+			t.Errorf("%v went to the full node %s", size, l.Node.Name)
+		}
+	}
+}

@@ -13,11 +13,13 @@ const (
 	// demandMemory is about how many of the latest leases decide what a unit of a scalar needs.
 	demandMemory = 256
 
-	// A scalar is plentiful if an average node's amount would serve more than plentifulLeases leases, or if every node
-	// has it and its leases would need plentifulRatio times the CPU or memory that there is to use it up.
+	// A scalar is plentiful if an average node's amount would serve more than plentifulLeases leases, or if nearly every
+	// node has it and its leases would need plentifulRatio times the CPU or memory that there is to use it up.
 	plentifulLeases = 100
 	plentifulRatio  = 2
-	// hysteresis raises both bounds for a scalar that is scarce already, since each change files all nodes anew.
+	// Nearly every node has a scalar if less than this part of them lack it.
+	lackingPart = 0.1
+	// hysteresis eases these bounds for a scalar that is scarce already, since each change files all nodes anew.
 	hysteresis = 1.5
 )
 
@@ -60,7 +62,7 @@ func (sc *scalar) isScarce(nodes int) bool {
 	if sc.scarce {
 		slack = hysteresis
 	}
-	perNode, someLackIt := supply.units/supply.count, int(supply.count) < nodes
+	perNode, someLackIt := supply.units/supply.count, 1-supply.count/float64(nodes) >= lackingPart/slack
 	if demand.count == 0 {
 		return someLackIt && perNode <= plentifulLeases*slack
 	}

@@ -177,6 +177,17 @@ func TestDiskAndPortsInPlentyAreNotScarce(t *testing.T) {
 	})
 }
 
+func TestOneAgentWithoutDiskMakesNoneScarce(t *testing.T) {
+	p := newPacker()
+	for _, size := range (mix{{1, shape(16, 64)}, {19, shape(16, 64, disk(500))}}).sizes(1) {
+		p.add("n", size, Room{Held: size})
+	}
+	p.lease(shape(2, 4, disk(10)), nil)
+	if p.nodes.anyScarce() {
+		t.Error("disk counts as scarce")
+	}
+}
+
 func TestTheOrderOfCostGivesWayOnlyToStranding(t *testing.T) {
 	p, rich, plain := newPacker(), shape(16, 64, tpus(2)), shape(8, 32)
 	p.add("rich", rich, Room{Held: rich})

@@ -64,18 +64,21 @@ type outcome struct {
 
 // runToEnd stands in for cmd.Output, which cannot be used in a process whose children package children reaps.
 func runToEnd(cmd *exec.Cmd, timeout time.Duration) (result outcome, err error) {
-	stdout, theirStdout, stdoutErr := os.Pipe()
+	stdout, theirStdout, err := os.Pipe()
+	if err != nil {
+		return result, err
+	}
 	defer stdout.Close()
-	stderr, theirStderr, stderrErr := os.Pipe()
+	stderr, theirStderr, err := os.Pipe()
+	if err != nil {
+		return result, errors.Join(err, theirStdout.Close())
+	}
 	defer stderr.Close()
 	family := children.NewFamily()
 	defer func() { err = errors.Join(err, family.Destroy()) }()
 
-	var child children.Child
-	if err = errors.Join(stdoutErr, stderrErr); err == nil {
-		cmd.Stdout, cmd.Stderr = theirStdout, theirStderr
-		child, err = children.Start(cmd, family.Start)
-	}
+	cmd.Stdout, cmd.Stderr = theirStdout, theirStderr
+	child, err := children.Start(cmd, family.Start)
 	_, _ = theirStdout.Close(), theirStderr.Close() // The child writes through its own copies.
 	if err != nil {
 		return result, err

@@ -50,8 +50,8 @@ func TestCommandsHaveTheSameUmaskAndLimitsUnderAnyAgent(t *testing.T) {
 }
 
 func TestCommandsKeepAnAgentsHandicaps(t *testing.T) {
-	r := newRig(t, under("echo 900 >/proc/self/oom_score_adj; exec nice -n 40 ionice -c 3"))
-	wantOnEveryPath(t, r, "cat /proc/self/oom_score_adj; nice; ionice", "900\n19\nidle\n")
+	r := newRig(t, under("echo 1000 >/proc/self/oom_score_adj; exec nice -n 40 ionice -c 3"))
+	wantOnEveryPath(t, r, "cat /proc/self/oom_score_adj; nice; ionice", "1000\n19\nidle\n")
 }
 
 func TestCommandsLoseAnAgentsPrivileges(t *testing.T) {

@@ -31,11 +31,15 @@ func readRows(path string, use func(*row)) error {
 	reader := csv.NewReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
 	reader.FieldsPerRecord, reader.TrimLeadingSpace = -1, true
 	var header []string
+	used := 0
 	for {
 		fields, err := reader.Read()
-		if errors.Is(err, io.EOF) {
+		switch {
+		case errors.Is(err, io.EOF) && used == 0:
+			return fmt.Errorf("%s has no rows under a header: lines must end in LF or CRLF", path)
+		case errors.Is(err, io.EOF):
 			return nil
-		} else if err != nil {
+		case err != nil:
 			return fmt.Errorf("%s: %w", path, err)
 		}
 		r := row{header: header, fields: fields}
@@ -47,8 +51,11 @@ func readRows(path string, use func(*row)) error {
 			}
 		case len(fields) != len(header):
 			r.fail("it has %d fields, and the header %.120q has %d", len(fields), strings.Join(header, ","), len(header))
+		case strings.EqualFold(strings.TrimSpace(fields[0]), "total"):
+			r.fail("a row of totals would be read as one more of the list: remove it")
 		default:
 			use(&r)
+			used++
 		}
 		if r.err != nil {
 			line, _ := reader.FieldPos(0)

@@ -55,7 +55,8 @@ func TestRead(t *testing.T) {
 
 func TestBadInputIsNamed(t *testing.T) {
 	for _, c := range []struct{ nodes, tasks, want string }{
-		{someNodes, "", "tasks.csv: no task has"},
+		{someNodes, header, "tasks.csv has no rows"},
+		{someNodes, someTasks + "Total,1500,96,1,7320,7980\n", "line 4: a row of totals"},
 		{someNodes, header + "y,500,32,0,1,2\n", "tasks.csv: no task has"},
 		{"cpu_milli,memory_mib,gpu\n1,1,0\n", someTasks, "nodes.csv: no node has"},
 		{someTasks, someTasks, "nodes.csv, line 2: the first line must name the column gpu once"},

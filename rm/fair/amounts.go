@@ -41,11 +41,13 @@ type nodeAmounts struct {
 	free, reach, left amounts
 	// held, offered and whole are what those come from: whole is left with nothing taken.
 	held, offered, whole amounts
+	// dimensions is how many of each are in use.
+	dimensions int
 }
 
 func (y *scarcity) unpackRoom(node *Node) {
 	if node.amounts == nil {
-		node.amounts = new(nodeAmounts)
+		node.amounts = &nodeAmounts{dimensions: baseDimensions + len(y.indexed)}
 	}
 	a, room := node.amounts, &node.room
 	a.held, a.offered = y.unpack(room.Held), y.unpack(room.Offered)
@@ -60,7 +62,7 @@ func (y *scarcity) unpackRoom(node *Node) {
 // deduct works out what remains once some of the node is taken.
 func (y *scarcity) deduct(a *nodeAmounts, used resource.Vector) {
 	taken := y.unpack(used)
-	for d := range taken {
+	for d := range a.dimensions {
 		a.free[d] = max(a.held[d]-taken[d], 0)
 		a.reach[d] = max(a.held[d]+a.offered[d]-taken[d], 0)
 		a.left[d] = max(a.whole[d]-taken[d], a.reach[d])
@@ -69,8 +71,8 @@ func (y *scarcity) deduct(a *nodeAmounts, used resource.Vector) {
 }
 
 // compareLeft puts first the node with the fewest scarce units left, which keeps whole nodes for large asks, and then the fullest.
-func compareLeft(a, b *amounts) int {
-	for d := baseDimensions; d < len(a); d++ {
+func compareLeft(a, b *amounts, dimensions int) int {
+	for d := baseDimensions; d < dimensions; d++ {
 		if a[d] != b[d] {
 			return cmp.Compare(a[d], b[d])
 		}

@@ -190,7 +190,11 @@ func (x *nodeIndex) set(label string) *nodeSet {
 
 // anywhere finds a node for a size that may go anywhere.
 func (x *nodeIndex) anywhere(size resource.Vector) *Node {
-	return x.choose([]*nodeSet{x.holders(size)}, &size, nil)
+	if x.anyScarce() {
+		return x.leastStranding([]*nodeSet{x.holders(size)}, size, nil)
+	}
+	node, _ := x.holders(size).best(&size, nil)
+	return node
 }
 
 // choose returns the best node in some sets that has room for size and passes accept, which may be nil.

@@ -24,8 +24,9 @@ func boundsOf(room, left *amounts) bounds {
 	return bounds{*room, *left, [baseDimensions]int64(left[:])}
 }
 
-func (b *bounds) include(other *bounds) {
-	for d := range b.mostRoom {
+// include widens the bounds to cover others, of which so many dimensions are in use.
+func (b *bounds) include(other *bounds, dimensions int) {
+	for d := range b.mostRoom[:dimensions] {
 		b.mostRoom[d], b.leastLeft[d] = max(b.mostRoom[d], other.mostRoom[d]), min(b.leastLeft[d], other.leastLeft[d])
 	}
 	for d := range b.mostLeft {
@@ -38,6 +39,7 @@ type roomEntry struct {
 	before, after *roomEntry
 	// subtree covers the entry's own bounds, and those of all beneath it.
 	subtree, own bounds
+	dimensions   int
 	// serial breaks ties in the order, and priority orders the heap.
 	serial, priority uint64
 	node             *Node
@@ -64,10 +66,10 @@ func (e *roomEntry) find(q *query, accept func(*Node) bool) *Node {
 func (t *roomTree) insert(e *roomEntry, node *Node, room *resource.Vector, unpacked *amounts) {
 	t.filings++
 	e.own, e.serial, e.priority = boundsOf(unpacked, &node.amounts.left), t.filings, t.filings*fibonacciHash
-	e.node, e.room, e.tree = node, room, t
+	e.node, e.room, e.tree, e.dimensions = node, room, t, node.amounts.dimensions
 	link := &t.root
 	for above := *link; above != nil && above.priority > e.priority; above = *link {
-		above.subtree.include(&e.own)
+		above.subtree.include(&e.own, e.dimensions)
 		link = above.linkTowards(e)
 	}
 	e.before, e.after = (*link).split(e)
@@ -82,7 +84,7 @@ func (e *roomEntry) leave() {
 }
 
 func (e *roomEntry) precedes(other *roomEntry) bool {
-	order := compareLeft(&e.own.leastLeft, &other.own.leastLeft)
+	order := compareLeft(&e.own.leastLeft, &other.own.leastLeft, e.dimensions)
 	return order < 0 || order == 0 && e.serial < other.serial
 }
 
@@ -139,10 +141,10 @@ func (e *roomEntry) join(after *roomEntry) *roomEntry {
 func (e *roomEntry) summarize() *roomEntry {
 	e.subtree = e.own
 	if e.before != nil {
-		e.subtree.include(&e.before.subtree)
+		e.subtree.include(&e.before.subtree, e.dimensions)
 	}
 	if e.after != nil {
-		e.subtree.include(&e.after.subtree)
+		e.subtree.include(&e.after.subtree, e.dimensions)
 	}
 	return e
 }

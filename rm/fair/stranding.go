@@ -111,7 +111,11 @@ type choice struct {
 }
 
 func (c choice) before(other choice) bool {
-	return c.cost < other.cost || c.cost == other.cost && c.node != nil && compareLeft(&c.node.amounts.left, &other.node.amounts.left) < 0
+	if c.cost != other.cost || c.node == nil {
+		return c.cost < other.cost
+	}
+	ours, theirs := c.node.amounts, other.node.amounts
+	return compareLeft(&ours.left, &theirs.left, ours.dimensions) < 0
 }
 
 // leastStranding returns the cheapest of the nodes in some sets where size fits and strands least. accept may be nil.

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -27,6 +28,8 @@ const (
 	dialTimeout   = 5 * time.Second
 	callTimeout   = 30 * time.Second
 	maxRedirects  = 5
+	// agentRefusal is what an agent says to a scheduler, whose call it takes for one of its operator API.
+	agentRefusal = "Failed to parse body into a protobuf object"
 )
 
 // masterClient posts to whichever master it last took for the leader.
@@ -134,7 +137,9 @@ func (c *masterClient) advise(err error) error {
 	case protohttp.StatusOf(err) == http.StatusUnauthorized:
 		return fmt.Errorf("%w: it wants a principal and secret that it knows (--mesos-credential-file)", err)
 	case protohttp.StatusOf(err) == http.StatusNotFound:
-		return fmt.Errorf("%w; a master answers so only while it starts, so if this lasts, --master names something else, such as an agent", err)
+		return fmt.Errorf("%w; a master answers so only while it starts, so if this lasts, --master names some other server", err)
+	case protohttp.StatusOf(err) == http.StatusBadRequest && strings.Contains(err.Error(), agentRefusal):
+		return fmt.Errorf("%w; that is an agent's answer, and --master must name a master, whose port is %s by default", err, defaultPort)
 	case unverified:
 		return fmt.Errorf("%w; it must be for the master's host name, and signed by --mesos-ca", err)
 	case errors.Is(err, http.ErrSchemeMismatch) || hungUp && c.secure:

@@ -54,6 +54,19 @@ func TestAServerThatIsNoMasterIsNamedAsSuch(t *testing.T) {
 	}
 }
 
+func TestAnAgentGivenAsTheMasterIsNamedAsSuch(t *testing.T) {
+	agent := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "Failed to parse body into a protobuf object", http.StatusBadRequest) // As a real agent answers.
+	}))
+	defer agent.Close()
+	_, config := startMesos(t, "")
+	config.Masters = agent.URL
+	_, _, ended := run(t, config)
+	if err := <-ended; err == nil || !strings.Contains(err.Error(), "that is an agent's answer") {
+		t.Errorf("the run ended with %v", err)
+	}
+}
+
 func TestAStartingAgentsAnswerIsNotTakenForAMissingFile(t *testing.T) {
 	_, config := startMesos(t, "")
 	s, news, _ := run(t, config)

@@ -39,7 +39,7 @@ func TestServeWaitsForAMasterWithNoRoutesAndSaysWhy(t *testing.T) {
 	c.serve.stop(syscall.SIGTERM)
 	c.mesos.FailNextCalls(1_000_000, http.StatusNotFound)
 	c.start()
-	const advice = "--master names something else"
+	const advice = "--master names some other server"
 	c.serve.awaitLog(t, advice)
 	job := must(c.Submit(c.ctx, client.Job{Size: size(100, 64), Command: client.Command{Args: []string{"true"}}}))(t)
 	for _, args := range [][]string{{"status"}, {"why", job.GetId()}} {

@@ -41,7 +41,7 @@ func TestAFrameworkIsReplacedOnlyByNameAndOnlyIfMesosRefusesThePrincipal(t *test
 			if id := next[rm.Subscription](t, news).FrameworkID; id == config.ID {
 				t.Errorf("the framework is still %s", id)
 			}
-			next[error](t, owner) // The old framework's subscriber first sees its stream end.
+			_ = next[error](t, owner) // The old framework's subscriber first sees its stream end.
 			if problem := next[error](t, owner).Error(); !strings.Contains(problem, "the framework was removed") {
 				t.Errorf("the old framework's subscriber was told: %s", problem)
 			}

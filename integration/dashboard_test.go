@@ -92,6 +92,8 @@ func TestDashboardShowsAndChangesACluster(t *testing.T) {
 		t.Errorf("got %q", output)
 	}
 	b.press("[data-kill]", kb.Enter)
+	// Cancelling and asking again in one task makes sure that the first dialog's close event comes late.
+	b.await(`(document.querySelector("dialog [autofocus]").click(), document.querySelector("[data-kill]").click(), true)`)
 	b.press("#yes", kb.Enter)
 	c.awaitEnding(lease, api.Ending_KILLED)
 	b.sees("killed by", "alive")

@@ -8,9 +8,15 @@ function confirmed(question, verb) {
   const dialog = /** @type {HTMLDialogElement} */ (byId("confirm"));
   byId("question").textContent = question;
   byId("yes").textContent = verb;
-  dialog.returnValue = "";
   dialog.showModal();
-  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true }));
+  // The answer comes from the submit event, which fires with the click. The browser queues the close event,
+  // so that of an earlier question can arrive while this one is open.
+  return new Promise((resolve) => {
+    dialog.onsubmit = (event) => resolve(event.submitter === byId("yes"));
+    dialog.onclose = () => {
+      if (!dialog.open) resolve(false);
+    };
+  });
 }
 
 let fading = 0;

@@ -56,6 +56,9 @@ type Agent struct {
 
 	restUntil time.Time
 	rest      time.Duration
+	// triedPorts has the ports of the nodes launched since one last reported, oldest first.
+	// Another program may have them open, so the next launch takes another.
+	triedPorts []uint32
 	// passedOver is the pacer's count of revives, plus one, when some offer here was last left unused.
 	passedOver uint64
 

@@ -74,7 +74,7 @@ func (a *Agent) launchNode(bundle *offers.Bundle) Accept {
 		ID:       a.node,
 		Executor: bundle.TakeFrom(role, ExecutorSize).Parts,
 		Anchor:   bundle.TakeFrom(role, AnchorSize).Parts,
-		Port:     bundle.TakePort(role),
+		Port:     a.takeNodePort(bundle, role),
 	}}
 }
 

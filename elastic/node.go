@@ -42,6 +42,7 @@ func (a *Agent) Joined(blocks []Block, fit, uncapped bool, now time.Time) {
 		}
 	}
 	a.blocks, a.uncapped, a.unheard = nil, uncapped, false
+	a.triedPorts = nil
 	a.young, a.old, a.pinned = resource.Vector{}, resource.Vector{}, resource.Vector{}
 	for _, b := range slices.SortedFunc(slices.Values(blocks), func(x, y Block) int { return cmp.Compare(y.Age, x.Age) }) {
 		a.Arrived(b, now)

@@ -62,6 +62,9 @@ type Agent struct {
 	// passedOver is the pacer's count of revives, plus one, when some offer here was last left unused.
 	passedOver uint64
 
+	startStage startStage
+	launchedAt time.Time
+
 	timer                   deadline.Entry[*Agent]
 	isChanged, isUnreviewed bool
 }
@@ -87,7 +90,7 @@ type holding struct {
 	// pinned is the part of load that rests on old blocks. It is at most load and old.
 	// Counting only that much of old as capacity is what keeps aged room from new asks.
 	pinned resource.Vector
-	// era counts the times that blocks aged. Only a lease of an earlier era can be pinned.
+	// era counts the times that blocks aged or were renewed. Only a lease of an earlier era can be pinned.
 	era Era
 	// grain is the smallest lease since the node was last empty, in each dimension that one has had.
 	grain resource.Vector
@@ -101,8 +104,9 @@ type holding struct {
 
 	peaks []peak
 	// slack is set when a young block may have become spare.
-	slack bool
-	swap  swap
+	slack   bool
+	swap    swap
+	renewal renewal
 }
 
 // Era is given by Place and owed back to Release or Unplace.
@@ -137,9 +141,12 @@ func (a *Agent) wholeRoom() Room {
 	if a.state == Away || a.state == Unfit || a.closed {
 		return Room{}
 	}
-	room := Room{Held: a.capacity(), Aged: a.old.Sub(a.pinned)}
+	room := Room{Held: a.capacity(), Aged: a.agedRoom()}
 	if !a.Resting() {
-		room.Offered, room.Declined = a.usable(a.cluster.book.Of(a.ID)), a.declined
+		room.Declined = a.declined
+		if !a.waitsToStart() {
+			room.Offered = a.usable(a.cluster.book.Of(a.ID))
+		}
 	}
 	return room
 }
@@ -170,7 +177,7 @@ func (a *Agent) SetAside(all, claimed resource.Vector) {
 
 // PlaceOnAged is Place for a lease that preemption made room for.
 func (a *Agent) PlaceOnAged(size resource.Vector) Era {
-	more := a.load.Add(size).Beyond(a.capacity()).Min(a.old.Sub(a.pinned)).Min(size)
+	more := a.load.Add(size).Beyond(a.capacity()).Min(a.agedRoom()).Min(size)
 	if more.IsZero() {
 		return a.Place(size)
 	}
@@ -220,6 +227,9 @@ func (a *Agent) Release(size resource.Vector, era Era, now time.Time) {
 // Unplace takes off a lease that was placed and not granted.
 func (a *Agent) Unplace(size resource.Vector, era Era, now time.Time) {
 	a.notePeak(now)
+	if era < a.era {
+		a.noteEnding(size, era, now)
+	}
 	if a.load = a.load.Sub(size); a.load.IsZero() {
 		a.grain = resource.Vector{}
 	}

@@ -60,8 +60,8 @@ func (c *Cluster) Exited(node string) {
 	}
 }
 
-// Tighten follows a placement, which may have left less for other agents. It reports whether any Room has changed.
-func (c *Cluster) Tighten() bool {
+// tightenCeiling reports whether the ceiling now leaves less than some agent is being offered.
+func (c *Cluster) tightenCeiling() bool {
 	b := &c.budget
 	if len(b.offered) == 0 || c.clip(b.largestOffer, b.committed) == b.largestOffer {
 		return false
@@ -121,8 +121,9 @@ func (a *Agent) Unaccounted() []string {
 	return ids
 }
 
-// recommit counts what the agent holds, and what this step's placements will add.
+// recommit counts what the agent holds, and what this step's placements will add: towards the pace of starts, and the ceiling.
 func (a *Agent) recommit() {
+	a.recountStart()
 	if !a.cluster.hasCeiling() {
 		return
 	}

@@ -92,6 +92,7 @@ type Cluster struct {
 	// brokenOff is set from BreakOff to the next Step.
 	brokenOff bool
 	budget    budget
+	starts    starts
 	serial    uint64
 }
 
@@ -136,6 +137,9 @@ func (c *Cluster) Offer(offer offers.Offer) {
 	a, first := c.agents[offer.Agent], c.book.Of(offer.Agent) == nil
 	c.book.Add(offer)
 	c.pacer.round.offers++
+	if !a.renewal.returned.IsZero() {
+		a.renewal.noteOffered(c.book.Of(a.ID).Left())
+	}
 	a.change()
 	if b := &c.budget; c.hasCeiling() {
 		if b.largestOffer = b.largestOffer.Max(c.book.Of(a.ID).Left()); first {
@@ -156,6 +160,7 @@ func (c *Cluster) LookAgain() { c.pacer.stale = true }
 
 // Changed yields each agent whose Room may have changed since it was last yielded.
 func (c *Cluster) Changed(yield func(*Agent) bool) {
+	c.updateStartsFull()
 	for i := 0; i < len(c.changed); i++ {
 		c.changed[i].isChanged = false
 		if !yield(c.changed[i]) {
@@ -166,8 +171,15 @@ func (c *Cluster) Changed(yield func(*Agent) bool) {
 	c.changed = c.changed[:0]
 }
 
+// Tighten follows a placement, which may have left less for other agents. It reports whether any Room has changed.
+func (c *Cluster) Tighten() bool {
+	byStarts, byCeiling := c.updateStartsFull(), c.tightenCeiling()
+	return byStarts || byCeiling
+}
+
 // Advance applies the passing of time. Call it before placing, so that aged room serves no new ask.
 func (c *Cluster) Advance(now time.Time) {
+	c.starts.forgetBefore(now.Add(-quickStart))
 	for a := range c.timers.Due(now) {
 		a.advance(now)
 	}

@@ -72,26 +72,6 @@ func TestCPUGoesBackWhileMemoryStaysOnAFullAgent(t *testing.T) {
 	w.wantHeld(vector(2000, 16<<10))
 }
 
-func TestAgedRoomServesNoNewAsk(t *testing.T) {
-	w := newWorld(t, vector(1000, 0).Add(Overhead))
-	w.ask(vector(1000, 0), 1)
-	w.run(5 * tick)
-	w.release(0)
-	w.ask(vector(500, 0), 2)
-	w.run(testConfig.BlockAge)
-	w.release(0)
-	w.ask(vector(500, 0), 1)
-	w.run(5 * time.Second)
-	if len(w.wanted) != 1 {
-		t.Fatal("the ask was served from an old block")
-	}
-	w.release(0)
-	w.step()
-	w.wantHeld(vector(0, 0))
-	w.run(2 * reviveInterval)
-	w.wantHeld(vector(500, 0))
-}
-
 func TestABusyNodeKeepsTurningItsBlocksOver(t *testing.T) {
 	w := newWorld(t, vector(8000, 8192).Add(Overhead))
 	w.ask(vector(1000, 1024), 1000)

@@ -21,12 +21,12 @@ func (a *Agent) answer(bundle *offers.Bundle, now time.Time, effects *Effects) {
 	var accepts []Accept
 	var want resource.Vector
 	bundle.Turn = uint32(a.cluster.serial)
-	open := a.state <= Ready && !a.Resting() && !a.closed
+	open := a.state <= Ready && !a.Resting() && !a.closed && (a.state != Absent || a.mayLaunchNode())
 	if open && (a.grown || !a.aside.IsZero() || a.lacks()) {
-		want = a.goal().Beyond(a.capacity().Add(a.claimed.Min(a.old.Sub(a.pinned)))).Min(a.usable(bundle))
+		want = a.goal().Beyond(a.capacity().Add(a.claimed.Min(a.agedRoom()))).Min(a.usable(bundle))
 	}
 	if a.state == Absent && (!want.IsZero() || open && a.lacks() && a.canStart(bundle)) {
-		accepts = append(accepts, a.launchNode(bundle))
+		accepts = append(accepts, a.launchNode(bundle, now))
 	} else if want.IsZero() && !a.closed {
 		want = a.startSwap(bundle.Left())
 	}
@@ -67,9 +67,9 @@ func (a *Agent) endGrowth(effects *Effects) {
 	a.grown = false
 }
 
-func (a *Agent) launchNode(bundle *offers.Bundle) Accept {
+func (a *Agent) launchNode(bundle *offers.Bundle, now time.Time) Accept {
 	role, _ := bundle.RoleWith(Overhead)
-	a.node, a.state = "node-"+a.cluster.newID(), Starting
+	a.node, a.state, a.launchedAt = "node-"+a.cluster.newID(), Starting, now
 	return Accept{Agent: a, Role: role, Node: &NodeLaunch{
 		ID:       a.node,
 		Executor: bundle.TakeFrom(role, ExecutorSize).Parts,

@@ -15,7 +15,10 @@ type block struct {
 	ports []uint32
 	// since is when the block was launched, and then when it arrived.
 	since time.Time
-	old   bool
+	// old is set while its room serves no new ask.
+	old bool
+	// renewed is set once it has been old and counts as young again. While it is also held up, it does not age.
+	renewed, heldUp bool
 }
 
 // Block is a block as its node reports it.
@@ -41,9 +44,13 @@ func (a *Agent) Joined(blocks []Block, fit, uncapped bool, now time.Time) {
 			a.noteLeaving(b)
 		}
 	}
+	if a.state == Starting && now.Sub(a.launchedAt) <= quickStart {
+		a.cluster.starts.quick = append(a.cluster.starts.quick, now)
+	}
 	a.blocks, a.uncapped, a.unheard = nil, uncapped, false
 	a.triedPorts = nil
 	a.young, a.old, a.pinned = resource.Vector{}, resource.Vector{}, resource.Vector{}
+	a.renewal = renewal{}
 	for _, b := range slices.SortedFunc(slices.Values(blocks), func(x, y Block) int { return cmp.Compare(y.Age, x.Age) }) {
 		a.Arrived(b, now)
 	}

@@ -48,10 +48,8 @@ func (a *Agent) advance(now time.Time) {
 	for len(a.peaks) > 0 && now.Sub(a.peaks[0].since) >= config.Linger {
 		a.peaks, a.slack = a.peaks[1:], true
 	}
-	for b := a.oldestYoung(); b != nil && now.Sub(b.since) >= config.BlockAge; b = a.oldestYoung() {
-		a.pinned = a.pinned.Add(b.size).Min(a.load)
-		a.markOld(b)
-	}
+	a.ageBlocks(now)
+	a.renewIfDue(now)
 	if a.Resting() && !now.Before(a.restUntil) {
 		a.restUntil = time.Time{}
 		a.cluster.LookAgain()
@@ -63,10 +61,21 @@ func (a *Agent) advance(now time.Time) {
 	a.change()
 }
 
+func (a *Agent) ageBlocks(now time.Time) {
+	for b := a.oldestYoung(); b != nil && now.Sub(b.since) >= a.cluster.config.BlockAge; b = a.oldestYoung() {
+		a.age(b)
+	}
+}
+
+func (a *Agent) age(b *block) {
+	a.pinned = a.pinned.Add(b.size).Min(a.load)
+	a.markOld(b)
+}
+
 // oldestYoung returns the next block to age. One with GPUs or ports never does: no other block could stand in for it.
 func (a *Agent) oldestYoung() *block {
 	for _, b := range a.blocks {
-		if !b.old && b.size.Get(resource.GPUs) == 0 && len(b.ports) == 0 && !a.holdsUpFloor(b) {
+		if !b.old && !b.heldUp && b.size.Get(resource.GPUs) == 0 && len(b.ports) == 0 && !a.holdsUpFloor(b) {
 			return b
 		}
 	}
@@ -74,7 +83,7 @@ func (a *Agent) oldestYoung() *block {
 }
 
 func (a *Agent) markOld(b *block) {
-	b.old = true
+	b.old, b.renewed, b.heldUp = true, false, false
 	a.young, a.old = a.young.Sub(b.size), a.old.Add(b.size)
 	a.era++
 }
@@ -86,6 +95,7 @@ func (a *Agent) review(now time.Time, effects *Effects) {
 		a.recommit()
 	}
 	if a.state == Ready || a.state == Unfit {
+		a.ageSpareRenewed()
 		if !a.old.IsZero() {
 			a.retire(true, effects, func() resource.Vector { return a.young.Add(a.old).Beyond(a.load.Add(a.claimed)) })
 		}
@@ -97,7 +107,8 @@ func (a *Agent) review(now time.Time, effects *Effects) {
 		}
 	}
 	a.noteLack()
-	next := deadline.Earliest(deadline.Earliest(a.restUntil, a.swap.until), a.declinedUntil)
+	a.timeDrain(now)
+	next := deadline.Earliest(deadline.Earliest(a.restUntil, a.swap.until), deadline.Earliest(a.declinedUntil, a.RenewalDue()))
 	if len(a.peaks) > 0 {
 		next = deadline.Earliest(next, a.peaks[0].since.Add(a.cluster.config.Linger))
 	}
@@ -124,6 +135,7 @@ func (a *Agent) retire(old bool, effects *Effects, spare func() resource.Vector)
 	for _, b := range candidates {
 		if b.size.Fits(spare()) {
 			a.noteLeaving(b)
+			a.renewal.noteReturned(b.size)
 			a.dropBlock(b)
 			effects.Retires = append(effects.Retires, Retire{a, b.id})
 		}

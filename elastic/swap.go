@@ -21,24 +21,33 @@ type swap struct {
 	until time.Time
 }
 
-// oversized returns the block to swap and what must replace it, or nil.
-func (a *Agent) oversized() (*block, resource.Vector) {
+// oversizedIn returns the dimensions in which the node holds over a quarter more than it needs, if it is free to swap.
+func (a *Agent) oversizedIn() (names []string) {
 	if a.state != Ready || len(a.launching) > 0 || a.closed {
-		return nil, resource.Vector{}
+		return nil
 	}
-	held, need := a.young.Add(a.old), a.need()
-	for name, amount := range held.All {
+	need := a.need()
+	for name, amount := range a.young.Add(a.old).All {
 		if needed := need.Get(name); amount > needed+needed/4 && name != resource.Ports {
-			largest := slices.MaxFunc(a.blocks, func(x, y *block) int { return cmp.Compare(x.size.Get(name), y.size.Get(name)) })
-			return largest, need.Beyond(held.Sub(largest.size))
+			names = append(names, name)
 		}
 	}
-	return nil, resource.Vector{}
+	return names
+}
+
+// swappable returns the blocks that have some of what the node holds too much of, the largest first.
+func (a *Agent) swappable() (blocks []*block) {
+	for _, name := range a.oversizedIn() {
+		with := slices.DeleteFunc(slices.Clone(a.blocks), func(b *block) bool { return b.size.Get(name) == 0 })
+		slices.SortStableFunc(with, func(x, y *block) int { return cmp.Compare(y.size.Get(name), x.size.Get(name)) })
+		blocks = append(blocks, with...)
+	}
+	return blocks
 }
 
 func (a *Agent) considerSwap(now time.Time) {
-	switch b, _ := a.oversized(); {
-	case b == nil:
+	switch {
+	case len(a.oversizedIn()) == 0:
 		a.dropSwap()
 	case a.swap.until.IsZero():
 		a.swap = swap{wanted: true, until: now.Add(swapWindow)}
@@ -48,19 +57,26 @@ func (a *Agent) considerSwap(now time.Time) {
 }
 
 // startSwap returns what to launch from the offered resources, if they allow a wanted swap.
-// The large block then counts as old, and goes when the others cover the leases.
+// The block that is replaced then counts as old, and goes when the others cover the leases.
 func (a *Agent) startSwap(offered resource.Vector) resource.Vector {
-	b, replacement := a.oversized()
-	if !a.swap.wanted || a.Resting() || b == nil || !replacement.Fits(a.capped(offered)) {
+	if !a.swap.wanted || a.Resting() {
 		return resource.Vector{}
 	}
-	a.dropSwap()
-	if !b.old {
-		a.markOld(b)
+	held, need, room := a.young.Add(a.old), a.need(), a.capped(offered)
+	for _, b := range a.swappable() {
+		replacement := need.Beyond(held.Sub(b.size))
+		if !replacement.Fits(room) {
+			continue
+		}
+		a.dropSwap()
+		if !b.old {
+			a.markOld(b)
+		}
+		a.pinned = a.load.Beyond(a.young.Add(replacement))
+		a.slack = true
+		return replacement
 	}
-	a.pinned = a.load.Beyond(a.young.Add(replacement))
-	a.slack = true
-	return replacement
+	return resource.Vector{}
 }
 
 func (a *Agent) advanceSwap(now time.Time) {

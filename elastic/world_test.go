@@ -34,6 +34,8 @@ type world struct {
 	agent   *Agent
 	now     time.Time
 	size    resource.Vector
+	// rivalWants is what another framework takes out of the blocks that go back, and keeps.
+	rivalWants resource.Vector
 
 	wanted []resource.Vector
 	leases []*lease
@@ -233,6 +235,8 @@ func (w *world) apply(effects Effects, offer string) {
 		w.t.Fatalf("the offer %s got the answers %v", offer, answered)
 	}
 	for _, retire := range effects.Retires {
+		taken := w.rivalWants.Min(w.tasks[retire.Block])
+		w.rivalWants, w.size = w.rivalWants.Sub(taken), w.size.Sub(taken)
 		delete(w.tasks, retire.Block)
 		delete(w.arrived, retire.Block)
 		maps.DeleteFunc(w.ports, func(_ uint32, task string) bool { return task == retire.Block })

@@ -82,6 +82,15 @@ func (b *Book) Rescind(id string) (agent string) {
 // Of returns an agent's offers, or nil.
 func (b *Book) Of(agent string) *Bundle { return b.byAgent[agent] }
 
+// Agents yields those that have offers, in order of arrival.
+func (b *Book) Agents(yield func(agent string) bool) {
+	for _, bundle := range b.bundles {
+		if !yield(bundle.Agent) {
+			return
+		}
+	}
+}
+
 // Drain empties the book. Every offer in the result is owed an answer.
 func (b *Book) Drain() []*Bundle {
 	bundles := b.bundles

@@ -49,8 +49,10 @@ const (
 	AskWaiting_STARTING AskWaiting_Cause = 11
 	// Mesos has the room, but other work on the host is really using it.
 	AskWaiting_HOST_BUSY AskWaiting_Cause = 12
-	// Sluice holds all that its operator allows.
+	// Sluice holds all that its operator's ceiling, or its roles' quota in Mesos, allows.
 	AskWaiting_CEILING AskWaiting_Cause = 13
+	// Sluice holds the room, but in old blocks that it is emptying to give them back.
+	AskWaiting_RETURNING AskWaiting_Cause = 14
 )
 
 // Enum value maps for AskWaiting_Cause.
@@ -70,6 +72,7 @@ var (
 		11: "STARTING",
 		12: "HOST_BUSY",
 		13: "CEILING",
+		14: "RETURNING",
 	}
 	AskWaiting_Cause_value = map[string]int32{
 		"CAUSE_UNSPECIFIED": 0,
@@ -86,6 +89,7 @@ var (
 		"STARTING":          11,
 		"HOST_BUSY":         12,
 		"CEILING":           13,
+		"RETURNING":         14,
 	}
 )
 
@@ -2535,7 +2539,9 @@ type StatusResponse struct {
 	// The most that Sluice may hold, overhead included. Only the dimensions that are limited, as in Queue.max.
 	Ceiling map[string]int64 `protobuf:"bytes,18,rep,name=ceiling,proto3" json:"ceiling,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// The most of each resource that one lease could have, if the agents' sizes are known.
-	Largest       *Resources `protobuf:"bytes,19,opt,name=largest,proto3" json:"largest,omitempty"`
+	Largest *Resources `protobuf:"bytes,19,opt,name=largest,proto3" json:"largest,omitempty"`
+	// The most that Mesos lets Sluice's roles hold, in the same form as the ceiling.
+	Quota         map[string]int64 `protobuf:"bytes,20,rep,name=quota,proto3" json:"quota,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2699,6 +2705,13 @@ func (x *StatusResponse) GetCeiling() map[string]int64 {
 func (x *StatusResponse) GetLargest() *Resources {
 	if x != nil {
 		return x.Largest
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetQuota() map[string]int64 {
+	if x != nil {
+		return x.Quota
 	}
 	return nil
 }
@@ -3709,7 +3722,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\tAskClosed\x12\x10\n" +
 	"\x03ask\x18\x01 \x01(\x04R\x03ask\x12\x18\n" +
 	"\arefused\x18\x02 \x01(\bR\arefused\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"\x9f\x04\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xae\x04\n" +
 	"\n" +
 	"AskWaiting\x12\x10\n" +
 	"\x03ask\x18\x01 \x01(\x04R\x03ask\x12(\n" +
@@ -3720,7 +3733,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x05ahead\x18\x06 \x03(\v2\x10.sluice.v1.RivalR\x05ahead\x12\x12\n" +
 	"\x04help\x18\a \x01(\tR\x04help\x120\n" +
 	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x14\n" +
-	"\x05grows\x18\t \x01(\tR\x05grows\"\xeb\x01\n" +
+	"\x05grows\x18\t \x01(\tR\x05grows\"\xfa\x01\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -3738,7 +3751,8 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x12\f\n" +
 	"\bSTARTING\x10\v\x12\r\n" +
 	"\tHOST_BUSY\x10\f\x12\v\n" +
-	"\aCEILING\x10\r\"\x9a\x01\n" +
+	"\aCEILING\x10\r\x12\r\n" +
+	"\tRETURNING\x10\x0e\"\x9a\x01\n" +
 	"\x05Rival\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12.\n" +
 	"\aholding\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\aholding\x123\n" +
@@ -3856,7 +3870,7 @@ const file_api_manager_proto_rawDesc = "" +
 	"\x06copies\x18\x01 \x01(\rR\x06copies\x12\x1c\n" +
 	"\tsucceeded\x18\x02 \x01(\rR\tsucceeded\x12\x16\n" +
 	"\x06failed\x18\x03 \x01(\rR\x06failed\"\x0f\n" +
-	"\rStatusRequest\"\xbe\x05\n" +
+	"\rStatusRequest\"\xb4\x06\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
@@ -3879,8 +3893,13 @@ const file_api_manager_proto_rawDesc = "" +
 	"\boverhead\x18\x10 \x01(\v2\x14.sluice.v1.ResourcesR\boverhead\x12\x1a\n" +
 	"\bwarnings\x18\x11 \x03(\tR\bwarnings\x12@\n" +
 	"\aceiling\x18\x12 \x03(\v2&.sluice.v1.StatusResponse.CeilingEntryR\aceiling\x12.\n" +
-	"\alargest\x18\x13 \x01(\v2\x14.sluice.v1.ResourcesR\alargest\x1a:\n" +
+	"\alargest\x18\x13 \x01(\v2\x14.sluice.v1.ResourcesR\alargest\x12:\n" +
+	"\x05quota\x18\x14 \x03(\v2$.sluice.v1.StatusResponse.QuotaEntryR\x05quota\x1a:\n" +
 	"\fCeilingEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a8\n" +
+	"\n" +
+	"QuotaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"0\n" +
 	"\x04Page\x12\x12\n" +
@@ -4020,7 +4039,7 @@ func file_api_manager_proto_rawDescGZIP() []byte {
 }
 
 var file_api_manager_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_api_manager_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_api_manager_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_api_manager_proto_goTypes = []any{
 	(AskWaiting_Cause)(0),         // 0: sluice.v1.AskWaiting.Cause
 	(App_State)(0),                // 1: sluice.v1.App.State
@@ -4077,195 +4096,197 @@ var file_api_manager_proto_goTypes = []any{
 	(*ListTokensResponse)(nil),    // 52: sluice.v1.ListTokensResponse
 	nil,                           // 53: sluice.v1.Queue.MaxEntry
 	nil,                           // 54: sluice.v1.StatusResponse.CeilingEntry
-	nil,                           // 55: sluice.v1.NodeInfo.AttributesEntry
-	nil,                           // 56: sluice.v1.NodeInfo.WorkersEntry
-	(*Ask)(nil),                   // 57: sluice.v1.Ask
-	(*AppSpec)(nil),               // 58: sluice.v1.AppSpec
-	(*Lease)(nil),                 // 59: sluice.v1.Lease
-	(*Ending)(nil),                // 60: sluice.v1.Ending
-	(*timestamppb.Timestamp)(nil), // 61: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 62: google.protobuf.Duration
-	(*Resources)(nil),             // 63: sluice.v1.Resources
-	(*Command)(nil),               // 64: sluice.v1.Command
-	(*Placement)(nil),             // 65: sluice.v1.Placement
-	(*Load)(nil),                  // 66: sluice.v1.Load
-	(*NodeDrain)(nil),             // 67: sluice.v1.NodeDrain
-	(*Maintenance)(nil),           // 68: sluice.v1.Maintenance
-	(*ResizeRequest)(nil),         // 69: sluice.v1.ResizeRequest
-	(*MergeRequest)(nil),          // 70: sluice.v1.MergeRequest
-	(*SplitRequest)(nil),          // 71: sluice.v1.SplitRequest
-	(*DelegateRequest)(nil),       // 72: sluice.v1.DelegateRequest
-	(*RevokeRequest)(nil),         // 73: sluice.v1.RevokeRequest
-	(*CreatePoolRequest)(nil),     // 74: sluice.v1.CreatePoolRequest
-	(*ResizePoolRequest)(nil),     // 75: sluice.v1.ResizePoolRequest
-	(*DeletePoolRequest)(nil),     // 76: sluice.v1.DeletePoolRequest
-	(*ListPoolsRequest)(nil),      // 77: sluice.v1.ListPoolsRequest
-	(*ListInstancesRequest)(nil),  // 78: sluice.v1.ListInstancesRequest
-	(*FlexRequest)(nil),           // 79: sluice.v1.FlexRequest
-	(*DrainRequest)(nil),          // 80: sluice.v1.DrainRequest
-	(*TeardownRequest)(nil),       // 81: sluice.v1.TeardownRequest
-	(*SplitResponse)(nil),         // 82: sluice.v1.SplitResponse
-	(*DelegateResponse)(nil),      // 83: sluice.v1.DelegateResponse
-	(*Pool)(nil),                  // 84: sluice.v1.Pool
-	(*DeletePoolResponse)(nil),    // 85: sluice.v1.DeletePoolResponse
-	(*ListPoolsResponse)(nil),     // 86: sluice.v1.ListPoolsResponse
-	(*Output)(nil),                // 87: sluice.v1.Output
-	(*Chunk)(nil),                 // 88: sluice.v1.Chunk
-	(*ListInstancesResponse)(nil), // 89: sluice.v1.ListInstancesResponse
-	(*FlexResponse)(nil),          // 90: sluice.v1.FlexResponse
-	(*TeardownResponse)(nil),      // 91: sluice.v1.TeardownResponse
+	nil,                           // 55: sluice.v1.StatusResponse.QuotaEntry
+	nil,                           // 56: sluice.v1.NodeInfo.AttributesEntry
+	nil,                           // 57: sluice.v1.NodeInfo.WorkersEntry
+	(*Ask)(nil),                   // 58: sluice.v1.Ask
+	(*AppSpec)(nil),               // 59: sluice.v1.AppSpec
+	(*Lease)(nil),                 // 60: sluice.v1.Lease
+	(*Ending)(nil),                // 61: sluice.v1.Ending
+	(*timestamppb.Timestamp)(nil), // 62: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 63: google.protobuf.Duration
+	(*Resources)(nil),             // 64: sluice.v1.Resources
+	(*Command)(nil),               // 65: sluice.v1.Command
+	(*Placement)(nil),             // 66: sluice.v1.Placement
+	(*Load)(nil),                  // 67: sluice.v1.Load
+	(*NodeDrain)(nil),             // 68: sluice.v1.NodeDrain
+	(*Maintenance)(nil),           // 69: sluice.v1.Maintenance
+	(*ResizeRequest)(nil),         // 70: sluice.v1.ResizeRequest
+	(*MergeRequest)(nil),          // 71: sluice.v1.MergeRequest
+	(*SplitRequest)(nil),          // 72: sluice.v1.SplitRequest
+	(*DelegateRequest)(nil),       // 73: sluice.v1.DelegateRequest
+	(*RevokeRequest)(nil),         // 74: sluice.v1.RevokeRequest
+	(*CreatePoolRequest)(nil),     // 75: sluice.v1.CreatePoolRequest
+	(*ResizePoolRequest)(nil),     // 76: sluice.v1.ResizePoolRequest
+	(*DeletePoolRequest)(nil),     // 77: sluice.v1.DeletePoolRequest
+	(*ListPoolsRequest)(nil),      // 78: sluice.v1.ListPoolsRequest
+	(*ListInstancesRequest)(nil),  // 79: sluice.v1.ListInstancesRequest
+	(*FlexRequest)(nil),           // 80: sluice.v1.FlexRequest
+	(*DrainRequest)(nil),          // 81: sluice.v1.DrainRequest
+	(*TeardownRequest)(nil),       // 82: sluice.v1.TeardownRequest
+	(*SplitResponse)(nil),         // 83: sluice.v1.SplitResponse
+	(*DelegateResponse)(nil),      // 84: sluice.v1.DelegateResponse
+	(*Pool)(nil),                  // 85: sluice.v1.Pool
+	(*DeletePoolResponse)(nil),    // 86: sluice.v1.DeletePoolResponse
+	(*ListPoolsResponse)(nil),     // 87: sluice.v1.ListPoolsResponse
+	(*Output)(nil),                // 88: sluice.v1.Output
+	(*Chunk)(nil),                 // 89: sluice.v1.Chunk
+	(*ListInstancesResponse)(nil), // 90: sluice.v1.ListInstancesResponse
+	(*FlexResponse)(nil),          // 91: sluice.v1.FlexResponse
+	(*TeardownResponse)(nil),      // 92: sluice.v1.TeardownResponse
 }
 var file_api_manager_proto_depIdxs = []int32{
 	4,   // 0: sluice.v1.SessionRequest.hello:type_name -> sluice.v1.Hello
-	57,  // 1: sluice.v1.SessionRequest.asks:type_name -> sluice.v1.Ask
-	58,  // 2: sluice.v1.Hello.app:type_name -> sluice.v1.AppSpec
+	58,  // 1: sluice.v1.SessionRequest.asks:type_name -> sluice.v1.Ask
+	59,  // 2: sluice.v1.Hello.app:type_name -> sluice.v1.AppSpec
 	5,   // 3: sluice.v1.Hello.held:type_name -> sluice.v1.HeldLease
 	6,   // 4: sluice.v1.Hello.asks:type_name -> sluice.v1.ResumedAsk
-	57,  // 5: sluice.v1.ResumedAsk.ask:type_name -> sluice.v1.Ask
+	58,  // 5: sluice.v1.ResumedAsk.ask:type_name -> sluice.v1.Ask
 	9,   // 6: sluice.v1.SessionResponse.welcome:type_name -> sluice.v1.Welcome
-	59,  // 7: sluice.v1.SessionResponse.granted:type_name -> sluice.v1.Lease
+	60,  // 7: sluice.v1.SessionResponse.granted:type_name -> sluice.v1.Lease
 	10,  // 8: sluice.v1.SessionResponse.ended:type_name -> sluice.v1.LeaseEnded
 	11,  // 9: sluice.v1.SessionResponse.closed:type_name -> sluice.v1.AskClosed
 	12,  // 10: sluice.v1.SessionResponse.waiting:type_name -> sluice.v1.AskWaiting
-	60,  // 11: sluice.v1.SessionResponse.app_ended:type_name -> sluice.v1.Ending
+	61,  // 11: sluice.v1.SessionResponse.app_ended:type_name -> sluice.v1.Ending
 	8,   // 12: sluice.v1.SessionResponse.preemptions:type_name -> sluice.v1.Preemption
-	59,  // 13: sluice.v1.SessionResponse.changed:type_name -> sluice.v1.Lease
-	61,  // 14: sluice.v1.Preemption.at:type_name -> google.protobuf.Timestamp
-	62,  // 15: sluice.v1.Welcome.grace:type_name -> google.protobuf.Duration
-	60,  // 16: sluice.v1.LeaseEnded.ending:type_name -> sluice.v1.Ending
-	63,  // 17: sluice.v1.AskWaiting.size:type_name -> sluice.v1.Resources
+	60,  // 13: sluice.v1.SessionResponse.changed:type_name -> sluice.v1.Lease
+	62,  // 14: sluice.v1.Preemption.at:type_name -> google.protobuf.Timestamp
+	63,  // 15: sluice.v1.Welcome.grace:type_name -> google.protobuf.Duration
+	61,  // 16: sluice.v1.LeaseEnded.ending:type_name -> sluice.v1.Ending
+	64,  // 17: sluice.v1.AskWaiting.size:type_name -> sluice.v1.Resources
 	0,   // 18: sluice.v1.AskWaiting.cause:type_name -> sluice.v1.AskWaiting.Cause
 	13,  // 19: sluice.v1.AskWaiting.ahead:type_name -> sluice.v1.Rival
-	61,  // 20: sluice.v1.AskWaiting.since:type_name -> google.protobuf.Timestamp
-	63,  // 21: sluice.v1.Rival.holding:type_name -> sluice.v1.Resources
-	63,  // 22: sluice.v1.Rival.fair_share:type_name -> sluice.v1.Resources
+	62,  // 20: sluice.v1.AskWaiting.since:type_name -> google.protobuf.Timestamp
+	64,  // 21: sluice.v1.Rival.holding:type_name -> sluice.v1.Resources
+	64,  // 22: sluice.v1.Rival.fair_share:type_name -> sluice.v1.Resources
 	34,  // 23: sluice.v1.WhyResponse.app:type_name -> sluice.v1.App
-	59,  // 24: sluice.v1.WhyResponse.lease:type_name -> sluice.v1.Lease
+	60,  // 24: sluice.v1.WhyResponse.lease:type_name -> sluice.v1.Lease
 	19,  // 25: sluice.v1.ListQueuesResponse.queues:type_name -> sluice.v1.Queue
-	63,  // 26: sluice.v1.ListQueuesResponse.total:type_name -> sluice.v1.Resources
-	63,  // 27: sluice.v1.Queue.min:type_name -> sluice.v1.Resources
+	64,  // 26: sluice.v1.ListQueuesResponse.total:type_name -> sluice.v1.Resources
+	64,  // 27: sluice.v1.Queue.min:type_name -> sluice.v1.Resources
 	53,  // 28: sluice.v1.Queue.max:type_name -> sluice.v1.Queue.MaxEntry
-	63,  // 29: sluice.v1.Queue.used:type_name -> sluice.v1.Resources
-	63,  // 30: sluice.v1.Queue.wanted:type_name -> sluice.v1.Resources
-	63,  // 31: sluice.v1.Queue.fair_share:type_name -> sluice.v1.Resources
-	63,  // 32: sluice.v1.Queue.steady_share:type_name -> sluice.v1.Resources
-	58,  // 33: sluice.v1.AcquireRequest.app:type_name -> sluice.v1.AppSpec
-	57,  // 34: sluice.v1.AcquireRequest.ask:type_name -> sluice.v1.Ask
-	62,  // 35: sluice.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
-	59,  // 36: sluice.v1.AcquireResponse.leases:type_name -> sluice.v1.Lease
-	62,  // 37: sluice.v1.RenewRequest.ttl:type_name -> google.protobuf.Duration
-	59,  // 38: sluice.v1.RenewResponse.leases:type_name -> sluice.v1.Lease
-	58,  // 39: sluice.v1.SubmitRequest.app:type_name -> sluice.v1.AppSpec
-	63,  // 40: sluice.v1.SubmitRequest.size:type_name -> sluice.v1.Resources
-	64,  // 41: sluice.v1.SubmitRequest.command:type_name -> sluice.v1.Command
-	65,  // 42: sluice.v1.SubmitRequest.placement:type_name -> sluice.v1.Placement
-	62,  // 43: sluice.v1.SubmitRequest.duration:type_name -> google.protobuf.Duration
+	64,  // 29: sluice.v1.Queue.used:type_name -> sluice.v1.Resources
+	64,  // 30: sluice.v1.Queue.wanted:type_name -> sluice.v1.Resources
+	64,  // 31: sluice.v1.Queue.fair_share:type_name -> sluice.v1.Resources
+	64,  // 32: sluice.v1.Queue.steady_share:type_name -> sluice.v1.Resources
+	59,  // 33: sluice.v1.AcquireRequest.app:type_name -> sluice.v1.AppSpec
+	58,  // 34: sluice.v1.AcquireRequest.ask:type_name -> sluice.v1.Ask
+	63,  // 35: sluice.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
+	60,  // 36: sluice.v1.AcquireResponse.leases:type_name -> sluice.v1.Lease
+	63,  // 37: sluice.v1.RenewRequest.ttl:type_name -> google.protobuf.Duration
+	60,  // 38: sluice.v1.RenewResponse.leases:type_name -> sluice.v1.Lease
+	59,  // 39: sluice.v1.SubmitRequest.app:type_name -> sluice.v1.AppSpec
+	64,  // 40: sluice.v1.SubmitRequest.size:type_name -> sluice.v1.Resources
+	65,  // 41: sluice.v1.SubmitRequest.command:type_name -> sluice.v1.Command
+	66,  // 42: sluice.v1.SubmitRequest.placement:type_name -> sluice.v1.Placement
+	63,  // 43: sluice.v1.SubmitRequest.duration:type_name -> google.protobuf.Duration
 	34,  // 44: sluice.v1.WaitResponse.app:type_name -> sluice.v1.App
-	59,  // 45: sluice.v1.WaitResponse.lease:type_name -> sluice.v1.Lease
+	60,  // 45: sluice.v1.WaitResponse.lease:type_name -> sluice.v1.Lease
 	1,   // 46: sluice.v1.App.state:type_name -> sluice.v1.App.State
-	63,  // 47: sluice.v1.App.leased:type_name -> sluice.v1.Resources
+	64,  // 47: sluice.v1.App.leased:type_name -> sluice.v1.Resources
 	12,  // 48: sluice.v1.App.waiting:type_name -> sluice.v1.AskWaiting
-	61,  // 49: sluice.v1.App.started_at:type_name -> google.protobuf.Timestamp
-	61,  // 50: sluice.v1.App.ended_at:type_name -> google.protobuf.Timestamp
+	62,  // 49: sluice.v1.App.started_at:type_name -> google.protobuf.Timestamp
+	62,  // 50: sluice.v1.App.ended_at:type_name -> google.protobuf.Timestamp
 	35,  // 51: sluice.v1.App.job:type_name -> sluice.v1.JobProgress
-	63,  // 52: sluice.v1.StatusResponse.total:type_name -> sluice.v1.Resources
-	63,  // 53: sluice.v1.StatusResponse.held:type_name -> sluice.v1.Resources
-	63,  // 54: sluice.v1.StatusResponse.leased:type_name -> sluice.v1.Resources
-	63,  // 55: sluice.v1.StatusResponse.overhead:type_name -> sluice.v1.Resources
+	64,  // 52: sluice.v1.StatusResponse.total:type_name -> sluice.v1.Resources
+	64,  // 53: sluice.v1.StatusResponse.held:type_name -> sluice.v1.Resources
+	64,  // 54: sluice.v1.StatusResponse.leased:type_name -> sluice.v1.Resources
+	64,  // 55: sluice.v1.StatusResponse.overhead:type_name -> sluice.v1.Resources
 	54,  // 56: sluice.v1.StatusResponse.ceiling:type_name -> sluice.v1.StatusResponse.CeilingEntry
-	63,  // 57: sluice.v1.StatusResponse.largest:type_name -> sluice.v1.Resources
-	38,  // 58: sluice.v1.ListNodesRequest.page:type_name -> sluice.v1.Page
-	41,  // 59: sluice.v1.ListNodesResponse.nodes:type_name -> sluice.v1.NodeInfo
-	2,   // 60: sluice.v1.NodeInfo.state:type_name -> sluice.v1.NodeInfo.State
-	63,  // 61: sluice.v1.NodeInfo.held:type_name -> sluice.v1.Resources
-	63,  // 62: sluice.v1.NodeInfo.leased:type_name -> sluice.v1.Resources
-	55,  // 63: sluice.v1.NodeInfo.attributes:type_name -> sluice.v1.NodeInfo.AttributesEntry
-	56,  // 64: sluice.v1.NodeInfo.workers:type_name -> sluice.v1.NodeInfo.WorkersEntry
-	66,  // 65: sluice.v1.NodeInfo.load:type_name -> sluice.v1.Load
-	63,  // 66: sluice.v1.NodeInfo.usable:type_name -> sluice.v1.Resources
-	67,  // 67: sluice.v1.NodeInfo.drain:type_name -> sluice.v1.NodeDrain
-	68,  // 68: sluice.v1.NodeInfo.maintenance:type_name -> sluice.v1.Maintenance
-	38,  // 69: sluice.v1.ListAppsRequest.page:type_name -> sluice.v1.Page
-	34,  // 70: sluice.v1.ListAppsResponse.apps:type_name -> sluice.v1.App
-	38,  // 71: sluice.v1.ListLeasesRequest.page:type_name -> sluice.v1.Page
-	59,  // 72: sluice.v1.ListLeasesResponse.leases:type_name -> sluice.v1.Lease
-	61,  // 73: sluice.v1.TokenInfo.expires_at:type_name -> google.protobuf.Timestamp
-	62,  // 74: sluice.v1.IssueTokenRequest.ttl:type_name -> google.protobuf.Duration
-	46,  // 75: sluice.v1.IssueTokenResponse.info:type_name -> sluice.v1.TokenInfo
-	46,  // 76: sluice.v1.ListTokensResponse.tokens:type_name -> sluice.v1.TokenInfo
-	3,   // 77: sluice.v1.Manager.Session:input_type -> sluice.v1.SessionRequest
-	20,  // 78: sluice.v1.Manager.Acquire:input_type -> sluice.v1.AcquireRequest
-	22,  // 79: sluice.v1.Manager.Release:input_type -> sluice.v1.ReleaseRequest
-	24,  // 80: sluice.v1.Manager.Renew:input_type -> sluice.v1.RenewRequest
-	26,  // 81: sluice.v1.Manager.GetLease:input_type -> sluice.v1.GetLeaseRequest
-	69,  // 82: sluice.v1.Manager.Resize:input_type -> sluice.v1.ResizeRequest
-	70,  // 83: sluice.v1.Manager.Merge:input_type -> sluice.v1.MergeRequest
-	71,  // 84: sluice.v1.Manager.Split:input_type -> sluice.v1.SplitRequest
-	72,  // 85: sluice.v1.Manager.Delegate:input_type -> sluice.v1.DelegateRequest
-	73,  // 86: sluice.v1.Manager.Revoke:input_type -> sluice.v1.RevokeRequest
-	74,  // 87: sluice.v1.Manager.CreatePool:input_type -> sluice.v1.CreatePoolRequest
-	75,  // 88: sluice.v1.Manager.ResizePool:input_type -> sluice.v1.ResizePoolRequest
-	76,  // 89: sluice.v1.Manager.DeletePool:input_type -> sluice.v1.DeletePoolRequest
-	77,  // 90: sluice.v1.Manager.ListPools:input_type -> sluice.v1.ListPoolsRequest
-	27,  // 91: sluice.v1.Manager.Submit:input_type -> sluice.v1.SubmitRequest
-	28,  // 92: sluice.v1.Manager.Kill:input_type -> sluice.v1.KillRequest
-	32,  // 93: sluice.v1.Manager.Wait:input_type -> sluice.v1.WaitRequest
-	30,  // 94: sluice.v1.Manager.Logs:input_type -> sluice.v1.LeaseLogsRequest
-	31,  // 95: sluice.v1.Manager.Results:input_type -> sluice.v1.LeaseResultsRequest
-	16,  // 96: sluice.v1.Manager.Move:input_type -> sluice.v1.MoveRequest
-	14,  // 97: sluice.v1.Manager.Why:input_type -> sluice.v1.WhyRequest
-	17,  // 98: sluice.v1.Manager.ListQueues:input_type -> sluice.v1.ListQueuesRequest
-	36,  // 99: sluice.v1.Manager.Status:input_type -> sluice.v1.StatusRequest
-	39,  // 100: sluice.v1.Manager.ListNodes:input_type -> sluice.v1.ListNodesRequest
-	42,  // 101: sluice.v1.Manager.ListApps:input_type -> sluice.v1.ListAppsRequest
-	44,  // 102: sluice.v1.Manager.ListLeases:input_type -> sluice.v1.ListLeasesRequest
-	78,  // 103: sluice.v1.Manager.ListInstances:input_type -> sluice.v1.ListInstancesRequest
-	79,  // 104: sluice.v1.Manager.FlexUp:input_type -> sluice.v1.FlexRequest
-	79,  // 105: sluice.v1.Manager.FlexDown:input_type -> sluice.v1.FlexRequest
-	80,  // 106: sluice.v1.Manager.Drain:input_type -> sluice.v1.DrainRequest
-	81,  // 107: sluice.v1.Manager.Teardown:input_type -> sluice.v1.TeardownRequest
-	47,  // 108: sluice.v1.Manager.IssueToken:input_type -> sluice.v1.IssueTokenRequest
-	49,  // 109: sluice.v1.Manager.RevokeToken:input_type -> sluice.v1.RevokeTokenRequest
-	51,  // 110: sluice.v1.Manager.ListTokens:input_type -> sluice.v1.ListTokensRequest
-	7,   // 111: sluice.v1.Manager.Session:output_type -> sluice.v1.SessionResponse
-	21,  // 112: sluice.v1.Manager.Acquire:output_type -> sluice.v1.AcquireResponse
-	23,  // 113: sluice.v1.Manager.Release:output_type -> sluice.v1.ReleaseResponse
-	25,  // 114: sluice.v1.Manager.Renew:output_type -> sluice.v1.RenewResponse
-	59,  // 115: sluice.v1.Manager.GetLease:output_type -> sluice.v1.Lease
-	59,  // 116: sluice.v1.Manager.Resize:output_type -> sluice.v1.Lease
-	59,  // 117: sluice.v1.Manager.Merge:output_type -> sluice.v1.Lease
-	82,  // 118: sluice.v1.Manager.Split:output_type -> sluice.v1.SplitResponse
-	83,  // 119: sluice.v1.Manager.Delegate:output_type -> sluice.v1.DelegateResponse
-	59,  // 120: sluice.v1.Manager.Revoke:output_type -> sluice.v1.Lease
-	84,  // 121: sluice.v1.Manager.CreatePool:output_type -> sluice.v1.Pool
-	84,  // 122: sluice.v1.Manager.ResizePool:output_type -> sluice.v1.Pool
-	85,  // 123: sluice.v1.Manager.DeletePool:output_type -> sluice.v1.DeletePoolResponse
-	86,  // 124: sluice.v1.Manager.ListPools:output_type -> sluice.v1.ListPoolsResponse
-	34,  // 125: sluice.v1.Manager.Submit:output_type -> sluice.v1.App
-	29,  // 126: sluice.v1.Manager.Kill:output_type -> sluice.v1.KillResponse
-	33,  // 127: sluice.v1.Manager.Wait:output_type -> sluice.v1.WaitResponse
-	87,  // 128: sluice.v1.Manager.Logs:output_type -> sluice.v1.Output
-	88,  // 129: sluice.v1.Manager.Results:output_type -> sluice.v1.Chunk
-	34,  // 130: sluice.v1.Manager.Move:output_type -> sluice.v1.App
-	15,  // 131: sluice.v1.Manager.Why:output_type -> sluice.v1.WhyResponse
-	18,  // 132: sluice.v1.Manager.ListQueues:output_type -> sluice.v1.ListQueuesResponse
-	37,  // 133: sluice.v1.Manager.Status:output_type -> sluice.v1.StatusResponse
-	40,  // 134: sluice.v1.Manager.ListNodes:output_type -> sluice.v1.ListNodesResponse
-	43,  // 135: sluice.v1.Manager.ListApps:output_type -> sluice.v1.ListAppsResponse
-	45,  // 136: sluice.v1.Manager.ListLeases:output_type -> sluice.v1.ListLeasesResponse
-	89,  // 137: sluice.v1.Manager.ListInstances:output_type -> sluice.v1.ListInstancesResponse
-	90,  // 138: sluice.v1.Manager.FlexUp:output_type -> sluice.v1.FlexResponse
-	90,  // 139: sluice.v1.Manager.FlexDown:output_type -> sluice.v1.FlexResponse
-	41,  // 140: sluice.v1.Manager.Drain:output_type -> sluice.v1.NodeInfo
-	91,  // 141: sluice.v1.Manager.Teardown:output_type -> sluice.v1.TeardownResponse
-	48,  // 142: sluice.v1.Manager.IssueToken:output_type -> sluice.v1.IssueTokenResponse
-	50,  // 143: sluice.v1.Manager.RevokeToken:output_type -> sluice.v1.RevokeTokenResponse
-	52,  // 144: sluice.v1.Manager.ListTokens:output_type -> sluice.v1.ListTokensResponse
-	111, // [111:145] is the sub-list for method output_type
-	77,  // [77:111] is the sub-list for method input_type
-	77,  // [77:77] is the sub-list for extension type_name
-	77,  // [77:77] is the sub-list for extension extendee
-	0,   // [0:77] is the sub-list for field type_name
+	64,  // 57: sluice.v1.StatusResponse.largest:type_name -> sluice.v1.Resources
+	55,  // 58: sluice.v1.StatusResponse.quota:type_name -> sluice.v1.StatusResponse.QuotaEntry
+	38,  // 59: sluice.v1.ListNodesRequest.page:type_name -> sluice.v1.Page
+	41,  // 60: sluice.v1.ListNodesResponse.nodes:type_name -> sluice.v1.NodeInfo
+	2,   // 61: sluice.v1.NodeInfo.state:type_name -> sluice.v1.NodeInfo.State
+	64,  // 62: sluice.v1.NodeInfo.held:type_name -> sluice.v1.Resources
+	64,  // 63: sluice.v1.NodeInfo.leased:type_name -> sluice.v1.Resources
+	56,  // 64: sluice.v1.NodeInfo.attributes:type_name -> sluice.v1.NodeInfo.AttributesEntry
+	57,  // 65: sluice.v1.NodeInfo.workers:type_name -> sluice.v1.NodeInfo.WorkersEntry
+	67,  // 66: sluice.v1.NodeInfo.load:type_name -> sluice.v1.Load
+	64,  // 67: sluice.v1.NodeInfo.usable:type_name -> sluice.v1.Resources
+	68,  // 68: sluice.v1.NodeInfo.drain:type_name -> sluice.v1.NodeDrain
+	69,  // 69: sluice.v1.NodeInfo.maintenance:type_name -> sluice.v1.Maintenance
+	38,  // 70: sluice.v1.ListAppsRequest.page:type_name -> sluice.v1.Page
+	34,  // 71: sluice.v1.ListAppsResponse.apps:type_name -> sluice.v1.App
+	38,  // 72: sluice.v1.ListLeasesRequest.page:type_name -> sluice.v1.Page
+	60,  // 73: sluice.v1.ListLeasesResponse.leases:type_name -> sluice.v1.Lease
+	62,  // 74: sluice.v1.TokenInfo.expires_at:type_name -> google.protobuf.Timestamp
+	63,  // 75: sluice.v1.IssueTokenRequest.ttl:type_name -> google.protobuf.Duration
+	46,  // 76: sluice.v1.IssueTokenResponse.info:type_name -> sluice.v1.TokenInfo
+	46,  // 77: sluice.v1.ListTokensResponse.tokens:type_name -> sluice.v1.TokenInfo
+	3,   // 78: sluice.v1.Manager.Session:input_type -> sluice.v1.SessionRequest
+	20,  // 79: sluice.v1.Manager.Acquire:input_type -> sluice.v1.AcquireRequest
+	22,  // 80: sluice.v1.Manager.Release:input_type -> sluice.v1.ReleaseRequest
+	24,  // 81: sluice.v1.Manager.Renew:input_type -> sluice.v1.RenewRequest
+	26,  // 82: sluice.v1.Manager.GetLease:input_type -> sluice.v1.GetLeaseRequest
+	70,  // 83: sluice.v1.Manager.Resize:input_type -> sluice.v1.ResizeRequest
+	71,  // 84: sluice.v1.Manager.Merge:input_type -> sluice.v1.MergeRequest
+	72,  // 85: sluice.v1.Manager.Split:input_type -> sluice.v1.SplitRequest
+	73,  // 86: sluice.v1.Manager.Delegate:input_type -> sluice.v1.DelegateRequest
+	74,  // 87: sluice.v1.Manager.Revoke:input_type -> sluice.v1.RevokeRequest
+	75,  // 88: sluice.v1.Manager.CreatePool:input_type -> sluice.v1.CreatePoolRequest
+	76,  // 89: sluice.v1.Manager.ResizePool:input_type -> sluice.v1.ResizePoolRequest
+	77,  // 90: sluice.v1.Manager.DeletePool:input_type -> sluice.v1.DeletePoolRequest
+	78,  // 91: sluice.v1.Manager.ListPools:input_type -> sluice.v1.ListPoolsRequest
+	27,  // 92: sluice.v1.Manager.Submit:input_type -> sluice.v1.SubmitRequest
+	28,  // 93: sluice.v1.Manager.Kill:input_type -> sluice.v1.KillRequest
+	32,  // 94: sluice.v1.Manager.Wait:input_type -> sluice.v1.WaitRequest
+	30,  // 95: sluice.v1.Manager.Logs:input_type -> sluice.v1.LeaseLogsRequest
+	31,  // 96: sluice.v1.Manager.Results:input_type -> sluice.v1.LeaseResultsRequest
+	16,  // 97: sluice.v1.Manager.Move:input_type -> sluice.v1.MoveRequest
+	14,  // 98: sluice.v1.Manager.Why:input_type -> sluice.v1.WhyRequest
+	17,  // 99: sluice.v1.Manager.ListQueues:input_type -> sluice.v1.ListQueuesRequest
+	36,  // 100: sluice.v1.Manager.Status:input_type -> sluice.v1.StatusRequest
+	39,  // 101: sluice.v1.Manager.ListNodes:input_type -> sluice.v1.ListNodesRequest
+	42,  // 102: sluice.v1.Manager.ListApps:input_type -> sluice.v1.ListAppsRequest
+	44,  // 103: sluice.v1.Manager.ListLeases:input_type -> sluice.v1.ListLeasesRequest
+	79,  // 104: sluice.v1.Manager.ListInstances:input_type -> sluice.v1.ListInstancesRequest
+	80,  // 105: sluice.v1.Manager.FlexUp:input_type -> sluice.v1.FlexRequest
+	80,  // 106: sluice.v1.Manager.FlexDown:input_type -> sluice.v1.FlexRequest
+	81,  // 107: sluice.v1.Manager.Drain:input_type -> sluice.v1.DrainRequest
+	82,  // 108: sluice.v1.Manager.Teardown:input_type -> sluice.v1.TeardownRequest
+	47,  // 109: sluice.v1.Manager.IssueToken:input_type -> sluice.v1.IssueTokenRequest
+	49,  // 110: sluice.v1.Manager.RevokeToken:input_type -> sluice.v1.RevokeTokenRequest
+	51,  // 111: sluice.v1.Manager.ListTokens:input_type -> sluice.v1.ListTokensRequest
+	7,   // 112: sluice.v1.Manager.Session:output_type -> sluice.v1.SessionResponse
+	21,  // 113: sluice.v1.Manager.Acquire:output_type -> sluice.v1.AcquireResponse
+	23,  // 114: sluice.v1.Manager.Release:output_type -> sluice.v1.ReleaseResponse
+	25,  // 115: sluice.v1.Manager.Renew:output_type -> sluice.v1.RenewResponse
+	60,  // 116: sluice.v1.Manager.GetLease:output_type -> sluice.v1.Lease
+	60,  // 117: sluice.v1.Manager.Resize:output_type -> sluice.v1.Lease
+	60,  // 118: sluice.v1.Manager.Merge:output_type -> sluice.v1.Lease
+	83,  // 119: sluice.v1.Manager.Split:output_type -> sluice.v1.SplitResponse
+	84,  // 120: sluice.v1.Manager.Delegate:output_type -> sluice.v1.DelegateResponse
+	60,  // 121: sluice.v1.Manager.Revoke:output_type -> sluice.v1.Lease
+	85,  // 122: sluice.v1.Manager.CreatePool:output_type -> sluice.v1.Pool
+	85,  // 123: sluice.v1.Manager.ResizePool:output_type -> sluice.v1.Pool
+	86,  // 124: sluice.v1.Manager.DeletePool:output_type -> sluice.v1.DeletePoolResponse
+	87,  // 125: sluice.v1.Manager.ListPools:output_type -> sluice.v1.ListPoolsResponse
+	34,  // 126: sluice.v1.Manager.Submit:output_type -> sluice.v1.App
+	29,  // 127: sluice.v1.Manager.Kill:output_type -> sluice.v1.KillResponse
+	33,  // 128: sluice.v1.Manager.Wait:output_type -> sluice.v1.WaitResponse
+	88,  // 129: sluice.v1.Manager.Logs:output_type -> sluice.v1.Output
+	89,  // 130: sluice.v1.Manager.Results:output_type -> sluice.v1.Chunk
+	34,  // 131: sluice.v1.Manager.Move:output_type -> sluice.v1.App
+	15,  // 132: sluice.v1.Manager.Why:output_type -> sluice.v1.WhyResponse
+	18,  // 133: sluice.v1.Manager.ListQueues:output_type -> sluice.v1.ListQueuesResponse
+	37,  // 134: sluice.v1.Manager.Status:output_type -> sluice.v1.StatusResponse
+	40,  // 135: sluice.v1.Manager.ListNodes:output_type -> sluice.v1.ListNodesResponse
+	43,  // 136: sluice.v1.Manager.ListApps:output_type -> sluice.v1.ListAppsResponse
+	45,  // 137: sluice.v1.Manager.ListLeases:output_type -> sluice.v1.ListLeasesResponse
+	90,  // 138: sluice.v1.Manager.ListInstances:output_type -> sluice.v1.ListInstancesResponse
+	91,  // 139: sluice.v1.Manager.FlexUp:output_type -> sluice.v1.FlexResponse
+	91,  // 140: sluice.v1.Manager.FlexDown:output_type -> sluice.v1.FlexResponse
+	41,  // 141: sluice.v1.Manager.Drain:output_type -> sluice.v1.NodeInfo
+	92,  // 142: sluice.v1.Manager.Teardown:output_type -> sluice.v1.TeardownResponse
+	48,  // 143: sluice.v1.Manager.IssueToken:output_type -> sluice.v1.IssueTokenResponse
+	50,  // 144: sluice.v1.Manager.RevokeToken:output_type -> sluice.v1.RevokeTokenResponse
+	52,  // 145: sluice.v1.Manager.ListTokens:output_type -> sluice.v1.ListTokensResponse
+	112, // [112:146] is the sub-list for method output_type
+	78,  // [78:112] is the sub-list for method input_type
+	78,  // [78:78] is the sub-list for extension type_name
+	78,  // [78:78] is the sub-list for extension extendee
+	0,   // [0:78] is the sub-list for field type_name
 }
 
 func init() { file_api_manager_proto_init() }
@@ -4289,7 +4310,7 @@ func file_api_manager_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_manager_proto_rawDesc), len(file_api_manager_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   54,
+			NumMessages:   55,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

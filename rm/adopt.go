@@ -59,6 +59,7 @@ func (m *Manager) adopt(n *node, grant *nodelink.Grant) *lease {
 
 func recordedLease(a *app, n *node, grant *nodelink.Grant) *lease {
 	l := &lease{id: grant.GetLease(), app: a, node: n, master: grant.GetMaster(), shape: shapeOf(grant), grantedAt: grant.GetGrantedAt().AsTime()}
+	l.gang = grant.GetGang()
 	_, l.ask, l.index, _ = parseLeaseID(l.id)
 	return l
 }

@@ -20,6 +20,8 @@ type agent struct {
 	// size is from the master's list, or without one the largest offer seen.
 	size      resource.Vector
 	offeredAt time.Time
+	// holdings is its node's blocks and overhead, as counted in the fleet's.
+	holdings resource.Vector
 	// away is set while it counts in no share, though an ask may wait for it.
 	away bool
 	// unlisted is set while only its node, and not the master, vouches for it.
@@ -119,6 +121,7 @@ func (m *Manager) syncRooms() (changed bool) {
 			Held: room.Held, Offered: room.Offered, Aged: room.Aged, Declined: room.Declined, Withheld: a.Withheld(),
 			Cold: a.State() == elastic.Absent, Closed: a.Closed(),
 		})
+		m.countHoldings(a)
 		changed = true
 	}
 	return changed

@@ -2,6 +2,8 @@ package rm
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/sluice-scheduler/sluice/api"
@@ -31,12 +33,45 @@ func (m *Manager) noteExit(node string) {
 	m.cluster.Exited(node)
 }
 
-// leasable is the ceiling as it bears on leases: less the one node that any lease needs.
-func (s Scaling) leasable() (limit fair.Limit) {
-	for name, most := range s.Ceiling.All {
-		limit = append(limit, fair.Cap{Name: name, Amount: max(most-elastic.Overhead.Get(name), 0)})
+// limitOf returns the dimensions of some limits in order of name.
+func limitOf(limits map[string]int64) (limit fair.Limit) {
+	for _, name := range slices.Sorted(maps.Keys(limits)) {
+		limit = append(limit, fair.Cap{Name: name, Amount: limits[name]})
 	}
 	return limit
+}
+
+// leasable is a limit on all that Sluice holds as it bears on leases: less the one node that any lease needs.
+func leasable(limit fair.Limit) fair.Limit {
+	return mapAll(limit, func(c fair.Cap) fair.Cap {
+		return fair.Cap{Name: c.Name, Amount: max(c.Amount-elastic.Overhead.Get(c.Name), 0)}
+	})
+}
+
+func (s Scaling) ceilingLimit() fair.Limit { return limitOf(s.describeCeiling()) }
+
+func (m *Manager) hasCeilings() bool {
+	return !m.config.Scaling.Ceiling.IsZero() || len(m.quota.limit) > 0
+}
+
+func (m *Manager) setCeilings() {
+	m.scheduler.SetCeilings(
+		fair.Ceiling{Name: "the operator's ceiling", Limit: leasable(m.config.Scaling.ceilingLimit())},
+		fair.Ceiling{Name: fmt.Sprintf("%s (%v)", m.quota.name(), m.quota.limit), Limit: leasable(m.quota.limit)})
+}
+
+// countHoldings follows a change in what an agent holds.
+func (m *Manager) countHoldings(a *agent) {
+	if !m.hasCeilings() {
+		return
+	}
+	holdings, _ := a.Held()
+	if a.State() != elastic.Absent {
+		holdings = holdings.Add(elastic.Overhead)
+	}
+	m.fleet.holdings = m.fleet.holdings.Sub(a.holdings).Add(holdings)
+	a.holdings = holdings
+	m.scheduler.SetHeld(m.fleet.holdings)
 }
 
 func (s Scaling) describeCeiling() map[string]int64 {
@@ -48,11 +83,8 @@ func (s Scaling) describeCeiling() map[string]int64 {
 }
 
 func (m *Manager) ceilingText() string {
-	var ceiling fair.Limit
-	for name, most := range m.config.Scaling.Ceiling.All {
-		ceiling = append(ceiling, fair.Cap{Name: name, Amount: most})
-	}
-	text := fmt.Sprintf("Sluice holds %v with its nodes' overhead, and its ceiling is %v", m.cluster.Committed().Only(m.config.Scaling.Ceiling), ceiling)
+	scaling := m.config.Scaling
+	text := fmt.Sprintf("Sluice holds %v with its nodes' overhead, and its ceiling is %v", m.cluster.Committed().Only(scaling.Ceiling), scaling.ceilingLimit())
 	if doubted := m.nodes.where(func(n *node) bool { return n.agent.InDoubt() }); len(doubted) > 0 {
 		text += fmt.Sprintf("; that counts the whole agents of %d nodes that are not accounted for since the manager's restart, such as the one on %s",
 			len(doubted), doubted[0].host)
@@ -65,15 +97,12 @@ func (m *Manager) ceilingText() string {
 
 // explainCeiling rewrites why an ask waits for room if the ceiling is the cause, and reports whether it is.
 func (m *Manager) explainCeiling(k *ask, w *api.AskWaiting) bool {
-	scaling, step := m.config.Scaling, k.Size
-	if k.Gang {
-		step = step.Times(k.Wanted())
-	}
+	scaling, step := m.config.Scaling, k.NextStep()
 	// Counting a node too many covers the ask that lacks only room for one.
-	if scaling.Ceiling.IsZero() || w.GetCause() == api.AskWaiting_FAIRNESS || !m.blind() && scaling.leasable().Allows(m.cluster.Committed(), step) {
+	if scaling.Ceiling.IsZero() || w.GetCause() == api.AskWaiting_FAIRNESS || !m.blind() && leasable(scaling.ceilingLimit()).Allows(m.cluster.Committed(), step) {
 		return false
 	}
 	w.Cause, w.Help = api.AskWaiting_CEILING, "wait for leases to end, or have the operator raise the ceiling"
-	w.Reason = fmt.Sprintf("no node has %v free; %s", k.Size, m.ceilingText())
+	w.Reason = k.lacksRoom() + "; " + m.ceilingText()
 	return true
 }

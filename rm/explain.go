@@ -39,16 +39,25 @@ func (m *Manager) describeWait(k *ask) *api.AskWaiting {
 		m.explainLoad(k, w)
 	case fair.NoOffers, fair.Fairness, fair.GangIncomplete:
 		m.explainRoom(k, w)
+	case fair.Locality:
+		// That there is room elsewhere does not say why there is none where the ask may go.
+		if !e.ByChoice {
+			m.explainRoom(k, w)
+		}
 	}
 	return w
 }
 
 // explainRoom adds what the scheduler cannot know of why an ask finds no room.
 func (m *Manager) explainRoom(k *ask, w *api.AskWaiting) {
-	if !m.explainCeiling(k, w) {
+	if !m.explainCeiling(k, w) && !m.explainQuota(k, w) {
 		m.explainAgents(k, w)
 	}
 	m.explainLoad(k, w)
+	m.explainAged(k, w)
+	if starting := m.cluster.StartsHeldBack(); starting > 0 {
+		w.Reason += fmt.Sprintf("; %d nodes are starting, and no more start until some have reported", starting)
+	}
 	switch a := m.fleet.troubled; {
 	case !m.link.up:
 		w.Cause, w.Help = api.AskWaiting_NO_OFFERS, "bring back the Mesos master, or the way to it"
@@ -56,13 +65,36 @@ func (m *Manager) explainRoom(k *ask, w *api.AskWaiting) {
 		if m.link.Master != "" {
 			mesos += " at " + m.link.Master
 		}
-		w.Reason = fmt.Sprintf("no node has %v free, and there is no connection to %s: %s", k.Size, mesos, m.link.whyDown())
+		w.Reason = fmt.Sprintf("%s, and there is no connection to %s: %s", k.lacksRoom(), mesos, m.link.whyDown())
 	case len(m.agents) == 0:
 		w.Cause, w.Help = api.AskWaiting_NO_OFFERS, "start an agent"
 		w.Reason = fmt.Sprintf("Mesos at %s has 0 agents that Sluice may use", m.link.Master)
 	case a != nil && a.problem != "" && (a.Resting() || a.State() == elastic.Unfit):
 		w.Reason += fmt.Sprintf("; %s cannot be used: %s", a.host, a.problem)
 	}
+}
+
+// lacksRoom starts a reason.
+func (k *ask) lacksRoom() string {
+	switch {
+	case k.Gang:
+		return fmt.Sprintf("the gang lacks room for %d leases of %v", k.Wanted(), k.Size)
+	case k.Placement != nil:
+		return fmt.Sprintf("no node that it may use has %v free", k.Size)
+	}
+	return fmt.Sprintf("no node has %v free", k.Size)
+}
+
+// explainAged rewrites why an ask waits for room, if Sluice holds that room in old blocks.
+func (m *Manager) explainAged(k *ask, w *api.AskWaiting) {
+	nodes := m.scheduler.KeptOffAged(&k.Ask)
+	if len(nodes) == 0 {
+		return
+	}
+	a := agentOf(slices.MinFunc(nodes, func(x, y *fair.Node) int { return agentOf(x).RenewalDue().Compare(agentOf(y).RenewalDue()) }))
+	w.Cause, w.Help = api.AskWaiting_RETURNING, "nothing is needed: the room goes back to Mesos and can be offered again, or else serves asks"
+	w.Reason = fmt.Sprintf("%v is free on %s in blocks that are older than %v and are being emptied; if no lease there ends within %v, it serves asks again",
+		a.Room().Aged, a.host, m.config.BlockAge, max(a.RenewalDue().Sub(m.now), 0).Round(100*time.Millisecond))
 }
 
 // explainAgents tells of the agents that could hold an ask's leases, and take none for now.
@@ -86,7 +118,7 @@ func (m *Manager) explainAgents(k *ask, w *api.AskWaiting) {
 			w.Reason += "; " + news
 		} else {
 			w.Cause, w.Help = api.AskWaiting_NO_OFFERS, "wait for them to reconnect, or bring back their agents: `sluice doctor` says more"
-			w.Reason = fmt.Sprintf("no node has %v free: %s", k.Size, news)
+			w.Reason = k.lacksRoom() + ": " + news
 		}
 	}
 	if draining > 0 {

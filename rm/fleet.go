@@ -19,8 +19,8 @@ type fleet struct {
 	// listed is set while the master's list is known and has agents. Without it, nothing is refused as too big.
 	listed  bool
 	problem error
-	// quota is the latest that the outer manager reported.
-	quota Quota
+	// holdings is the sum of the agents'. It is kept only under a ceiling or a quota.
+	holdings resource.Vector
 	// doubted holds asks that fit no agent known when they came. A list newer than the ask decides.
 	doubted map[*ask]struct{}
 	// waiters want to hear of the next answer to a ListAgents.
@@ -137,6 +137,7 @@ func (m *Manager) forgetAgent(a *agent) {
 			m.unseat(a.instance)
 		}
 		m.timers.Set(&a.windowReview, time.Time{})
+		m.fleet.holdings = m.fleet.holdings.Sub(a.holdings)
 		m.scheduler.RemoveNode(a.slot)
 		m.cluster.RemoveAgent(a.Agent)
 		delete(m.agents, a.ID)

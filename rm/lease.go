@@ -26,7 +26,8 @@ type lease struct {
 	node      *node
 	grantedAt time.Time
 	attempt   *attempt
-	master    bool
+	// gang is set if it was granted as one of a gang, with the app's other leases of the same ask.
+	master, gang bool
 
 	// unmeasured says that it is counted as on a node that does not report what it uses.
 	unmeasured bool
@@ -119,7 +120,7 @@ func (m *Manager) grant(k *ask, charge *fair.Lease, era elastic.Era) {
 		return
 	}
 	n := agentOf(charge.Node).node
-	l := &lease{app: k.app, ask: k.id, shape: m.newShape(n, k.Size), node: n, grantedAt: m.now, master: k.Master, charge: charge, era: era}
+	l := &lease{app: k.app, ask: k.id, shape: m.newShape(n, k.Size), node: n, grantedAt: m.now, master: k.Master, gang: k.Gang, charge: charge, era: era}
 	l.id, l.index = m.nextLeaseID(k.app, k.id, k.indexes(), n)
 	if k.crew != nil {
 		m.staff(k.crew, l)
@@ -157,6 +158,9 @@ func (m *Manager) nextLeaseID(a *app, ask uint64, next *uint32, on *node) (id st
 func (m *Manager) book(l *lease) {
 	m.list(l)
 	l.charge.Owner = l
+	if l.gang {
+		m.scheduler.JoinGang(l.charge, l.ask)
+	}
 	l.node.hold(l.shape, true)
 	l.node.leases.add(l.serial, l)
 	m.tally(l, +1)

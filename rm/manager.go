@@ -85,6 +85,7 @@ type Manager struct {
 	cluster   *elastic.Cluster
 	timers    deadline.Queue[func()]
 	fleet     fleet
+	quota     roleQuota
 	policy    *policy.Policy
 	// policyProblem is why the queue file on disk is not in force.
 	policyProblem error
@@ -148,8 +149,8 @@ func New(config Config, s *store.Store, tokens *auth.Tokens, key []byte) (*Manag
 		pools: pools{byID: map[string]*pool{}, byName: map[poolName]*pool{}, untended: map[*crew]struct{}{}},
 		fleet: fleet{doubted: map[*ask]struct{}{}, strays: map[string]bool{}},
 	}
-	m.scheduler.Notice = config.PreemptionNotice
-	m.scheduler.SetCeiling(config.Scaling.leasable())
+	m.scheduler.Notice, m.scheduler.NodeOverhead = config.PreemptionNotice, elastic.Overhead
+	m.setCeilings()
 	m.scheduler.SetTotalGuessed(true)
 	m.scheduler.Advance(m.now)
 	m.setPolicy(config.Queues)
@@ -210,6 +211,7 @@ func (m *Manager) step(now time.Time, events []func()) {
 	m.seatInstances()
 	m.scheduler.SetTotal(m.fleet.total)
 	m.scheduler.SetAway(m.fleet.away)
+	m.scheduler.SetRationed(m.offersAreRationed())
 	m.obeyScheduler()
 	m.syncRooms()
 	// Refills come second, so that room which has just come free goes to real demand.
@@ -217,6 +219,7 @@ func (m *Manager) step(now time.Time, events []func()) {
 		m.tendCrews()
 		m.syncRooms()
 	}
+	m.followQuota()
 	m.apply(m.cluster.Step(now, m.scheduler.WantsRoom() || m.wantsNodes() || m.learnsAgentsByOffers()))
 	if m.syncRooms() && m.scheduler.WantsRoom() {
 		m.post(func() {}) // The step may have made room: a swap does.

@@ -82,6 +82,7 @@ func (r *record) protoIn(parts *scratch) *nodelink.Grant {
 	l, s, g := r.lease, r.shape, parts.grants.next()
 	g.Lease, g.User, g.AppName, g.Queue, g.Moved = l.id, l.app.user, l.app.name, r.queue, r.moved
 	g.GrantedAt, g.PreemptAt, g.Detached, g.Master = parts.time(l.grantedAt), r.preemptAt, l.attempt != nil, l.master
+	g.Gang = l.gang
 	g.Size, g.Devices, g.Ports, g.Version, g.Delegations = parts.size(s.size), s.devices, s.ports, s.version, s.delegations
 	if g.Worker = s.worker.order(r.admits); r.ttl > 0 {
 		g.Ttl = durationpb.New(r.ttl)

@@ -152,6 +152,7 @@ func (e Events) Offers(list []offers.Offer) {
 		e.m.link.offered.add(list)
 		for _, offer := range list {
 			e.m.noteOffer(offer)
+			e.m.quota.noteOffer(offer)
 			e.m.cluster.Offer(offer)
 		}
 	})

@@ -13,6 +13,7 @@ func (m *Manager) obeyScheduler() {
 		effects := m.scheduler.TakeEffects()
 		if effects.Shortage {
 			m.cluster.LookAgain()
+			m.quota.shortAt = m.now
 		}
 		for _, slot := range effects.Aside {
 			agentOf(slot).SetAside(slot.Aside())

@@ -112,6 +112,7 @@ func (m *Manager) restoreJob(id string, record *store.JobRecord, leases []*lease
 		if l.app = a; l.size.IsZero() {
 			l.size = resource.FromProto(j.request.GetSize())
 		}
+		l.gang = j.request.GetGang()
 		latest[l.attempt.GetCopy()] = l
 		j.unstarted, j.nextIndex = max(j.unstarted, l.attempt.GetCopy()+1), l.index+1
 		if l.live() {

@@ -73,7 +73,9 @@ func (m *Manager) reviewNode(n *node) {
 		m.drainNode(n, drainBy(m.now, "it was idle for %v", scaling.IdleTimeout))
 	case idle >= pinchedIdleTimeout && m.cluster.Pinched() && m.scheduler.WantsRoom():
 		m.drainNode(n, drainBy(m.now, "it was idle, and counted against the ceiling"))
-	case outdated || !scaling.Ceiling.IsZero():
+	case idle >= pinchedIdleTimeout && m.quotaHoldsBack():
+		m.drainNode(n, drainBy(m.now, "it was idle, and counted against %s", m.quota.name()))
+	case outdated || m.hasCeilings():
 		m.timers.Set(&n.review, m.now.Add(min(busyPoll, scaling.IdleTimeout)))
 	default:
 		m.timers.Set(&n.review, next)

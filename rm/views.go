@@ -178,5 +178,6 @@ func (m *Manager) describe() *api.StatusResponse {
 		Total:   m.fleet.total.Proto(), Held: m.held().Proto(), Leased: m.leased.Proto(),
 		Overhead: elastic.Overhead.Times(int64(m.nodes.size())).Proto(),
 		Largest:  m.scheduler.Largest().Proto(), Warnings: m.warnings(), Ceiling: m.config.Scaling.describeCeiling(),
+		Quota: m.quota.Limits,
 	}
 }

@@ -28,6 +28,7 @@ type statusView struct {
 	Leased      resourcesView `json:"leased"`
 	Overhead    resourcesView `json:"overhead"`
 	Ceiling     maximumView   `json:"ceiling"`
+	Quota       maximumView   `json:"quota"`
 	Warnings    []string      `json:"warnings"`
 }
 
@@ -38,7 +39,7 @@ func viewStatus(s *api.StatusResponse) statusView {
 		Agents: s.GetAgents(), Nodes: s.GetNodes(), Apps: s.GetApps(), Leases: s.GetLeases(), Waiting: s.GetWaiting(),
 		Total: viewResources(s.GetTotal()), Held: viewResources(s.GetHeld()),
 		Leased: viewResources(s.GetLeased()), Overhead: viewResources(s.GetOverhead()),
-		Ceiling: viewMaximum(s.GetCeiling()), Warnings: append([]string{}, s.GetWarnings()...),
+		Ceiling: viewMaximum(s.GetCeiling()), Quota: viewMaximum(s.GetQuota()), Warnings: append([]string{}, s.GetWarnings()...),
 	}
 }
 
@@ -69,6 +70,9 @@ func (s statusView) rows() [][]string {
 	}
 	if s.Ceiling.text != "" {
 		rows = append(rows, []string{"Ceiling", s.Ceiling.text})
+	}
+	if s.Quota.text != "" {
+		rows = append(rows, []string{"Quota", s.Quota.text})
 	}
 	for _, warning := range s.Warnings {
 		rows = append(rows, []string{"Warning", warning})

@@ -1315,8 +1315,10 @@ type Grant struct {
 	Version     uint32        `protobuf:"varint,13,opt,name=version,proto3" json:"version,omitempty"`
 	Delegations []*Delegation `protobuf:"bytes,14,rep,name=delegations,proto3" json:"delegations,omitempty"`
 	// Set while the lease is under notice.
-	PreemptAt     *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=preempt_at,json=preemptAt,proto3" json:"preempt_at,omitempty"`
-	Worker        *Worker                `protobuf:"bytes,16,opt,name=worker,proto3" json:"worker,omitempty"`
+	PreemptAt *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=preempt_at,json=preemptAt,proto3" json:"preempt_at,omitempty"`
+	Worker    *Worker                `protobuf:"bytes,16,opt,name=worker,proto3" json:"worker,omitempty"`
+	// It was granted as one of a gang, with the app's other leases of the same ask.
+	Gang          bool `protobuf:"varint,17,opt,name=gang,proto3" json:"gang,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1461,6 +1463,13 @@ func (x *Grant) GetWorker() *Worker {
 		return x.Worker
 	}
 	return nil
+}
+
+func (x *Grant) GetGang() bool {
+	if x != nil {
+		return x.Gang
+	}
+	return false
 }
 
 type Delegation struct {
@@ -1899,7 +1908,7 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\vacknowledge\x18\x05 \x01(\tH\x00R\vacknowledge\x127\n" +
 	"\areshape\x18\x06 \x01(\v2\x1b.sluice.nodelink.v1.ReshapeH\x00R\areshape\x12\x18\n" +
 	"\x06recall\x18\a \x01(\tH\x00R\x06recallB\a\n" +
-	"\x05order\"\xb9\x04\n" +
+	"\x05order\"\xcd\x04\n" +
 	"\x05Grant\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12(\n" +
 	"\x04size\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\x04size\x12\x12\n" +
@@ -1919,7 +1928,8 @@ const file_internal_nodelink_link_proto_rawDesc = "" +
 	"\vdelegations\x18\x0e \x03(\v2\x1e.sluice.nodelink.v1.DelegationR\vdelegations\x129\n" +
 	"\n" +
 	"preempt_at\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\tpreemptAt\x122\n" +
-	"\x06worker\x18\x10 \x01(\v2\x1a.sluice.nodelink.v1.WorkerR\x06worker\"Z\n" +
+	"\x06worker\x18\x10 \x01(\v2\x1a.sluice.nodelink.v1.WorkerR\x06worker\x12\x12\n" +
+	"\x04gang\x18\x11 \x01(\bR\x04gang\"Z\n" +
 	"\n" +
 	"Delegation\x12)\n" +
 	"\x04info\x18\x01 \x01(\v2\x15.sluice.v1.DelegationR\x04info\x12!\n" +

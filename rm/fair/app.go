@@ -28,6 +28,9 @@ type App struct {
 	mastersUsed resource.Vector
 	// round has the nodes that the app's spread leases have been to since they last started over.
 	round map[*Node]struct{}
+	gangs map[uint64]*gang
+	// doomed is the sum of its leases that are under notice.
+	doomed resource.Vector
 }
 
 type user struct {
@@ -100,7 +103,7 @@ func (s *Scheduler) Move(app *App, path string, forced bool) error {
 		}
 	}
 	for _, ask := range app.asks {
-		s.unfavour(ask)
+		s.unreserve(ask)
 		s.unpark(ask)
 	}
 	app.unhold()
@@ -121,7 +124,7 @@ func (s *Scheduler) Move(app *App, path string, forced bool) error {
 		s.wakeBelowMax(q)
 	}
 	s.dropIfEmpty(from)
-	s.effects.Shortage = true
+	s.effects.Shortage, s.reservingMayFit = true, true
 	return nil
 }
 
@@ -131,6 +134,7 @@ func (s *Scheduler) transfer(app *App, sign int) {
 		app.count(sign)
 	}
 	app.Queue.mastersUsed = app.Queue.mastersUsed.Add(app.mastersUsed.Times(int64(sign)))
+	app.Queue.addDoomed(app.doomed.Times(int64(sign)))
 	s.addWaiting(&app.Queue.member, int64(sign)*app.waiting)
 	s.charge(&app.Queue.member, app.used.Times(int64(sign)))
 }

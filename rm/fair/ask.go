@@ -41,8 +41,8 @@ type Ask struct {
 	// lots has where the ask is parked. It is then out of its app's line.
 	lots     []*lot
 	wasShort bool
-	// favour is set from the first time that room is set aside for the ask.
-	favour *favour
+	// reservation is set from the first time that room is set aside for the ask.
+	reservation *reservation
 }
 
 // Wanted returns how many of the ask's leases are still to be placed.
@@ -102,8 +102,8 @@ func (s *Scheduler) setWanted(ask *Ask, wanted int64) {
 		app.asks[ask.inApp].inApp = ask.inApp
 		app.asks[last], app.asks, ask.size = nil, app.asks[:last], nil
 	}
-	if ask.favour != nil {
-		s.trimFavour(ask)
+	if ask.reserves() {
+		s.trimReservation(ask)
 	}
 }
 
@@ -112,8 +112,8 @@ func (a *Ask) show(bit uint64) { a.member.move(-float64(a.Priority), bit) }
 
 func (a *Ask) holdsOut() bool { return !a.patience.At().IsZero() }
 
-// nextStep is what must be allowed for the ask's next placement.
-func (a *Ask) nextStep() resource.Vector {
+// NextStep is what must be allowed for the ask's next placement.
+func (a *Ask) NextStep() resource.Vector {
 	if a.Gang {
 		return a.Size.Times(a.wanted)
 	}
@@ -122,54 +122,6 @@ func (a *Ask) nextStep() resource.Vector {
 
 func byPriority(a, b *Ask) int {
 	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.member.serial, b.member.serial))
-}
-
-// barrier returns the lot of the limit, other than on apps, that holds an ask back, or nil.
-func (s *Scheduler) barrier(ask *Ask) *lot {
-	if q := s.fullQueue(ask); q != nil {
-		return &q.overMax
-	}
-	if ask.Master && !s.masterFits(ask) {
-		return &ask.App.Queue.masters
-	}
-	return nil
-}
-
-func (s *Scheduler) fullQueue(ask *Ask) *Queue {
-	step := ask.nextStep()
-	for q := ask.App.Queue; q != nil; q = q.above {
-		if len(q.max) > 0 && !s.allows(q, q.used, step) {
-			return q
-		}
-	}
-	return nil
-}
-
-// waitsForRoom reports whether room is all that an ask lacks, and is worth making for it.
-func (s *Scheduler) waitsForRoom(ask *Ask) bool {
-	return ask.App.running && !ask.Spare && s.barrier(ask) == nil
-}
-
-// masterFits lets a queue have one master whatever its share, or a small share would run nothing.
-// A gang that is gathering was let in whole, and its first members must not shut out the rest.
-func (s *Scheduler) masterFits(ask *Ask) bool {
-	q := ask.App.Queue
-	if q.settings.MasterShare < 0 || q.mastersUsed.IsZero() || ask == s.favours.gang {
-		return true
-	}
-	after := q.mastersUsed.Add(ask.nextStep())
-	return ratio(ask.App.counted(after), s.masterBase(q)) <= q.settings.MasterShare
-}
-
-// masterBase is what MasterShare is a part of: the queue's fair share or, where it has none, what others leave it.
-func (s *Scheduler) masterBase(q *Queue) resource.Vector {
-	base := s.exactShare(&q.member)
-	for name, left := range q.max.clip(s.total.Beyond(s.root.used.Sub(q.used))).All {
-		if base.Get(name) == 0 {
-			base = base.Add(resource.Of(name, left))
-		}
-	}
-	return base
 }
 
 // CheckSize returns an error if the queue at path rules out leases of a size.

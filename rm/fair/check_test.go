@@ -34,6 +34,8 @@ func (w *world) check() {
 	w.checkTree()
 	w.checkNodes()
 	w.checkAsks()
+	w.checkReservations()
+	w.checkNotices()
 	w.checkKeptShares()
 	for _, ask := range w.asks {
 		if ask.wanted > 0 {
@@ -93,14 +95,14 @@ func (w *world) checkNodes() {
 			doomed[l.Node] = doomed[l.Node].Add(l.Size)
 		}
 		if l.Owner == nil {
-			same(w, "the gang that holds part of itself", w.askOf[l], w.s.favours.gang)
+			same(w, "the gang that holds part of itself", w.askOf[l], w.s.gathering)
 		}
 	}
 	for _, ask := range w.asks {
 		for _, h := range ask.holds() {
 			aside[h.node] = aside[h.node].Add(ask.Size)
 			same(w, "the kind of an ask's hold", h.claim, ask.claims())
-			same(w, "the kind of a node's hold", h.claim, h.node.holds[0].claim)
+			same(w, "the kind of a node's hold", h.claim, h.node == nil || h.node.holds[0].claim)
 		}
 	}
 	var reach, gettable resource.Vector
@@ -109,9 +111,6 @@ func (w *world) checkNodes() {
 		same(w, "what is doomed", node.doomed, doomed[node])
 		same(w, "what is aside", node.aside, aside[node])
 		same(w, "a node's reach", node.reach, node.room.Held.Add(node.room.Offered).Beyond(used[node].Add(aside[node])))
-		if _, claimed := node.Aside(); claimed.IsZero() {
-			same(w, "what is doomed for nobody", node.doomed, resource.Vector{})
-		}
 		reach, gettable = reach.Add(node.reach), gettable.Add(node.room.gettable())
 	}
 	same(w, "the reach of all", w.s.nodes.reach, reach)
@@ -119,7 +118,7 @@ func (w *world) checkNodes() {
 }
 
 func (w *world) checkAsks() {
-	parked, favoured, sizes := 0, 0, map[resource.Vector]int{}
+	parked, reserving, sizes := 0, 0, map[resource.Vector]int{}
 	for _, ask := range w.asks {
 		if ask.wanted > 0 {
 			sizes[ask.Size]++
@@ -128,13 +127,13 @@ func (w *world) checkAsks() {
 		if len(ask.lots) > 0 && ask.lots[0].forRoom {
 			parked++
 		}
-		if len(ask.holds()) > 0 || ask == w.s.favours.gang {
-			favoured++
-			same(w, "whether the favoured wants all it holds", ask.wanted >= int64(max(len(ask.holds()), 1)), true)
+		if len(ask.holds()) > 0 || ask == w.s.gathering || ask.reservation != nil && ask.reservation.atLimit {
+			reserving++
+			same(w, "whether an ask wants all it holds", ask.wanted >= int64(max(len(ask.holds()), 1)), true)
 		}
 	}
 	same(w, "parkedForRoom", w.s.parkedForRoom, parked)
-	same(w, "the number favoured", len(w.s.favours.asks), favoured)
+	same(w, "the number with reservations", len(w.s.reserving), reserving)
 	same(w, "the number of sizes", len(w.s.sizes.byVector), len(sizes))
 	taken := uint64(0)
 	for vector, sz := range w.s.sizes.byVector {
@@ -147,6 +146,49 @@ func (w *world) checkAsks() {
 	same(w, "the spare bits", w.s.sizes.spare, ^taken&^sharedBit)
 	if w.s.Waiting() > 0 {
 		same(w, "whether a review is due", w.s.Due().After(w.now), true)
+	}
+}
+
+func (w *world) checkReservations() {
+	reserved, doomed := map[*Queue]reservedRoom{}, map[*Queue]resource.Vector{}
+	for _, ask := range w.s.reserving {
+		for q := ask.App.Queue; q != nil; q = q.above {
+			reserved[q] = reserved[q].plus(ask.roomToReserve(), +1)
+		}
+	}
+	for _, l := range w.leases {
+		for q := l.App.Queue; q != nil && l.notice != nil; q = q.above {
+			doomed[q] = doomed[q].Add(l.Size)
+		}
+	}
+	for _, q := range w.s.queues {
+		same(w, "what is set aside in a queue", q.reserved, reserved[q])
+		same(w, "what is doomed in a queue", q.doomed, doomed[q])
+	}
+}
+
+// checkNotices wants a gang doomed whole or not at all, and no lease doomed for nobody.
+func (w *world) checkNotices() {
+	noticeOf := map[*Ask]*notice{}
+	for _, l := range w.leases {
+		if gang := w.askOf[l]; gang != nil && gang.Gang && l.Owner != nil {
+			if first, seen := noticeOf[gang]; seen {
+				same(w, "the notice of a gang's member", l.notice, first)
+			}
+			noticeOf[gang] = l.notice
+		}
+		if l.notice == nil {
+			continue
+		}
+		needed := w.s.root.reserved.underCeiling != resource.Vector{}
+		for _, member := range l.notice.leases {
+			_, claimed := member.Node.Aside()
+			needed = needed || !claimed.IsZero()
+		}
+		for q := l.App.Queue; q != nil; q = q.above {
+			needed = needed || len(q.max) > 0 && !q.reserved.claimed.IsZero()
+		}
+		same(w, "whether a victim goes for some claim", needed, true)
 	}
 }
 
@@ -167,15 +209,18 @@ func (w *world) checkExplanation(ask *Ask) {
 		need = ask.wanted
 	}
 	var overMax, aboveMax bool
+	// kept is set if something is set aside under a limit that would allow the ask otherwise.
+	kept := ask.Master && !ask.App.Queue.reserved.masters.IsZero() || !w.s.root.reserved.underCeiling.IsZero()
 	for q := ask.App.Queue; q != nil; q = q.above {
 		overMax = overMax || !q.max.Allows(q.used, ask.Size.Times(need))
 		aboveMax = aboveMax || !q.max.Allows(resource.Vector{}, ask.Size.Times(need))
+		kept = kept || !q.max.Allows(q.used.Add(q.reserved.all), ask.Size.Times(need))
 	}
 	free := w.roomFor(ask, func(n *Node) resource.Vector { return n.reach })
 	unleased := w.roomFor(ask, func(n *Node) resource.Vector { return n.size.Beyond(n.used) })
-	noRoom := free < need && (ask != w.s.favours.gang || free == 0) || ask.holdsOut()
+	noRoom := free < need && (ask != w.s.gathering || free == 0) || ask.holdsOut() || !w.s.ceiling.Allows(w.s.root.used, ask.Size.Times(need))
 	truth := map[Cause]bool{
-		NeverFits:      aboveMax || w.roomFor(ask, func(n *Node) resource.Vector { return n.size }) < need,
+		NeverFits:      aboveMax || !w.s.ceiling.Allows(resource.Vector{}, ask.Size.Times(need)) || w.roomFor(ask, func(n *Node) resource.Vector { return n.size }) < need,
 		QueueMaximum:   overMax,
 		AppLimit:       !ask.App.running && slices.ContainsFunc(ask.App.limits(), (*appLimit).full),
 		MasterShare:    ask.Master && !ask.App.Queue.mastersUsed.IsZero(),
@@ -183,11 +228,11 @@ func (w *world) checkExplanation(ask *Ask) {
 		Locality:       ask.holdsOut() && unleased > 0 || free == 0 && ask.Placement.restricts(),
 		GangIncomplete: ask.Gang && noRoom,
 		NoOffers:       free == 0,
-		Gathering:      noRoom && len(w.s.favours.asks) > 0,
-		Preempting:     noRoom && ask.claims(),
+		Gathering:      (noRoom || kept) && len(w.s.reserving) > 0,
+		Preempting:     (noRoom || kept) && ask.claims(),
 	}
 	// A master's share may have grown since the last review.
-	if len(ask.lots) > 0 && ask.lots[0] == &ask.App.Queue.masters {
+	if slices.Contains(ask.lots, &ask.App.Queue.masters) {
 		return
 	}
 	if !truth[e.Cause] || !strings.ContainsAny(e.Reason, "0123456789") || e.Help == "" || strings.Contains(e.Reason, "%!") {
@@ -196,10 +241,10 @@ func (w *world) checkExplanation(ask *Ask) {
 }
 
 func (w *world) checkKeptShares() {
-	fresh := w.s.divide(w.s.total, true)
+	fresh := w.s.divide(w.s.attainable().Min(w.s.total), true)
 	for _, q := range w.s.queues {
 		for _, m := range q.children {
-			if kept := w.s.exactShare(m); kept != fresh.of(m) {
+			if kept := w.s.attainableShares().of(m); kept != fresh.of(m) {
 				w.Fatalf("%s has a share of %v, and %v was kept", m.name(), fresh.of(m), kept)
 			}
 		}
@@ -232,7 +277,7 @@ func (w *world) finish() {
 	s := w.s
 	left := len(s.queues) - 1 + len(s.users) + len(s.nodes.byLabel) + len(s.nodes.all.members) + len(s.starvation) +
 		len(s.gangs.groups) + len(s.nodes.all.parked.groups) + len(s.root.overMax.groups) + len(s.root.apps.held)
-	if left > 0 || s.WantsRoom() || !s.Due().IsZero() || s.lastServed != nil || s.root.line != nil {
+	if left > 0 || s.WantsRoom() || !s.Due().IsZero() || s.root.overMax.lastServed.ask != nil || len(s.notices) > 0 || s.root.reserved != (reservedRoom{}) || s.root.line != nil {
 		w.Fatalf("something is left: %+v", s)
 	}
 }

@@ -4,48 +4,75 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
-// claimGrace is how long a claim outlasts its notices, for the part of it that Mesos must still give.
-const claimGrace = 10 * time.Second
+const (
+	// claimGrace is how long a claim outlasts its notices, for the part of it that Mesos must still give.
+	claimGrace = 10 * time.Second
+	// ceilingClaimPause keeps an ask from ending leases again and again, if the room that they leave is of no use to it.
+	ceilingClaimPause = 8 * time.Minute
+)
+
+// grounds is for whom, and by what right, leases are taken.
+type grounds struct {
+	claimant *App
+	// starved is the claimant or a queue above it. Nothing is taken from within it.
+	starved *member
+	forMin  bool
+	// deep lets a minimum take all that one ask needs from a loser that is over its share, though fewer would bring it down to that.
+	deep   bool
+	reason string
+}
 
 // claimFor claims room for an ask's next lease, or for a gang's every missing one. If it cannot, it changes nothing.
 func (a *audit) claimFor(ask *Ask, starved *member, forMin bool) bool {
-	gatherer := a.favours.gang
+	gatherer := a.gathering
 	if ask.Gang && gatherer != nil && gatherer != ask && gatherer.claims() || a.noRoom[ask.Size] {
 		return false
 	}
 	missing := int64(1)
 	if ask.Gang {
-		if missing = ask.wanted; ask.claims() {
+		missing = ask.wanted
+		if ask.claims() {
 			missing -= int64(len(ask.holds()))
 		}
 	}
-	claims := a.claimAll(ask, missing, starved, a.noticeFor(ask, starved, forMin))
+	g := a.groundsFor(ask, starved, forMin)
+	claims := a.claimAll(ask, missing, g)
+	if claims == nil && forMin {
+		g.deep = true
+		claims = a.claimAll(ask, missing, g)
+	}
 	if claims == nil {
+		// Other asks of the size would fail too, unless this one failed for a limit or a wish of its own.
+		a.noRoom[ask.Size] = missing == 1 && !ask.Placement.restricts() && !a.hasLimit(ask)
 		return false
 	}
 	// A claim replaces the ask's own gathering, and any other on its node.
 	a.dropGatherings(ask.holds())
 	for _, h := range claims {
-		a.dropGatherings(h.node.holds)
+		if h.node != nil {
+			a.dropGatherings(h.node.holds)
+		}
 	}
 	if ask.Gang && gatherer != ask {
 		if gatherer != nil {
-			a.unfavour(gatherer)
+			a.unreserve(gatherer)
 		}
 		a.letGather(ask)
 	}
 	return true
 }
 
-func (a *audit) noticeFor(ask *Ask, starved *member, forMin bool) notice {
+func (a *audit) groundsFor(ask *Ask, starved *member, forMin bool) grounds {
 	short := "its fair share of " + a.shares.of(starved).String()
 	if forMin {
 		short = "its minimum of " + starved.queue.min.String()
 	}
-	return notice{
-		at: a.now.Add(a.Notice), claimant: ask.App, forMin: forMin,
+	return grounds{
+		claimant: ask.App, starved: starved, forMin: forMin,
 		reason: fmt.Sprintf("%s holds %v, which is below %s", starved.name(), starved.used, short),
 	}
 }
@@ -59,12 +86,17 @@ func (s *Scheduler) dropGatherings(holds []*hold) {
 }
 
 // claimAll makes count claims, or none.
-func (a *audit) claimAll(ask *Ask, count int64, starved *member, doom notice) (claims []*hold) {
+func (a *audit) claimAll(ask *Ask, count int64, g grounds) (claims []*hold) {
 	shortage, aside := a.effects.Shortage, a.effects.Aside
+	var before reservation
+	if ask.reserves() {
+		before = *ask.reservation
+	}
+	heldOnly := a.ceilingBinds(a.root.reserved.claimed, ask.Size.Times(count))
 	// A gang's first victim is weighed against the whole gang.
 	a.assume(ask.App, ask.Size.Times(count))
 	for int64(len(claims)) < count {
-		h := a.claim(ask, starved, doom)
+		h := a.claim(&victimSearch{audit: a, grounds: g, ask: ask, heldOnly: heldOnly})
 		if h == nil {
 			break
 		}
@@ -74,10 +106,10 @@ func (a *audit) claimAll(ask *Ask, count int64, starved *member, doom notice) (c
 	case int64(len(claims)) == count:
 		return claims
 	case len(claims) == 0:
-		a.noRoom[ask.Size] = count == 1 && !ask.Placement.restricts()
 		a.assume(ask.App, ask.Size.Times(-count))
 		return nil
 	}
+	ask.reservation.atLimit, ask.reservation.underCeiling = before.atLimit, before.underCeiling
 	for _, h := range slices.Backward(claims) {
 		a.cancel(h)
 	}
@@ -86,23 +118,25 @@ func (a *audit) claimAll(ask *Ask, count int64, starved *member, doom notice) (c
 	return nil
 }
 
-func (a *audit) claim(ask *Ask, starved *member, doom notice) *hold {
-	node, victims := a.fewestVictims(ask, starved, doom.forMin)
-	if node == nil {
+// claim makes room for one lease: on a node, and under every limit above it.
+func (a *audit) claim(search *victimSearch) *hold {
+	node, victims, found := search.run()
+	if !found {
 		return nil
 	}
-	if _, claimed := node.Aside(); claimed.IsZero() {
-		a.cleared = append(a.cleared, node)
-	}
-	h := &hold{ask: ask, node: node, claim: true, until: doom.at.Add(claimGrace)}
+	h := &hold{ask: search.ask, node: node, claim: true, heldOnly: search.heldOnly, until: a.now.Add(a.Notice + claimGrace)}
 	a.addHold(h)
-	for _, l := range victims {
-		a.serial++
-		winner, _ := branches(ask.App, l.App)
-		doom.serial, doom.floor = a.serial, a.floor(winner, doom.forMin)
-		l.notice = new(doom)
-		node.victims, node.doomed = append(node.victims, l), node.doomed.Add(l.Size)
-		a.assume(l.App, l.Size.Times(-1))
+	for _, v := range victims {
+		h.notices = append(h.notices, a.giveNotice(v.Lease, search.grounds))
 	}
 	return h
+}
+
+// claimedRoom returns the sum of an ask's claims. Gatherings come before them in its holds, for as long as it takes to replace those.
+func (a *Ask) claimedRoom() resource.Vector {
+	gatherings := slices.IndexFunc(a.holds(), func(h *hold) bool { return h.claim })
+	if gatherings < 0 {
+		return resource.Vector{}
+	}
+	return a.Size.Times(int64(len(a.holds()) - gatherings))
 }

@@ -50,7 +50,7 @@ func TestEveryPlacementIsThePlainModels(t *testing.T) {
 		} else if rack != nil && rack.trees != nil {
 			withTrees++
 		}
-	})
+	}, 88, 96, 163) // These reach the rarest step.
 	if !t.Failed() && (placements < 2000 || sharingABit == 0 || withGrids == 0) {
 		t.Errorf("too little was tried: %d placements, %d runs out of bits, %d with grids", placements, sharingABit, withGrids)
 	}

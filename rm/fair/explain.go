@@ -2,7 +2,6 @@ package fair
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/sluice-scheduler/sluice/internal/resource"
@@ -32,14 +31,20 @@ type Explanation struct {
 	Reason, Help string
 	// Ahead has who is ahead of the ask, or holds what it waits for.
 	Ahead []Rival
+	// ByChoice is set if the ask passes up room that it could have.
+	ByChoice bool
 }
 
 // Explain says why an ask that Next has passed over is still wanted.
 func (s *Scheduler) Explain(ask *Ask) Explanation {
 	if reason, _ := s.NeverFits(ask, ask.wanted); reason != "" {
-		return Explanation{Cause: NeverFits, Reason: reason, Help: "ask for less, or add an agent that can hold it"}
+		help := "ask for less, or add an agent that can hold it"
+		if !s.ceiling.Allows(resource.Vector{}, ask.NextStep()) {
+			help = "ask for less, or have the operator raise it"
+		}
+		return Explanation{Cause: NeverFits, Reason: reason, Help: help}
 	}
-	for _, explain := range []func(*Ask) Explanation{s.explainLimits, s.explainFavour, s.explainPlace, s.explainGang} {
+	for _, explain := range []func(*Ask) Explanation{s.explainAdmission, s.explainOwnReservation, s.explainLimits, s.explainOthersReservations, s.explainPlace, s.explainGang} {
 		if e := explain(ask); e.Cause != 0 {
 			return e
 		}
@@ -47,14 +52,13 @@ func (s *Scheduler) Explain(ask *Ask) Explanation {
 	return s.explainTurn(ask)
 }
 
-func (s *Scheduler) explainLimits(ask *Ask) Explanation {
-	app, step := ask.App, ask.nextStep()
-	for q := app.Queue; q != nil; q = q.above {
-		if !s.allows(q, resource.Vector{}, step) {
-			return Explanation{
-				Cause: NeverFits, Reason: fmt.Sprintf("it needs %v at once, and %s may hold only %v", step, q.Path, q.max),
-				Help: fmt.Sprintf("ask for less, use another queue, or raise the maxResources of %s", q.Path),
-			}
+// explainAdmission has the limits that no lease's end would lift.
+func (s *Scheduler) explainAdmission(ask *Ask) Explanation {
+	app := ask.App
+	if q := s.tooSmallQueue(ask); q != nil {
+		return Explanation{
+			Cause: NeverFits, Reason: fmt.Sprintf("it needs %v at once, and %s may hold only %v", ask.NextStep(), q.Path, q.max),
+			Help: fmt.Sprintf("ask for less, use another queue, or raise the maxResources of %s", q.Path),
 		}
 	}
 	if l := app.heldBy; l != nil {
@@ -71,61 +75,29 @@ func (s *Scheduler) explainLimits(ask *Ask) Explanation {
 			Ahead:  s.rivals(s.runningApps(s.root, among, nil)),
 		}
 	}
-	if q := s.fullQueue(ask); q != nil {
-		return Explanation{
-			Cause: QueueMaximum, Reason: fmt.Sprintf("%s holds %v and may hold %v, so %v more would pass its maximum", q.Path, q.used, q.max, step),
-			Help:  fmt.Sprintf("let leases in %s end, move the app, or raise that queue's maxResources", q.Path),
-			Ahead: s.holders(q, nil),
-		}
-	}
-	if q := app.Queue; ask.Master && !s.masterFits(ask) {
-		return Explanation{
-			Cause: MasterShare,
-			Reason: fmt.Sprintf("the application masters in %s hold %v, and may hold %g times its fair share of %v",
-				q.Path, q.mastersUsed, q.settings.MasterShare, s.masterBase(q)),
-			Help: fmt.Sprintf("let one of its apps end, or raise the maxAMShare of %s", q.Path), Ahead: s.holders(q, &app.member),
-		}
-	}
 	return Explanation{}
 }
 
-func (s *Scheduler) explainFavour(ask *Ask) Explanation {
-	holds := ask.holds()
-	switch {
-	case ask.claims():
-		var victims []*member
-		count, seen := 0, map[*Node]bool{}
-		for _, h := range holds {
-			for _, l := range h.node.victims {
-				if !seen[h.node] {
-					if count++; len(victims) < rivalsShown && !slices.Contains(victims, &l.App.member) {
-						victims = append(victims, &l.App.member)
-					}
-				}
-			}
-			seen[h.node] = true
+func (s *Scheduler) explainLimits(ask *Ask) Explanation {
+	if q := s.fullQueue(ask, leasesOnly); q != nil {
+		help := fmt.Sprintf("let leases in %s end, move the app, or raise that queue's maxResources", q.Path)
+		if hint := s.preemptionHint(ask.App); hint != "" {
+			help += "; " + hint
 		}
 		return Explanation{
-			Cause: Preempting, Ahead: s.rivals(victims), Help: "nothing is needed: the room is this ask's once they have gone",
-			Reason: fmt.Sprintf("%d leases are under notice to make room for %d of %v; the first notice ends in %v",
-				count, len(holds), ask.Size, s.until(holds[0].until.Add(-claimGrace))),
-		}
-	case len(holds) > 0 && !ask.Gang:
-		node := holds[0].node
-		return Explanation{
-			Cause: Gathering, Help: "wait for leases there to end, or ask for less",
-			Reason: fmt.Sprintf("room on %s is being set aside for it: %v of %v so far, for %v more at most",
-				node.Name, node.room.Held.Beyond(node.used).Min(ask.Size), ask.Size, s.until(ask.favour.until)),
+			Cause:  QueueMaximum,
+			Reason: fmt.Sprintf("%s holds %v and may hold %v, so %v more would pass its maximum", q.Path, q.used, q.max, ask.NextStep()),
+			Help:   help,
+			Ahead:  s.holders(q, nil),
 		}
 	}
-	for _, other := range s.favours.asks {
-		for _, h := range other.holds() {
-			if other != ask && !ask.Gang && ask.Placement.allows(h.node) && ask.Size.Fits(h.node.room.Held.Add(h.node.room.Offered).Beyond(h.node.used)) {
-				return Explanation{
-					Cause: Gathering, Ahead: s.rivals([]*member{&other.App.member}), Help: "wait, since room is set aside only for a bounded time",
-					Reason: fmt.Sprintf("it would fit on %s, but %v there is set aside for an ask that is owed it", h.node.Name, h.node.aside),
-				}
-			}
+	if q := ask.App.Queue; ask.Master && !s.masterFits(ask, leasesOnly) {
+		shares := s.attainableShares()
+		return Explanation{
+			Cause: MasterShare,
+			Reason: fmt.Sprintf("the application masters in %s hold %v, and may hold %g times its fair share of %v, out of the %v that Sluice can get",
+				q.Path, q.mastersUsed, q.settings.MasterShare, s.masterBase(shares, q), shares.total.Only(ask.Size)),
+			Help: fmt.Sprintf("let one of its apps end, or raise the maxAMShare of %s", q.Path), Ahead: s.holders(q, &ask.App.member),
 		}
 	}
 	return Explanation{}
@@ -139,7 +111,7 @@ func (s *Scheduler) explainPlace(ask *Ask) Explanation {
 			place = p.Prefer[0].String()
 		}
 		return Explanation{
-			Cause: Locality, Help: "wait, or shorten the placement's wait",
+			Cause: Locality, ByChoice: true, Help: "wait, or shorten the placement's wait",
 			Reason: fmt.Sprintf("it holds out for %v on %s, for %v more", ask.Size, place, s.until(ask.patience.At())),
 		}
 	}
@@ -174,9 +146,14 @@ func (s *Scheduler) explainGang(ask *Ask) Explanation {
 		return Explanation{}
 	}
 	e := Explanation{Cause: GangIncomplete, Ahead: s.holders(s.root, nil), Help: "wait for leases to end, or ask for fewer or smaller ones"}
-	if ask == s.favours.gang {
+	if ask == s.gathering {
 		e.Reason = fmt.Sprintf("the gang is gathering, and lacks %d leases of %v; in %v it gives back what it has",
-			ask.wanted, ask.Size, s.until(ask.favour.until))
+			ask.wanted, ask.Size, s.until(ask.reservation.until))
+		return e
+	}
+	if step := ask.NextStep(); !s.ceiling.Allows(s.root.used, step) {
+		c := s.tightestCeiling(s.root.used, step)
+		e.Reason = fmt.Sprintf("the gang needs %v at once; %v is leased, and %s leaves %v for leases", step, s.root.used, c.Name, c.Limit)
 		return e
 	}
 	var fit, fitNow int64
@@ -188,7 +165,7 @@ func (s *Scheduler) explainGang(ask *Ask) Explanation {
 		fit = fitNow // The rest is aged, or was not on offer at the same time.
 	}
 	e.Reason = fmt.Sprintf("the gang needs %d leases of %v at once, and there is room for %d", ask.wanted, ask.Size, fit)
-	if other := s.favours.gang; other != nil {
+	if other := s.gathering; other != nil {
 		e.Reason += "; a gang of " + other.App.Name + " is gathering first"
 	}
 	return e

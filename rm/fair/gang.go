@@ -6,7 +6,7 @@ import "maps"
 // The one exception is the gang that is gathering, and there is only ever one.
 func (s *Scheduler) muster(gang *Ask) {
 	var nodes []*Node
-	if gang.nextStep().Fits(s.nodes.reach) && s.ceiling.Allows(s.root.used, gang.nextStep()) {
+	if gang.NextStep().Fits(s.nodes.reach) && s.ceiling.Allows(s.root.used, gang.NextStep()) {
 		nodes = s.rehearse(gang)
 	}
 	if int64(len(nodes)) < gang.wanted {
@@ -17,7 +17,7 @@ func (s *Scheduler) muster(gang *Ask) {
 	for _, node := range nodes {
 		s.mustered = append(s.mustered, placement{gang, s.place(gang, node)})
 	}
-	s.lastServed, s.lastServedAt = gang, s.now
+	s.noteServed(gang)
 }
 
 // rehearse returns a node for each member that fits now, and leaves the books as they were.

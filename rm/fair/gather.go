@@ -26,111 +26,140 @@ const (
 	holdsPerGang = 256
 )
 
-// gather ends the gatherings that are due, and starts new ones for the fairest of the asks that need them.
-func (s *Scheduler) gather() {
-	var aside resource.Vector
-	for _, ask := range slices.Clone(s.favours.asks) {
-		switch f := ask.favour; {
-		case ask.claims():
-		case !s.now.Before(f.until):
-			s.giveUp(ask)
-		default:
-			if ask.Gang {
-				s.holdForMembers(ask)
-			}
-			aside = aside.Add(ask.Size.Times(int64(len(f.holds))))
+// service is an ask's being served in its turn.
+type service struct {
+	ask *Ask
+	at  time.Time
+}
+
+// noteServed records who may have overtaken whom: under each limit, and at the root for room on nodes.
+func (s *Scheduler) noteServed(ask *Ask) {
+	for q := ask.App.Queue; q != nil; q = q.above {
+		if len(q.max) > 0 || q.above == nil {
+			q.overMax.lastServed = service{ask, s.now}
 		}
 	}
+	if ask.Master {
+		ask.App.Queue.masters.lastServed = service{ask, s.now}
+	}
+}
+
+// mayKeepReservation is false once something has come between an ask and its room that the reservation will not cure.
+func (s *Scheduler) mayKeepReservation(ask *Ask) bool {
+	switch {
+	case s.shutOut(ask):
+		return false
+	case ask.claims():
+		return s.mayPreempt(ask)
+	case ask.reservation.atLimit:
+		return s.tooSmallQueue(ask) == nil
+	}
+	return s.barrier(ask, leasesOnly) == nil
+}
+
+// gatherings is one review's starting and ending of them.
+type gatherings struct {
+	*Scheduler
+	// aside is what is held on nodes, and awaited has the limits under which an ask gathers. Only one may under each.
+	aside   resource.Vector
+	awaited map[*lot]bool
+}
+
+// gather ends the gatherings that are due, and starts new ones for the fairest of the asks that need them.
+func (s *Scheduler) gather() {
+	g := &gatherings{Scheduler: s, awaited: map[*lot]bool{}}
+	g.revise()
 	looked, started := 0, 0
+	s.atCeiling = false
 	s.inTurn(&s.root.member, func(ask *Ask) bool {
+		if ask.Spare {
+			return true
+		}
 		if !s.waitsForRoom(ask) {
+			g.startAtLimit(ask, s.barrier(ask, leasesOnly))
 			return true
 		}
 		looked++
-		if s.needsGathering(ask, looked == 1) && (aside.IsZero() || aside.Add(ask.Size).DominantShare(s.total) <= asideShare) {
-			if started++; s.startGathering(ask) {
-				aside = aside.Add(ask.Size)
-			}
+		ceiling := g.bindingLimit(ask)
+		s.atCeiling = s.atCeiling || ceiling != nil
+		if !g.startAtLimit(ask, ceiling) && s.needsRoomGathered(ask, looked == 1) && g.mayHoldMore(ask) {
+			started++
+			g.startOnNodes(ask)
 		}
 		return looked < asksReviewed && started < holdsPerReview
 	})
 }
 
-// inTurn visits the asks of running apps, in the order in which they would be served if all fitted.
-func (s *Scheduler) inTurn(m *member, visit func(*Ask) bool) bool {
-	if m.app != nil {
-		for _, ask := range slices.SortedFunc(slices.Values(m.app.asks), byPriority) {
-			if !visit(ask) {
-				return false
-			}
+func (g *gatherings) revise() {
+	var pastLimit []*Ask
+	for _, ask := range slices.Clone(g.reserving) {
+		r := ask.reservation
+		switch limit := g.bindingLimit(ask); {
+		case ask.claims():
+		case !g.now.Before(r.until):
+			g.giveUp(ask)
+		case r.atLimit && limit != nil:
+			g.awaited[limit] = true
+		case ask.Gang:
+			r.atLimit = false
+			g.holdForMembers(ask)
+			g.aside = g.aside.Add(ask.Size.Times(int64(len(r.holds))))
+		case r.atLimit:
+			pastLimit = append(pastLimit, ask)
+		default:
+			g.aside = g.aside.Add(ask.Size)
 		}
+	}
+	// Their limits allow them now, and yet they have found no room.
+	for _, ask := range pastLimit {
+		if g.mayHoldMore(ask) {
+			g.holdOnNode(ask)
+		}
+	}
+}
+
+// bindingLimit returns the lot of the limit that leases keep an ask from passing, or nil. The root's stands for the ceiling too.
+func (s *Scheduler) bindingLimit(ask *Ask) *lot {
+	if limit := s.barrier(ask, leasesOnly); limit != nil {
+		return limit
+	}
+	if s.ceilingBinds(resource.Vector{}, ask.NextStep()) {
+		return &s.root.overMax
+	}
+	return nil
+}
+
+func (g *gatherings) mayHoldMore(ask *Ask) bool {
+	return g.aside.IsZero() || g.aside.Add(ask.Size).DominantShare(g.total) <= asideShare
+}
+
+func (s *Scheduler) mayStartGathering(ask *Ask) bool {
+	if ask.reserves() || ask.holdsOut() || s.now.Sub(ask.since) < gatherAfter || ask.Gang && s.gathering != nil {
+		return false
+	}
+	return ask.reservation == nil || !s.now.Before(ask.reservation.pausedUntil)
+}
+
+func (s *Scheduler) needsRoomGathered(ask *Ask, first bool) bool {
+	switch {
+	case !s.mayStartGathering(ask):
+		return false
+	case s.overtaken(ask, s.root.overMax.lastServed) && !s.ceilingBinds(resource.Vector{}, ask.NextStep()):
 		return true
 	}
-	for _, child := range s.contenders(m.queue) {
-		if !s.inTurn(child, visit) {
-			return false
-		}
-	}
-	return true
-}
-
-// contenders returns a queue's children that want something, in their turn.
-func (s *Scheduler) contenders(q *Queue) []*member {
-	type ranked struct {
-		*member
-		rank float64
-	}
-	var line []ranked
-	for _, child := range q.children {
-		if child.waiting > 0 && (child.app == nil || child.app.running) {
-			line = append(line, ranked{child, s.rankOf(child)})
-		}
-	}
-	slices.SortFunc(line, func(a, b ranked) int { return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.serial, b.serial)) })
-	members := make([]*member, len(line))
-	for i := range line {
-		members[i] = line[i].member
-	}
-	return members
-}
-
-func (s *Scheduler) precedes(a, b *member) bool {
-	return cmp.Or(cmp.Compare(s.rankOf(a), s.rankOf(b)), cmp.Compare(a.serial, b.serial)) < 0
-}
-
-// branches returns the ancestors of two apps that are siblings.
-func branches(a, b *App) (ofA, ofB *member) {
-	for ofA = &a.member; ofA.parent != nil; ofA = ofA.parent {
-		for ofB = &b.member; ofB.parent != nil; ofB = ofB.parent {
-			if ofA.parent == ofB.parent {
-				return ofA, ofB
-			}
-		}
-	}
-	return nil, nil
-}
-
-func (s *Scheduler) needsGathering(ask *Ask, first bool) bool {
-	switch f := ask.favour; {
-	case len(ask.holds()) > 0 || ask.holdsOut():
-		return false
-	case s.now.Sub(ask.since) < gatherAfter, f != nil && s.now.Before(f.pausedUntil), ask.Gang && s.favours.gang != nil:
-		return false
-	}
-	return s.overtaken(ask) || first && s.othersHoldRoom(ask)
+	return first && s.ceiling.Allows(s.root.used, ask.NextStep()) && s.othersHoldRoom(ask)
 }
 
 // overtaken reports whether the last ask to be served was behind this one, and got in by being easier to place.
-func (s *Scheduler) overtaken(ask *Ask) bool {
-	last := s.lastServed
-	if last == nil || last == ask || !s.lastServedAt.After(ask.since) || ask.Size.Fits(last.Size) && !ask.Gang && !ask.Placement.restricts() {
+func (s *Scheduler) overtaken(ask *Ask, last service) bool {
+	if last.ask == nil || last.ask == ask || !last.at.After(ask.since) || ask.Size.Fits(last.ask.Size) && !ask.Gang && !ask.Placement.restricts() {
 		return false
 	}
-	if last.App == ask.App {
-		return byPriority(ask, last) < 0
+	if last.ask.App == ask.App {
+		return byPriority(ask, last.ask) < 0
 	}
 	// An app that has ended would have nothing to its name, and a stream of those must not starve the ask either.
-	ours, theirs := branches(ask.App, last.App)
+	ours, theirs := branches(ask.App, last.ask.App)
 	return s.precedes(ours, theirs) || ours.used.IsZero()
 }
 
@@ -145,26 +174,69 @@ func (s *Scheduler) othersHoldRoom(ask *Ask) bool {
 	return false
 }
 
-// startGathering reports whether it set room aside on a node.
-func (s *Scheduler) startGathering(ask *Ask) bool {
+// startAtLimit has an ask gather under a limit, which may be nil, if it is being overtaken there. It reports whether it does.
+func (g *gatherings) startAtLimit(ask *Ask, limit *lot) bool {
+	if limit == nil || g.awaited[limit] || !g.mayStartGathering(ask) || !g.overtaken(ask, limit.lastServed) || !g.couldBeServed(ask) {
+		return false
+	}
+	g.awaited[limit] = true
+	g.reserve(ask).atLimit = true
 	if ask.Gang {
-		if reason, _ := s.NeverFits(ask, ask.wanted); reason == "" && !s.shutOut(ask) {
-			s.letGather(ask)
-			// It first takes all the room there is, so only what comes later counts as getting closer.
-			ask.favour.shortfall = float64(ask.wanted - int64(len(s.rehearse(ask))))
-		}
-		return false
+		g.gathering = ask
 	}
-	spots := s.spots(ask, 1)
-	if len(spots) == 0 {
-		return false
-	}
-	node := slices.MinFunc(spots, byPromise).node
-	s.addHold(&hold{ask: ask, node: node})
-	f := ask.favour
-	f.span = cmp.Or(f.span, shortestGathering)
-	f.until, f.shortfall = s.now.Add(f.span), node.shortfall(ask.Size)
+	g.beginGathering(ask)
 	return true
+}
+
+func (s *Scheduler) couldBeServed(ask *Ask) bool {
+	reason, _ := s.NeverFits(ask, ask.wanted)
+	return reason == "" && s.tooSmallQueue(ask) == nil && !s.shutOut(ask)
+}
+
+func (g *gatherings) startOnNodes(ask *Ask) {
+	switch {
+	case !ask.Gang:
+		if g.holdOnNode(ask) {
+			g.beginGathering(ask)
+		}
+	case g.couldBeServed(ask):
+		g.letGather(ask)
+		// It first takes all the room there is, so only what comes later counts as getting closer.
+		ask.reservation.shortfall -= float64(len(g.rehearse(ask)))
+	}
+}
+
+// holdOnNode reports whether there was a node to set room aside on.
+func (g *gatherings) holdOnNode(ask *Ask) bool {
+	spots := g.spots(ask, 1)
+	if len(spots) > 0 {
+		g.addHold(&hold{ask: ask, node: slices.MinFunc(spots, byPromise).node})
+		g.aside = g.aside.Add(ask.Size)
+	}
+	return len(spots) > 0
+}
+
+// beginGathering starts the clock of a reservation that has just become active.
+func (s *Scheduler) beginGathering(ask *Ask) {
+	r := ask.reservation
+	r.span = cmp.Or(r.span, shortestGathering)
+	r.until, r.shortfall = s.now.Add(r.span), s.shortfall(ask)
+	r.underCeiling = r.underCeiling || !ask.claims() && s.ceilingBinds(resource.Vector{}, ask.NextStep())
+	s.rebook(ask)
+}
+
+// shortfall is how far an ask that gathers is from being served, in leases.
+func (s *Scheduler) shortfall(ask *Ask) float64 {
+	r, lacking := ask.reservation, 1.0
+	if ask.Gang {
+		lacking = float64(ask.wanted)
+	} else if len(r.holds) > 0 {
+		lacking = r.holds[0].node.shortfall(ask.Size)
+	}
+	if r.atLimit {
+		lacking += s.limitShortfall(ask)
+	}
+	return lacking
 }
 
 // holdForMembers sets room aside for all that a gathering gang lacks. One member at a time, it would run out of time.
@@ -181,21 +253,20 @@ func (s *Scheduler) holdForMembers(gang *Ask) {
 }
 
 func (s *Scheduler) letGather(gang *Ask) {
-	f := s.addFavour(gang)
-	f.span = cmp.Or(f.span, shortestGathering)
-	s.favours.gang, f.until = gang, s.now.Add(f.span)
+	s.reserve(gang)
+	s.gathering = gang
+	s.beginGathering(gang)
 	s.unpark(gang)
-	s.effects.Shortage = true
 }
 
 func (s *Scheduler) giveUp(ask *Ask) {
-	f, shortfall := ask.favour, float64(ask.wanted)
-	if !ask.Gang {
-		f.fruitless, shortfall = f.holds[0].node, f.holds[0].node.shortfall(ask.Size)
+	r, shortfall := ask.reservation, s.shortfall(ask)
+	if !ask.Gang && len(r.holds) > 0 {
+		r.fruitless = r.holds[0].node
 	}
-	s.unfavour(ask)
-	f.pausedUntil = s.now.Add(f.span)
-	if shortfall < f.shortfall {
-		f.pausedUntil, f.span, f.fruitless = s.now.Add(shortPause), min(2*f.span, longestGathering), nil
+	s.unreserve(ask)
+	r.pausedUntil = s.now.Add(r.span)
+	if shortfall < r.shortfall {
+		r.pausedUntil, r.span, r.fruitless = s.now.Add(shortPause), min(2*r.span, longestGathering), nil
 	}
 }

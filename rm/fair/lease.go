@@ -14,8 +14,6 @@ type Lease struct {
 	// Owner is the caller's. A lease with none has yet to be granted, and is never preempted.
 	Owner  any
 	Master bool
-	// Gang is set if it was placed as one of a gang.
-	Gang bool
 	// MayUseAged is set if it was placed by preemption, and so may count on its node's aged room.
 	MayUseAged bool
 	ready      bool
@@ -23,6 +21,7 @@ type Lease struct {
 	From *Lease
 
 	stock  *Stock
+	gang   *gang
 	serial uint64
 	// The app's leases are a list, the newest first. The node's are a slice.
 	newer, older *Lease
@@ -57,7 +56,11 @@ func (s *Scheduler) Charge(app *App, node *Node, size resource.Vector, master bo
 func (s *Scheduler) Release(l *Lease) {
 	app, node := l.App, l.Node
 	if l.notice != nil {
-		node.spare(l)
+		s.noticesMayBeNeedless = s.noticesMayBeNeedless || l.gang != nil
+		l.spare()
+	}
+	if l.gang != nil {
+		l.leaveGang()
 	}
 	if l.stock != nil {
 		s.unstore(l)
@@ -86,10 +89,15 @@ func (s *Scheduler) Release(l *Lease) {
 // Resize changes what a lease is charged. No limit applies: growth is asked for as a lease of its own, which this absorbs.
 func (s *Scheduler) Resize(l *Lease, size resource.Vector) {
 	change, shrinks := size.Sub(l.Size), !l.Size.Fits(size)
-	if l.Size = size; l.notice != nil {
-		l.Node.doomed = l.Node.doomed.Add(change)
+	l.Size = size
+	if l.notice != nil {
+		l.addDoomed(change)
 	}
-	if s.book(l, change); shrinks {
+	if l.gang != nil {
+		l.gang.size = l.gang.size.Add(change)
+	}
+	s.book(l, change)
+	if shrinks {
 		s.wakeAfterLoss(l)
 	}
 }
@@ -121,8 +129,9 @@ func (s *Scheduler) book(l *Lease, size resource.Vector) {
 func (s *Scheduler) place(ask *Ask, node *Node) *Lease {
 	ask.since = s.now
 	ask.noteSpread(node)
+	if ask.reserves() {
+		ask.reservation.atLimit = false
+	}
 	s.setWanted(ask, ask.wanted-1)
-	l := s.Charge(ask.App, node, ask.Size, ask.Master)
-	l.Gang = ask.Gang
-	return l
+	return s.Charge(ask.App, node, ask.Size, ask.Master)
 }

@@ -7,6 +7,8 @@ import "github.com/sluice-scheduler/sluice/internal/resource"
 type lot struct {
 	groups  map[resource.Vector]map[*Ask]struct{}
 	forRoom bool
+	// lastServed is set in the lot of a limit. It is the latest ask to be served in its turn under that limit.
+	lastServed service
 }
 
 func (s *Scheduler) park(ask *Ask, lots ...*lot) {
@@ -66,8 +68,8 @@ func (s *Scheduler) wakeAll(l *lot) { s.wakeWhere(l, always, always) }
 
 func (s *Scheduler) wakeBelowMax(q *Queue) {
 	s.wakeWhere(&q.overMax,
-		func(size resource.Vector) bool { return s.allows(q, q.used, size) },
-		func(ask *Ask) bool { return s.allows(q, q.used, ask.nextStep()) })
+		func(size resource.Vector) bool { return s.admits(q, size, leasesAndReservations) },
+		func(ask *Ask) bool { return s.admits(q, ask.NextStep(), leasesAndReservations) })
 }
 
 // awaitRoom takes an ask that found no node out of the running.
@@ -104,7 +106,8 @@ func (s *Scheduler) wake() {
 	if len(gained) == 0 {
 		return
 	}
-	s.favours.stale = true
+	s.reservingMayFit = true
+	s.wakeMasters()
 	if len(s.wantedStocks) > 0 {
 		for st := range s.wantedStocks {
 			s.wakeTakers(st)
@@ -134,7 +137,7 @@ func (s *Scheduler) wake() {
 		}
 	}
 	s.wakeWhere(&s.nodes.all.parked, fits, always)
-	s.wakeWhere(&s.gangs, fits, func(gang *Ask) bool { return gang.nextStep().Fits(s.nodes.reach) })
+	s.wakeWhere(&s.gangs, fits, func(gang *Ask) bool { return gang.NextStep().Fits(s.nodes.reach) })
 	for _, node := range gained {
 		for _, in := range node.sets[1:] {
 			s.wakeWhere(&in.set.parked,

@@ -93,9 +93,9 @@ func (s *Scheduler) shapesAllowed(m *member) uint64 {
 	case shapes == 0:
 	case q == nil && !m.app.running:
 		return 0
-	case q != nil && len(q.max) > 0:
+	case q != nil && q.limits():
 		for rest := shapes &^ sharedBit; rest != 0; rest &= rest - 1 {
-			if sz := s.sizes.byBit[bits.TrailingZeros64(rest)]; !s.allows(q, q.used, sz.vector) {
+			if sz := s.sizes.byBit[bits.TrailingZeros64(rest)]; !s.admits(q, sz.vector, leasesAndReservations) {
 				shapes &^= sz.bit
 			}
 		}

@@ -182,11 +182,19 @@ func (m *model) standing(s *Scheduler, ask *plainAsk) (standing []float64) {
 	return append(standing, m.rank(ask.app.path, "", ask.app.used), float64(ask.App.serial), -float64(ask.Priority), float64(slices.Index(m.asks, ask)))
 }
 
-// share finds a queue's fair share of one resource by bisection.
+// attainable is all the nodes' room, up to the total.
+func (m *model) attainable() (sum resource.Vector) {
+	for _, node := range m.nodes {
+		sum = sum.Add(node.room.Held).Add(node.room.Offered)
+	}
+	return sum.Min(m.total)
+}
+
+// share finds a queue's fair share of one attainable resource by bisection.
 func (m *model) share(s *Scheduler, path, name string) float64 {
 	paths := lineage(path)
 	if len(paths) == 1 {
-		return min(float64(m.total.Get(name)), m.most(path, name))
+		return min(float64(m.attainable().Get(name)), m.most(path, name))
 	}
 	parent := paths[len(paths)-2]
 	family := map[uint64]stake{}
@@ -236,7 +244,7 @@ func (m *model) masterFits(s *Scheduler, path string, more resource.Vector) bool
 	if part < 0 || masters.IsZero() {
 		return true
 	}
-	left := m.total.Beyond(m.used(rootName).Sub(m.used(path)))
+	left := m.attainable().Beyond(m.used(rootName).Sub(m.used(path)))
 	for name, amount := range m.counted(path, masters.Add(more)).All {
 		if float64(amount) > part*cmp.Or(m.share(s, path, name), min(float64(left.Get(name)), m.most(path, name))) {
 			return false

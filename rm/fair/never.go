@@ -16,7 +16,8 @@ func (s *Scheduler) NeverFits(ask *Ask, count int64) (reason string, tooLarge bo
 		count = 1
 	}
 	if need := ask.Size.Times(count); !s.ceiling.Allows(resource.Vector{}, need) {
-		return fmt.Sprintf("it needs %v at once, and the operator's ceiling leaves %v for leases", need, s.ceiling), false
+		c := s.tightestCeiling(resource.Vector{}, need)
+		return fmt.Sprintf("it needs %v at once, and %s leaves %v for leases", need, c.Name, c.Limit), false
 	}
 	if p := ask.Placement; p != nil && p.Lasts > 0 {
 		// Maintenance passes.

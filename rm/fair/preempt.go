@@ -31,8 +31,11 @@ type audit struct {
 	shares *division
 	shift  map[*member]resource.Vector
 	work   int
-	// cleared has the nodes with claims on them.
-	cleared []*Node
+	// cleared has the nodes with victims on them, and unfilled, by size, those with room that needs none.
+	cleared  []*Node
+	unfilled map[resource.Vector][]*Node
+	// probing is set if a claim needs to see offers.
+	probing bool
 
 	// These are made when first needed.
 	hogs   []hog
@@ -58,7 +61,7 @@ func (a *audit) assume(app *App, size resource.Vector) {
 // preempt carries out and revises the standing notices, and gives new ones for whoever has starved long enough.
 func (s *Scheduler) preempt() {
 	// Shares are of what Sluice can get, since it can take nothing from other frameworks.
-	a := &audit{Scheduler: s, shares: s.divide(s.ceiling.clip(s.nodes.gettable), true), shift: map[*member]resource.Vector{}, work: workPerReview}
+	a := &audit{Scheduler: s, shares: s.divide(s.attainable(), true), shift: map[*member]resource.Vector{}, work: workPerReview}
 	before := s.starvation
 	s.starvation = nil
 	var overdue []*member
@@ -70,7 +73,12 @@ func (s *Scheduler) preempt() {
 	for _, m := range overdue {
 		a.relieve(m)
 	}
-	a.announce()
+	s.announce()
+	if !a.probing {
+		s.probingSince = time.Time{}
+	} else if s.probingSince.IsZero() {
+		s.probingSince, s.effects.Shortage = s.now, true
+	}
 }
 
 func (m *member) settings() *Settings {
@@ -143,7 +151,7 @@ func (a *audit) overdue(m *member) (forMin, forFair bool) {
 // relieve makes claims for a member until it would no longer starve, or no more can be made.
 func (a *audit) relieve(m *member) {
 	if a.spent == nil {
-		a.wishes, a.spent = map[*App][]*Ask{}, map[*member]bool{}
+		a.wishes, a.spent, a.unfilled = map[*App][]*Ask{}, map[*member]bool{}, map[resource.Vector][]*Node{}
 	}
 	clear(a.spent)
 	a.noRoom = map[resource.Vector]bool{}
@@ -169,7 +177,7 @@ func (a *audit) neediestAsk(m *member) *Ask {
 			a.wishes[m.app] = slices.SortedFunc(slices.Values(m.app.asks), byPriority)
 		}
 		for _, ask := range a.wishes[m.app] {
-			if a.work--; !a.spent[&ask.member] && !ask.holdsOut() && (!ask.claims() || int64(len(ask.holds())) < ask.wanted) && a.mayGrow(ask) {
+			if a.work--; !a.spent[&ask.member] && !ask.holdsOut() && (!ask.claims() || int64(len(ask.holds())) < ask.wanted) && a.mayClaimMore(ask) {
 				return ask
 			}
 		}
@@ -193,11 +201,13 @@ func (a *audit) neediestAsk(m *member) *Ask {
 	return nil
 }
 
-func (a *audit) mayGrow(ask *Ask) bool {
-	for q := ask.App.Queue; q != nil; q = q.above {
-		if !a.allows(q, q.used.Max(a.use(&q.member)), ask.nextStep()) {
-			return false
-		}
-	}
-	return a.waitsForRoom(ask)
+// mayPreempt reports whether victims could cure an ask's wait. They can make room under a maximum, but not under MasterShare.
+func (s *Scheduler) mayPreempt(ask *Ask) bool {
+	return ask.App.running && !ask.Spare && s.tooSmallQueue(ask) == nil && (!ask.Master || s.masterFits(ask, leasesOnly))
+}
+
+// mayClaimMore keeps a master's claims, with all others in its queue, within MasterShare.
+func (s *Scheduler) mayClaimMore(ask *Ask) bool {
+	onlyGathers := ask.reserves() && !ask.claims()
+	return s.mayPreempt(ask) && (!ask.Master || onlyGathers || s.masterFits(ask, leasesAndReservations))
 }

@@ -31,6 +31,9 @@ type Queue struct {
 	apps     appLimit
 
 	mastersUsed resource.Vector
+	reserved    reservedRoom
+	// doomed is the sum of the leases in and beneath the queue that are under notice.
+	doomed resource.Vector
 	// overMax has asks that the maximum holds back and that no bit hides; masters those that MasterShare does.
 	overMax, masters lot
 }
@@ -96,18 +99,12 @@ func (s *Scheduler) reconfigure(q *Queue) {
 	s.refresh(&q.member)
 	s.wakeAll(&q.overMax)
 	s.wakeAll(&q.masters)
-	s.shares, s.exactShares = nil, nil
+	s.shares, s.exactShares, s.reservingMayFit = nil, nil, true
 }
 
 func (q *Queue) resolve(total resource.Vector) {
 	q.min, q.max, q.apps.limit = q.settings.Min.Of(total).Vector(), q.settings.Max.Of(total), q.settings.MaxApps
 	q.min = q.max.clip(q.min)
-}
-
-// allows reports whether q's maximum lets size be added to used.
-func (s *Scheduler) allows(q *Queue, used, size resource.Vector) bool {
-	return q.max.Allows(used, size) ||
-		s.totalGuessed && used.IsZero() && q.settings.Max.Of(resource.Vector{MilliCPU: maxCap, MemMiB: maxCap}.Max(size.Times(100))).Allows(used, size)
 }
 
 func (s *Scheduler) queue(path string) *Queue {

@@ -1,6 +1,7 @@
 package fair
 
 import (
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"testing"
@@ -12,8 +13,10 @@ import (
 // dice makes up policies, nodes and asks.
 type dice struct{ *rand.Rand }
 
+var seedFactor = flag.Uint64("seeds", 1, "how many times their usual seeds the seeded tests run")
+
 func eachSeed(t *testing.T, seeds uint64, run func(*testing.T, dice), besides ...uint64) {
-	for seed := range seeds {
+	for seed := range seeds * *seedFactor {
 		besides = append(besides, seed)
 	}
 	for _, seed := range besides {

@@ -22,7 +22,8 @@ var update = flag.Bool("update", false, "rewrite the expected output in testdata
 //
 //	queue PATH [weight=W order=O min=SIZE max=SIZE apps=N masters=F min-timeout=D fair-timeout=D threshold=F protected]
 //	node SIZE [count=N rack=R]           add nodes, named n1, n2 and so on, with all their room held
-//	room NODE [held=SIZE offered=SIZE]
+//	room NODE [held=SIZE offered=SIZE declined=SIZE aged=SIZE]
+//	ceiling SIZE                         bound what all nodes hold together; they then grow as leases need
 //	give APP QUEUE NODE SIZE [count=N]   charge leases, fair or not
 //	ask APP QUEUE SIZE [count=N gang master spread must=K:V prefer=K:V wait=D]
 //	release APP [count=N]                return the app's oldest leases
@@ -103,7 +104,12 @@ func (sc *script) run(words []string) {
 			sc.addNode(sc.size(words[1]), rack)
 		}
 	case "room":
-		sc.s.SetRoom(sc.node(words[1]), Room{Held: sc.size(sc.option("held")), Offered: sc.size(sc.option("offered"))})
+		sc.s.SetRoom(sc.node(words[1]), Room{
+			Held: sc.size(sc.option("held")), Offered: sc.size(sc.option("offered")),
+			Declined: sc.size(sc.option("declined")), Aged: sc.size(sc.option("aged")),
+		})
+	case "ceiling":
+		sc.setCeiling(sc.size(words[1]))
 	case "give":
 		for range count {
 			sc.give(sc.app(words[1], words[2]), sc.node(words[3]), sc.size(words[4]))

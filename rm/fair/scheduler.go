@@ -20,8 +20,9 @@ const DefaultNotice = 15 * time.Second
 
 // Scheduler holds the queues, their asks and the nodes.
 type Scheduler struct {
-	// Notice may be set before the first Advance.
-	Notice time.Duration
+	// Notice and NodeOverhead may be set before the first Advance. The overhead is what a running node takes of a ceiling for itself.
+	Notice       time.Duration
+	NodeOverhead resource.Vector
 
 	policy Policy
 	root   *Queue
@@ -32,10 +33,15 @@ type Scheduler struct {
 	totalGuessed bool
 	// away is what the total lacks for now.
 	away resource.Vector
-	// ceiling bounds all leases together. The caller keeps to it, by the room that it gives.
-	ceiling Limit
-	nodes   nodeIndex
-	sizes   sizeTable
+	// ceiling has the caps of all the ceilings, so a dimension may be in it more than once.
+	ceilings []Ceiling
+	ceiling  Limit
+	// held is as in SetHeld, less the one node that the ceilings allow for, and unleased the part of it that was not leased at the last review.
+	held, unleased      resource.Vector
+	rationed, atCeiling bool
+
+	nodes nodeIndex
+	sizes sizeTable
 	// serial numbers the members, so that ties go to the oldest.
 	serial uint64
 
@@ -44,25 +50,38 @@ type Scheduler struct {
 	patience deadline.Queue[*Ask]
 	// shares is worked out on demand, for reports, and lasts until the next Advance.
 	shares *division
-	// exactShares decides placements, so whatever may change a setting, or which members are active, drops it.
+	// exactShares is of what Sluice can get. It decides placements, so whatever may change a setting, or which members are active, drops it.
 	exactShares *division
 
 	// gangs has those that do not fit whole; parkedForRoom counts them and the asks parked by nodes.
 	gangs         lot
 	parkedForRoom int
+	// mastersAwaitingOffers has those that MasterShare would allow if Sluice could get more than attainableForMasters.
+	mastersAwaitingOffers lot
+	attainableForMasters  resource.Vector
 	// mustered has the members of a gang that Next has placed and not yet returned.
 	mustered []placement
-	// lastServed is the latest ask to be served in its turn.
-	lastServed   *Ask
-	lastServedAt time.Time
 
 	// idle has the leases of all stocks, and wantedStocks those stocks that asks wait on.
 	idle         map[*Lease]struct{}
 	wantedStocks map[*Stock]struct{}
 
-	favours    favours
+	// reserving has the asks with an active reservation. Those with claims are in the order of their first.
+	// reservingMayFit is set while one of them may fit.
+	reserving       []*Ask
+	reservingMayFit bool
+	// gathering is the one gang that may hold some of its members while it waits for the rest.
+	gathering *Ask
+
 	starvation map[*member]starvation
-	effects    Effects
+	// notices is in the order in which they were given. Until the next review, it may have some with no leases left.
+	notices []*notice
+	// noticesMayBeNeedless is set when one may have lost its purpose, other than on the node of a claim that has ended.
+	noticesMayBeNeedless bool
+	// probingSince is set while a preemption under a queue's maximum lacks a node, and so needs to see offers.
+	probingSince time.Time
+
+	effects Effects
 }
 
 type placement struct {
@@ -90,7 +109,7 @@ type Effects struct {
 func New() *Scheduler {
 	s := &Scheduler{
 		Notice: DefaultNotice, policy: equalQueues{}, queues: map[string]*Queue{}, users: map[string]*user{},
-		nodes: newNodeIndex(), sizes: newSizeTable(), gangs: lot{forRoom: true},
+		nodes: newNodeIndex(), sizes: newSizeTable(), gangs: lot{forRoom: true}, mastersAwaitingOffers: lot{forRoom: true},
 		idle: map[*Lease]struct{}{}, wantedStocks: map[*Stock]struct{}{},
 	}
 	s.root = s.newQueue(rootName, nil)
@@ -112,9 +131,6 @@ func (s *Scheduler) SetAway(away resource.Vector) { s.away = away }
 // Total returns what shares are taken of.
 func (s *Scheduler) Total() resource.Vector { return s.total }
 
-// SetCeiling comes before SetTotal, which it lowers.
-func (s *Scheduler) SetCeiling(ceiling Limit) { s.ceiling = ceiling }
-
 // SetTotalGuessed says whether the total may be far too low.
 func (s *Scheduler) SetTotalGuessed(guessed bool) {
 	if guessed != s.totalGuessed {
@@ -127,7 +143,9 @@ func (s *Scheduler) SetTotalGuessed(guessed bool) {
 func (s *Scheduler) Waiting() int64 { return s.root.waiting }
 
 // WantsRoom reports whether anything waits for room, and not just for a limit of its queue's or user's.
-func (s *Scheduler) WantsRoom() bool { return s.root.shapes != 0 || s.parkedForRoom > 0 }
+func (s *Scheduler) WantsRoom() bool {
+	return s.root.shapes != 0 || s.parkedForRoom > 0 || !s.probingSince.IsZero() || s.reservationsWantRoom()
+}
 
 // Advance applies the passing of time.
 func (s *Scheduler) Advance(now time.Time) {
@@ -145,15 +163,19 @@ func (s *Scheduler) review() {
 	s.nextReview = time.Time{}
 	if s.root.waiting > 0 {
 		s.nextReview = s.now.Add(reviewInterval)
-	} else {
-		s.lastServed = nil // It has overtaken nobody, and would keep its app in memory.
 	}
 	for _, q := range s.queues {
 		s.wakeAll(&q.masters)
+		if q.waiting == 0 {
+			// They have overtaken nobody, and would keep their apps in memory.
+			q.overMax.lastServed, q.masters.lastServed = service{}, service{}
+		}
 	}
-	for _, ask := range slices.Clone(s.favours.asks) {
-		if !s.waitsForRoom(ask) || s.shutOut(ask) {
-			s.unfavour(ask)
+	s.reviewCeiling()
+	s.reservingMayFit = true
+	for _, ask := range slices.Clone(s.reserving) {
+		if !s.mayKeepReservation(ask) {
+			s.unreserve(ask)
 		}
 	}
 	s.yield()
@@ -166,6 +188,10 @@ func (s *Scheduler) Due() time.Time { return deadline.Earliest(s.patience.Next()
 
 // TakeEffects returns what has come up since the last call.
 func (s *Scheduler) TakeEffects() Effects {
+	if s.noticesMayBeNeedless {
+		s.noticesMayBeNeedless = false
+		s.reprieve(s.standingNotices())
+	}
 	effects := s.effects
 	s.effects = Effects{}
 	return effects
@@ -177,7 +203,7 @@ func (s *Scheduler) TakeEffects() Effects {
 func (s *Scheduler) Next() (*Ask, *Lease) {
 	if len(s.mustered) == 0 {
 		s.wake()
-		if ask, lease := s.serveFavoured(); ask != nil {
+		if ask, lease := s.serveReserving(); ask != nil {
 			return ask, lease
 		}
 	}
@@ -187,7 +213,7 @@ func (s *Scheduler) Next() (*Ask, *Lease) {
 			return nil, nil
 		}
 		if lease := s.try(ask); lease != nil {
-			s.lastServed, s.lastServedAt = ask, s.now
+			s.noteServed(ask)
 			return ask, lease
 		}
 	}
@@ -208,20 +234,36 @@ func (s *Scheduler) try(ask *Ask) *Lease {
 	}
 	// For the rest, a full queue has already hidden the size's bit.
 	if ask.size.bit == sharedBit || ask.Gang || ask.Master {
-		if barrier := s.barrier(ask); barrier != nil {
-			s.park(ask, barrier)
+		if s.parkIfBarred(ask) {
 			return nil
 		}
 	}
-	if ask.Gang && ask != s.favours.gang {
+	if ask.Gang && ask != s.gathering {
 		s.muster(ask)
 		return nil
 	}
-	if node := s.find(ask); node != nil {
+	switch node := s.find(ask); {
+	case node == nil:
+		s.awaitRoom(ask)
+	case s.prefersRunningNode(ask, node):
+		s.noteShortage(&ask.wasShort)
+		s.park(ask, &s.nodes.all.parked)
+	default:
 		return s.place(ask, node)
 	}
-	s.awaitRoom(ask)
 	return nil
+}
+
+func (s *Scheduler) parkIfBarred(ask *Ask) bool {
+	switch barrier := s.barrier(ask, ask.heeds()); barrier {
+	case nil:
+		return false
+	case &ask.App.Queue.masters:
+		s.parkMaster(ask)
+	default:
+		s.park(ask, barrier)
+	}
+	return true
 }
 
 func (s *Scheduler) enrol(m, parent *member) {
@@ -229,19 +271,24 @@ func (s *Scheduler) enrol(m, parent *member) {
 	m.parent, m.serial = parent, s.serial
 }
 
-// Wants reports whether any waiting ask needs some of a named count.
-func (s *Scheduler) Wants(count string) bool {
+// WaitsFor reports whether any ask waits that has a size for which lacking is true.
+func (s *Scheduler) WaitsFor(lacking func(size resource.Vector) bool) bool {
 	for size := range s.sizes.byVector {
-		if size.Get(count) > 0 {
+		if lacking(size) {
 			return true
 		}
 	}
 	for stock := range s.wantedStocks {
 		for ask := range stock.takers {
-			if ask.Size.Get(count) > 0 {
+			if lacking(ask.Size) {
 				return true
 			}
 		}
 	}
 	return false
+}
+
+// Wants reports whether any waiting ask needs some of a named count.
+func (s *Scheduler) Wants(count string) bool {
+	return s.WaitsFor(func(size resource.Vector) bool { return size.Get(count) > 0 })
 }

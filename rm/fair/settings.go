@@ -123,6 +123,16 @@ func (l Limit) Allows(used, size resource.Vector) bool {
 	return true
 }
 
+// excess returns how much of used must go before size may be added to it.
+func (l Limit) excess(used, size resource.Vector) (excess resource.Vector) {
+	for _, c := range l {
+		if more := size.Get(c.Name); more > 0 {
+			excess = excess.Max(resource.Of(c.Name, max(used.Get(c.Name)+more-c.Amount, 0)))
+		}
+	}
+	return excess
+}
+
 // clip lowers v to the limit.
 func (l Limit) clip(v resource.Vector) resource.Vector {
 	for _, c := range l {

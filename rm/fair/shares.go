@@ -21,16 +21,21 @@ func (s *Scheduler) divide(total resource.Vector, activeOnly bool) *division {
 }
 
 // fairShare returns a member's share of the total, among those that are active.
-func (s *Scheduler) fairShare(m *member) resource.Vector { return s.keep(&s.shares).of(m) }
+func (s *Scheduler) fairShare(m *member) resource.Vector { return s.fairShares().of(m) }
 
-// exactShare is fairShare with all that has happened since the last Advance.
-func (s *Scheduler) exactShare(m *member) resource.Vector { return s.keep(&s.exactShares).of(m) }
-
-func (s *Scheduler) keep(kept **division) *division {
-	if *kept == nil {
-		*kept = s.divide(s.total, true)
+func (s *Scheduler) fairShares() *division {
+	if s.shares == nil {
+		s.shares = s.divide(s.total, true)
 	}
-	return *kept
+	return s.shares
+}
+
+// attainableShares divides what Sluice can get, with all that has happened since the last Advance.
+func (s *Scheduler) attainableShares() *division {
+	if total := s.attainable().Min(s.total); s.exactShares == nil || s.exactShares.total != total {
+		s.exactShares = s.divide(total, true)
+	}
+	return s.exactShares
 }
 
 func (m *member) active() bool {

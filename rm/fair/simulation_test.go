@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
 func busyWorld(t *testing.T, d dice) *world {
@@ -15,6 +17,9 @@ func busyWorld(t *testing.T, d dice) *world {
 	w.retry = true
 	for range 2 + d.IntN(5) {
 		w.addNode(d.nodeSize(), d.labels()...)
+	}
+	if d.oneIn(4) {
+		w.setCeiling(cpus(4 + d.Int64N(12)))
 	}
 	return w
 }
@@ -48,7 +53,7 @@ func (w *world) actAtRandom(d dice) {
 	case action < 34:
 		node := pick(d, w.nodes...)
 		w.s.Describe(node, node.size, d.labels())
-	case action < 42:
+	case action < 42 && w.ceiling.IsZero():
 		node := pick(d, w.nodes...)
 		rest := node.size.Beyond(node.used)
 		w.s.SetRoom(node, pick(d, Room{Held: node.size}, Room{Held: node.used}, Room{Held: node.used, Offered: rest},
@@ -62,7 +67,7 @@ func (w *world) actAtRandom(d dice) {
 
 func TestBooksAndExplanationsStayTrue(t *testing.T) {
 	seen := map[string]bool{}
-	eachSeed(t, 20, func(t *testing.T, d dice) {
+	eachSeed(t, 40, func(t *testing.T, d dice) {
 		w := busyWorld(t, d)
 		w.pass(400*time.Second, func() { w.actAtRandom(d) })
 		w.checkShares()
@@ -103,7 +108,7 @@ func TestPreemptionSettlesUnderSteadyDemand(t *testing.T) {
 		if w.pass(3 * time.Minute); w.notices > notices {
 			t.Errorf("it goes on:\n%s", strings.Join(w.history[from:min(from+12, len(w.history))], "\n"))
 		}
-	}, 112, 134, 298, 324, 423, 424, 925, 1438)
+	}, 55, 112, 134, 222, 298, 324, 423, 424, 925, 1438)
 }
 
 func TestSharesConvergeOnWeights(t *testing.T) {
@@ -146,13 +151,18 @@ func streamWorld(t *testing.T, d dice, nodes int) (w *world, expire func()) {
 	}
 	w.want("root.small", cpus(1), 1e6)
 	w.step()
+	return w, w.expireWithin(d, 5, 25)
+}
+
+// expireWithin returns an event that ends each lease once it has lived for a number of seconds in a range.
+func (w *world) expireWithin(d dice, least, most int) func() {
 	ends := map[*Lease]time.Time{}
-	return w, func() {
+	return func() {
 		for _, l := range slices.Clone(w.leases) {
 			if end, known := ends[l]; known && !w.now.Before(end) {
 				w.release(l)
 			} else if !known && l.Owner != nil {
-				ends[l] = w.now.Add(time.Duration(5+d.IntN(20)) * time.Second)
+				ends[l] = w.now.Add(time.Duration(least+d.IntN(most-least)) * time.Second)
 			}
 		}
 	}
@@ -179,8 +189,8 @@ func TestLargeAsksAreServedUnderAStreamOfSmallOnes(t *testing.T) {
 		}
 		atOnce := max(nodes/10, 1)
 		w.pass(gatherAfter+time.Duration(4/atOnce)*30*time.Second, expire, func() {
-			if len(w.s.favours.asks) > atOnce {
-				t.Fatalf("%d of %d nodes are set aside", len(w.s.favours.asks), nodes)
+			if len(w.s.reserving) > atOnce {
+				t.Fatalf("%d of %d nodes are set aside", len(w.s.reserving), nodes)
 			}
 		})
 		for _, ask := range w.asks[1:] {
@@ -237,4 +247,110 @@ func TestVictimsAreAsFewAsByBruteForce(t *testing.T) {
 			t.Errorf("%d victims, where %d would do: %q", w.evictions, fewest, w.history)
 		}
 	})
+}
+
+// The limits that an ask of 3 CPUs may have to wait under, each of which allows 4.
+var limitsOfFour = map[string]func(w *world){
+	"a node": func(w *world) {
+		for _, node := range slices.Clone(w.nodes) {
+			w.removeNode(node)
+		}
+		w.addNode(cpus(4))
+	},
+	"its queue's maximum":  func(w *world) { w.s.SetPolicy(queues{}.with("root.p.q", atMost(4))) },
+	"its parent's maximum": func(w *world) { w.s.SetPolicy(queues{}.with("root.p", atMost(4))) },
+	"two maximums":         func(w *world) { w.s.SetPolicy(queues{}.with("root.p", atMost(5)).with("root.p.q", atMost(4))) },
+	"the ceiling":          func(w *world) { w.setCeiling(cpus(4)) },
+	"a maximum on full nodes": func(w *world) {
+		w.s.SetPolicy(queues{}.with("root.p", atMost(4)))
+		w.want("root.rest", cpus(1), 1e6)
+	},
+	"the masters' share": func(w *world) {
+		w.s.SetPolicy(queues{}.with("root.p.q", func(q *Settings) { q.MasterShare = 4.0 / 32 }))
+	},
+}
+
+func atMost(count int64) func(*Settings) {
+	return func(q *Settings) { q.Max = Bound{"cpus": {Value: float64(1000 * count)}} }
+}
+
+func TestNoAskStarvesWhicheverLimitBinds(t *testing.T) {
+	for name, limit := range limitsOfFour {
+		t.Run(name, func(t *testing.T) {
+			eachSeed(t, 8, func(t *testing.T, d dice) {
+				w, masters := newWorld(t, nil), name == "the masters' share"
+				for range 8 {
+					w.addNode(cpus(4))
+				}
+				limit(w)
+				small := &Ask{App: w.addApp("root.p.q", "ann", "sweep"), Size: vector(pick[int64](d, 250, 1000), 0), Master: masters}
+				small.Placement = pick(d, nil, &Placement{Spread: true})
+				w.submit(small, 1e6)
+				expire := w.expireWithin(d, 2, 10)
+				w.pass(20*time.Second, expire)
+
+				for i := range 1 + d.IntN(2) {
+					large, count := &Ask{App: w.addApp("root.p.q", "bob", fmt.Sprint("large", i)), Size: cpus(3), Master: masters}, int64(1)
+					if d.oneIn(2) {
+						large.Size, large.Gang, count = cpus(1), true, 3
+					}
+					w.submit(large, count)
+				}
+				w.pass(shortestGathering+shortPause, expire)
+				for _, ask := range w.asks {
+					if strings.HasPrefix(ask.App.Name, "large") && ask.Wanted() > 0 {
+						t.Fatalf("%s still waits: %+v", ask.App.Name, w.s.Explain(ask))
+					}
+				}
+				wanted := small.Wanted()
+				if w.pass(30*time.Second, expire); small.Wanted() == wanted || len(w.s.reserving) > 0 {
+					t.Errorf("the small asks are still held back: %+v", w.s.Explain(small))
+				}
+			})
+		})
+	}
+}
+
+func TestNothingIsSetAsideUnderALimitForAnAskThatCannotFit(t *testing.T) {
+	w := newWorld(t, queues{}.with("root.q", atMost(4)))
+	w.addNode(cpus(2))
+	w.addNode(cpus(2))
+	w.want("root.q", cpus(1), 1e6)
+	w.want("root.q", cpus(3), 1)
+	w.want("root.q", cpus(5), 1)
+	w.pass(time.Minute, func() {
+		if len(w.leases) > 0 {
+			w.release(w.leases[0])
+		}
+		if len(w.s.reserving) > 0 {
+			t.Fatalf("room is set aside for %v", w.s.reserving[0].Size)
+		}
+	})
+}
+
+func TestRationedOffersArePassedUpForARunningNode(t *testing.T) {
+	for name, c := range map[string]struct {
+		rationed   bool
+		runningHas resource.Vector
+		waits      bool
+	}{"rationed": {true, cpus(4), true}, "not rationed": {false, cpus(4), false}, "too small to wait for": {true, cpus(1), false}} {
+		t.Run(name, func(t *testing.T) {
+			s := New()
+			s.Advance(epoch)
+			running, cold := s.AddNode("running", nil), s.AddNode("cold", nil)
+			s.Describe(running, c.runningHas, nil)
+			s.Describe(cold, cpus(4), nil)
+			s.SetRoom(cold, Room{Offered: cpus(2), Cold: true})
+			s.SetRationed(c.rationed)
+			s.SetWanted(&Ask{App: s.AddApp("root.a", "ann", "a"), Size: cpus(2)}, 1)
+			if ask, _ := s.Next(); (ask == nil) != c.waits || s.WantsRoom() != c.waits {
+				t.Fatalf("got %v, and offers are wanted: %v", ask, s.WantsRoom())
+			}
+			s.Advance(epoch.Add(runningPatience))
+			s.SetRoom(cold, Room{Offered: cpus(3), Cold: true})
+			if s.Next(); s.Waiting() > 0 {
+				t.Error("it passes up the new node for too long")
+			}
+		})
+	}
 }

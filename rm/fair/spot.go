@@ -34,7 +34,7 @@ func (s *Scheduler) spots(ask *Ask, count int64) (spots []spot) {
 			if !need.Add(gathered).Fits(node.room.gettable()) {
 				distance++ // It would take another framework's room.
 			}
-			if ask.favour != nil && ask.favour.fruitless == node {
+			if ask.reservation != nil && ask.reservation.fruitless == node {
 				distance += 2
 			}
 			spots = append(spots, spot{node, distance})

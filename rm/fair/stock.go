@@ -116,11 +116,11 @@ func (s *Scheduler) mayTakeFrom(ask *Ask) bool {
 		if ask.Stock.App.within(&q.member) {
 			gain = gain.Sub(ask.Stock.Size)
 		}
-		if len(q.max) > 0 && !gain.IsZero() && !s.allows(q, q.used, gain) {
+		if q.limits() && !gain.IsZero() && !s.admits(q, gain, ask.heeds()) {
 			return false
 		}
 	}
-	return !ask.Master || s.masterFits(ask)
+	return !ask.Master || s.masterFits(ask, ask.heeds())
 }
 
 // bestReady returns the ready lease that suits an ask best, of those with room beside them for what it adds.

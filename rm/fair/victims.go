@@ -1,86 +1,105 @@
 package fair
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
 const (
-	// nodesCompared is how many nodes are searched for a better answer, once there is one of two victims or more.
+	// nodesCompared is how many nodes are searched for a better answer, once there is one of two leases or more.
 	nodesCompared = 256
-	// stepsPerNode bounds the exact search on a node. Past it, the greedy answer stands.
-	stepsPerNode = 2000
+	// leasesCompared is how many of an app's newest leases are weighed under a limit, if they would free enough.
+	leasesCompared = 64
 )
 
-// hog is an app with more than its share.
-type hog struct {
-	*App
-	ratio float64
+// victim is a lease that stands for its gang too, if it has one.
+type victim struct {
+	*Lease
+	// frees is the part of their room that is where it is needed.
+	frees resource.Vector
 }
 
-// mayTake reports whether a lease may go for the sake of an app, whose claim the audit already counts.
-//
-// Where the two branches of the tree part, the loser must keep its share or end up no worse off than the winner.
-// So it can never take the room back, and nothing flaps. A minimum may cut deeper, but not into another minimum.
-func (a *audit) mayTake(l *Lease, claimant *App, forMin bool) bool {
-	if l.App == claimant || l.Owner == nil {
+func tollOf(victims []victim) (leases int) {
+	for _, v := range victims {
+		leases += v.toll()
+	}
+	return leases
+}
+
+// victimSearch finds what must go for one of an ask's leases.
+type victimSearch struct {
+	*audit
+	grounds
+	ask *Ask
+	// heldOnly is set if the ceiling keeps nodes from growing.
+	heldOnly bool
+}
+
+// run returns a node, and the victims that make room on it and under the limits above the ask.
+// If only the ceiling is in the way, the node may be nil.
+func (v *victimSearch) run() (node *Node, victims []victim, found bool) {
+	full := v.fullAfterNotices()
+	node, victims = v.bestNode(full)
+	if node == nil && full != v.root {
+		// No victim serves both the maximum and a node. An ask under a maximum draws no offers, so first see what Mesos has.
+		if _, possible := v.underLimits(nil, false); !possible || !v.hasSeenOffers() {
+			return nil, nil, false
+		}
+		node, victims = v.bestNode(v.root)
+	}
+	if node == nil && !v.mayClaimUnderCeiling() {
+		return nil, nil, false
+	}
+	// What a victim leaves on a node may be spoken for by an earlier claim under the ceiling.
+	victims, found = v.underLimits(victims, node == nil || !v.root.reserved.claimedUnderCeiling.IsZero())
+	return node, victims, found
+}
+
+// fullAfterNotices returns the narrowest queue whose maximum needs more victims, or else the root.
+func (v *victimSearch) fullAfterNotices() *Queue {
+	q := v.ask.App.Queue
+	for q.above != nil && v.allows(q, q.usedAfterNotices().Add(q.reserved.claimed), v.ask.Size) {
+		q = q.above
+	}
+	return q
+}
+
+// hasSeenOffers has offers flow until the next review, and reports whether they have had time to.
+func (a *audit) hasSeenOffers() bool {
+	a.probing = true
+	return !a.probingSince.IsZero() && a.now.Sub(a.probingSince) >= growthPatience
+}
+
+// mayClaimUnderCeiling reports whether leases may go with no node in sight. At the ceiling, Mesos's offers show none.
+func (v *victimSearch) mayClaimUnderCeiling() bool {
+	if r := v.ask.reservation; !v.heldOnly || r != nil && v.now.Before(r.noCeilingClaimUntil) {
 		return false
 	}
-	winner, loser := branches(claimant, l.App)
-	return !a.hasItsShare(winner) && a.canSpare(l, loser, a.floor(winner, forMin))
+	reason, _ := v.NeverFits(v.ask, v.ask.wanted)
+	return reason == ""
 }
 
-func (a *audit) hasItsShare(m *member) bool { return ratio(m.counted(m.used), a.shares.of(m)) >= 1 }
-
-// floor is the part of its share that a loser must be left with.
-func (a *audit) floor(winner *member, forMin bool) float64 {
-	if forMin {
-		return 0
+// bestNode finds the node where the fewest leases of one queue must go for the ask to fit, taking from the greediest first.
+func (v *victimSearch) bestNode(within *Queue) (best *Node, fewest []victim) {
+	if node := v.nodeWithRoom(within); node != nil {
+		return node, nil
 	}
-	return min(1, a.ratio(winner))
-}
-
-// canSpare reports whether all from a lease's app up to loser are over their shares, and keep enough without it.
-func (a *audit) canSpare(l *Lease, loser *member, floor float64) bool {
-	loss := l.Size.Times(-1)
-	for m := &l.App.member; m != loser.parent; m = m.parent {
-		if q := m.queue; a.ratio(m) <= 1 || q != nil && a.ratioWith(m, loss) < 1 && a.minFilled(q, a.use(m).Add(loss)) < 1 {
-			return false
-		}
-	}
-	return !l.App.Queue.settings.Protected && a.ratioWith(loser, loss) >= floor
-}
-
-// fewestVictims finds the node where the fewest leases must go for an ask to fit, taking from the greediest first.
-func (a *audit) fewestVictims(ask *Ask, starved *member, forMin bool) (best *Node, fewest []*Lease) {
-	eligible := func(l *Lease) bool {
-		return l.notice == nil && !l.App.within(starved) && a.mayTake(l, ask.App, forMin)
-	}
-	// What earlier victims leave over costs no more victims.
-	for _, node := range slices.Backward(a.cleared) {
-		if a.work--; a.deficit(node, ask).IsZero() && ask.Placement.allows(node) {
-			return node, nil
-		}
-	}
+	eligible := func(l *Lease) bool { return l.App.within(&within.member) && v.mayTake(l, &v.grounds) }
 	seen := map[*Node]bool{}
-	for _, h := range a.greediestFirst() {
-		if h.ratio <= 1 || a.work <= 0 {
-			break
-		}
-		for l := h.newest; l != nil && a.work > 0; l = l.older {
-			if a.work--; seen[l.Node] || !eligible(l) {
+	for _, h := range v.greediestFirst(v.deep) {
+		for l := h.newest; l != nil && v.work > 0 && h.within(&within.member); l = l.older {
+			if v.work--; seen[l.Node] || !eligible(l) {
 				continue
 			}
 			seen[l.Node] = true
-			if !ask.Placement.allows(l.Node) || !ask.Size.Fits(l.Node.room.gettable()) {
+			if !v.ask.Placement.allows(l.Node) || !v.ask.Size.Fits(l.Node.claimable(v.heldOnly)) {
 				continue
 			}
-			if victims, ok := a.victimsOn(l.Node, a.deficit(l.Node, ask), eligible); ok && (best == nil || len(victims) < len(fewest)) {
+			if victims, ok := v.victimsOn(l.Node, eligible); ok && (best == nil || tollOf(victims) < tollOf(fewest)) {
 				best, fewest = l.Node, victims
 			}
-			if best != nil && (len(fewest) <= 1 || len(seen) >= nodesCompared) {
+			if best != nil && (tollOf(fewest) <= 1 || len(seen) >= nodesCompared) {
 				return best, fewest
 			}
 		}
@@ -88,137 +107,138 @@ func (a *audit) fewestVictims(ask *Ask, starved *member, forMin bool) (best *Nod
 	return best, fewest
 }
 
-func (a *audit) deficit(node *Node, ask *Ask) resource.Vector {
+// nodeWithRoom returns a node that needs no more victims, or nil.
+func (v *victimSearch) nodeWithRoom(full *Queue) *Node {
+	for _, node := range slices.Backward(v.cleared) {
+		if v.work--; v.deficit(node, v.heldOnly).IsZero() && v.ask.Placement.allows(node) {
+			return node
+		}
+	}
+	// A lone lease that no maximum holds back would have taken any offer that fits, so what seems to be on offer has gone.
+	heldOnly := v.heldOnly || !v.ask.Gang && v.fullQueue(v.ask, leasesOnly) == nil && full == v.root
+	for _, node := range v.unfilledNodes() {
+		v.work--
+		gathersForOther := len(node.holds) > 0 && !node.holds[0].claim && node.holds[0].ask != v.ask
+		if !gathersForOther && v.ask.Placement.allows(node) && v.deficit(node, heldOnly).IsZero() {
+			return node
+		}
+	}
+	return nil
+}
+
+// unfilledNodes returns those that have room for the ask's size, and perhaps some that this review's claims have filled.
+func (v *victimSearch) unfilledNodes() []*Node {
+	nodes, known := v.unfilled[v.ask.Size]
+	if !known {
+		members := v.nodes.holders(v.ask.Size).members
+		v.work -= len(members) / 16
+		for _, in := range members {
+			if v.ask.Size.Fits(in.node.prospect(false)) {
+				nodes = append(nodes, in.node)
+			}
+		}
+	}
+	for len(nodes) > 0 && !v.deficit(nodes[0], false).IsZero() {
+		nodes = nodes[1:]
+	}
+	v.unfilled[v.ask.Size] = nodes
+	return nodes
+}
+
+// deficit returns what must be freed on a node, beyond its present victims.
+func (v *victimSearch) deficit(node *Node, heldOnly bool) resource.Vector {
 	_, claimed := node.Aside()
-	deficit := ask.Size.Beyond(node.prospect().Beyond(claimed))
+	deficit := v.ask.Size.Beyond(node.prospect(heldOnly).Beyond(claimed))
 	// Outside load can leave a node with more leases than room, and freeing that much gains nothing yet.
-	for name, excess := range node.used.Beyond(node.room.gettable().Add(node.doomed)).All {
-		if ask.Size.Get(name) > 0 {
+	for name, excess := range node.used.Beyond(node.claimable(heldOnly).Add(node.doomed)).All {
+		if v.ask.Size.Get(name) > 0 {
 			deficit = deficit.Add(resource.Of(name, excess))
 		}
 	}
 	return deficit
 }
 
-func (a *audit) greediestFirst() []hog {
-	if a.hogs == nil {
-		a.hogs = []hog{}
-		a.listHogs(a.root)
-	}
-	for i := range a.hogs {
-		a.hogs[i].ratio = a.ratio(&a.hogs[i].member)
-	}
-	a.work -= len(a.hogs)
-	slices.SortFunc(a.hogs, func(x, y hog) int { return cmp.Or(cmp.Compare(y.ratio, x.ratio), cmp.Compare(y.serial, x.serial)) })
-	return a.hogs
-}
-
-func (a *audit) listHogs(q *Queue) {
-	for _, child := range q.children {
-		switch {
-		case child.used.IsZero():
-		case child.queue != nil:
-			a.listHogs(child.queue)
-		case !q.settings.Protected && a.ratio(child) > 1:
-			a.hogs = append(a.hogs, hog{App: child.app})
-		}
-	}
-}
-
-// victimsOn returns the fewest of a node's leases that cover a deficit.
-func (a *audit) victimsOn(node *Node, deficit resource.Vector, eligible func(*Lease) bool) ([]*Lease, bool) {
-	a.work -= len(node.leases)
-	candidates := slices.DeleteFunc(slices.Clone(node.leases), func(l *Lease) bool { return l.Size.Min(deficit).IsZero() || !eligible(l) })
-	// Among equals: spare masters and gangs, take from the greediest, and waste the least room and then the least work.
-	slices.SortFunc(candidates, func(x, y *Lease) int {
-		return cmp.Or(
-			compareBool(x.Master, y.Master),
-			compareBool(x.Gang, y.Gang),
-			cmp.Compare(a.ratio(&y.App.member), a.ratio(&x.App.member)),
-			cmp.Compare(x.Size.DominantShare(deficit), y.Size.DominantShare(deficit)),
-			cmp.Compare(y.serial, x.serial))
-	})
-	search := victimSearch{audit: a, eligible: eligible, steps: stepsPerNode}
-	victims, found := search.greedy(candidates, deficit)
-	limit := len(candidates)
-	if found {
-		limit = len(victims) - 1
-	}
-	for count := 2; count <= limit && search.steps > 0; count++ {
-		if exact, ok := search.exactly(count, candidates, deficit); ok {
-			victims, found = exact, true
-			break
-		}
-	}
-	a.work -= stepsPerNode - search.steps
-	return victims, found
-}
-
-func compareBool(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return 1
-	}
-	return -1
-}
-
-// victimSearch tries leases as if they were gone, since each loss changes whether the next is fair.
-type victimSearch struct {
-	*audit
-	eligible func(*Lease) bool
-	steps    int
-}
-
-// greedy takes, each time, the lease that covers the most of what is left.
-func (v *victimSearch) greedy(candidates []*Lease, deficit resource.Vector) (victims []*Lease, found bool) {
-	defer func() {
-		for _, l := range victims {
-			v.assume(l.App, l.Size)
-		}
-	}()
-	candidates = slices.Clone(candidates)
-	for !deficit.IsZero() {
-		best, most := -1, 0.0
-		for i, l := range candidates {
-			var covered float64
-			for name, lacking := range deficit.All {
-				covered += min(float64(l.Size.Get(name))/float64(lacking), 1)
+// victimsOn returns the fewest of a node's leases that make room there.
+func (v *victimSearch) victimsOn(node *Node, eligible func(*Lease) bool) ([]victim, bool) {
+	v.work -= len(node.leases)
+	deficit := v.deficit(node, v.heldOnly)
+	var candidates []victim
+	gangs := map[*gang]int{}
+	for _, l := range node.leases {
+		if at, listed := gangs[l.gang]; listed {
+			candidates[at].frees = candidates[at].frees.Add(l.Size)
+		} else if !l.Size.Min(deficit).IsZero() && eligible(l) {
+			if l.gang != nil {
+				gangs[l.gang] = len(candidates)
 			}
-			if covered > most && v.eligible(l) {
-				best, most = i, covered
+			candidates = append(candidates, victim{l, l.Size})
+		}
+	}
+	return v.cover(deficit, candidates, eligible)
+}
+
+// underLimits adds to some victims those that the maximums above the ask need besides, and perhaps the ceiling.
+func (v *victimSearch) underLimits(chosen []victim, ceiling bool) (all []victim, found bool) {
+	v.assumeGone(chosen, +1)
+	defer func() { v.assumeGone(chosen, -1) }()
+	for q := v.ask.App.Queue; q != nil; q = q.above {
+		used := q.usedAfterNotices().Add(q.reserved.claimed)
+		for _, gone := range chosen {
+			if gone.App.within(&q.member) {
+				used = used.Sub(gone.loss())
 			}
 		}
-		if v.work -= len(candidates) / 16; best < 0 {
-			return victims, false
+		var excess resource.Vector
+		if !v.allows(q, used, v.ask.Size) {
+			excess = q.max.excess(used, v.ask.Size)
 		}
-		l := candidates[best]
-		v.assume(l.App, l.Size.Times(-1))
-		victims, deficit, candidates = append(victims, l), deficit.Beyond(l.Size), slices.Delete(candidates, best, best+1)
+		if ceiling && q == v.root {
+			excess = excess.Max(v.ceiling.excess(used.Add(v.unleased), v.ask.Size))
+		}
+		if excess.IsZero() {
+			continue
+		}
+		more, ok := v.victimsIn(q, excess, chosen)
+		if !ok {
+			return nil, false
+		}
+		v.assumeGone(more, +1)
+		chosen = append(chosen, more...)
 	}
-	return victims, true
+	return chosen, true
 }
 
-// exactly looks for up to count leases that cover the deficit, in an order in which each may go.
-func (v *victimSearch) exactly(count int, candidates []*Lease, deficit resource.Vector) ([]*Lease, bool) {
-	if deficit.IsZero() || count == 0 {
-		return nil, deficit.IsZero()
+// victimsIn returns the fewest of a queue's leases, on any nodes, that free an amount.
+func (v *victimSearch) victimsIn(q *Queue, amount resource.Vector, chosen []victim) ([]victim, bool) {
+	eligible := func(l *Lease) bool { return v.mayTake(l, &v.grounds) }
+	// A gang is listed by the first of its leases to be met.
+	listed := map[any]bool{}
+	unit := func(l *Lease) any {
+		if l.gang != nil {
+			return l.gang
+		}
+		return l
 	}
-	for i, l := range candidates {
-		if i > 0 && l.App == candidates[i-1].App && l.Size == candidates[i-1].Size {
-			continue // Its twin has been tried in this place.
-		}
-		if v.steps--; v.steps < 0 {
-			break
-		}
-		if v.eligible(l) {
-			v.assume(l.App, l.Size.Times(-1))
-			rest, found := v.exactly(count-1, candidates[i+1:], deficit.Beyond(l.Size))
-			if v.assume(l.App, l.Size); found {
-				return slices.Insert(rest, 0, l), true
+	for _, gone := range chosen {
+		listed[unit(gone.Lease)] = true
+	}
+	var candidates []victim
+	for _, h := range v.greediestFirst(v.deep) {
+		var frees resource.Vector
+		count := 0
+		for l := h.newest; l != nil && v.work > 0 && h.within(&q.member) && (count < leasesCompared || !amount.Fits(frees)); l = l.older {
+			if v.work--; !listed[unit(l)] && !l.loss().Min(amount).IsZero() && eligible(l) {
+				listed[unit(l)] = true
+				candidates, frees, count = append(candidates, victim{l, l.loss()}), frees.Add(l.loss()), count+1
 			}
 		}
 	}
-	return nil, false
+	return v.cover(amount, candidates, eligible)
+}
+
+// assumeGone counts victims as gone, or with -1 takes that back.
+func (a *audit) assumeGone(victims []victim, sign int64) {
+	for _, v := range victims {
+		a.assume(v.App, v.loss().Times(-sign))
+	}
 }

@@ -1,16 +1,28 @@
 package fair
 
+import "github.com/sluice-scheduler/sluice/internal/resource"
+
 // KeptOut returns the nodes whose withheld room an ask could use, if it would fit with that room and does not without.
-func (s *Scheduler) KeptOut(ask *Ask) (nodes []*Node) {
+func (s *Scheduler) KeptOut(ask *Ask) []*Node {
+	return s.wouldFitWith(ask, func(r Room) (open, hidden resource.Vector) { return r.gettable(), r.Withheld })
+}
+
+// KeptOffAged is KeptOut for aged room.
+func (s *Scheduler) KeptOffAged(ask *Ask) []*Node {
+	return s.wouldFitWith(ask, func(r Room) (open, hidden resource.Vector) { return r.gettable().Sub(r.Aged), r.Aged })
+}
+
+func (s *Scheduler) wouldFitWith(ask *Ask, split func(Room) (open, hidden resource.Vector)) (nodes []*Node) {
 	needed := int64(1)
 	if ask.Gang {
 		needed = ask.wanted
 	}
 	var fit, wouldFit int64
 	for node := range s.allowedNodes(ask) {
-		room := node.room.gettable()
-		with, without := timesIn(ask.Size, room.Add(node.room.Withheld).Beyond(node.used)), timesIn(ask.Size, room.Beyond(node.used))
-		if fit, wouldFit = fit+without, wouldFit+with; with > without {
+		open, hidden := split(node.room)
+		with, without := timesIn(ask.Size, open.Add(hidden).Beyond(node.used)), timesIn(ask.Size, open.Beyond(node.used))
+		fit, wouldFit = fit+without, wouldFit+with
+		if with > without {
 			nodes = append(nodes, node)
 		}
 	}

@@ -60,6 +60,7 @@ type world struct {
 	*testing.T
 	s     *Scheduler
 	now   time.Time
+	total resource.Vector
 	nodes []*Node
 	apps  []*App
 	asks  []*Ask
@@ -68,6 +69,8 @@ type world struct {
 	askOf  map[*Lease]*Ask
 	// retry has an ask want a preempted lease again.
 	retry bool
+	// ceiling, if set, has nodes hold only what is leased or set aside, and grow as far as it allows.
+	ceiling resource.Vector
 
 	shortage           bool
 	notices, evictions int
@@ -90,8 +93,39 @@ func (w *world) addNode(size resource.Vector, labels ...string) *Node {
 	w.nodes = append(w.nodes, node)
 	w.s.Describe(node, size, append(labels, Label("host", node.Name)))
 	w.s.SetRoom(node, Room{Held: size})
-	w.s.SetTotal(w.s.total.Add(size))
+	w.total = w.total.Add(size)
+	w.s.SetTotal(w.total)
 	return node
+}
+
+func (w *world) setCeiling(ceiling resource.Vector) {
+	var limit Limit
+	for name, amount := range ceiling.All {
+		limit = append(limit, Cap{name, amount})
+	}
+	w.ceiling = ceiling
+	w.s.SetCeilings(Ceiling{"the ceiling", limit})
+	w.s.SetTotal(w.total)
+	w.followCeiling()
+}
+
+// followCeiling plays the elastic layer and Mesos, with no delay. Nodes keep what they hold of the room that is set aside.
+func (w *world) followCeiling() {
+	if w.ceiling.IsZero() {
+		return
+	}
+	var sum resource.Vector
+	held := map[*Node]resource.Vector{}
+	for _, node := range w.nodes {
+		held[node] = node.used.Max(node.used.Add(node.aside).Min(node.room.Held))
+		sum = sum.Add(held[node])
+	}
+	w.s.SetHeld(sum)
+	for _, node := range w.nodes {
+		offered := node.size.Beyond(held[node])
+		offered = offered.Sub(w.s.ceiling.excess(sum, offered).Min(offered))
+		w.s.SetRoom(node, Room{Held: held[node], Offered: offered})
+	}
 }
 
 func (w *world) removeNode(node *Node) {
@@ -105,7 +139,8 @@ func (w *world) removeNode(node *Node) {
 		}
 	}
 	w.s.RemoveNode(node)
-	w.s.SetTotal(w.s.total.Sub(node.size))
+	w.total = w.total.Sub(node.size)
+	w.s.SetTotal(w.total)
 	w.nodes = without(w.nodes, node)
 }
 
@@ -211,9 +246,13 @@ func (w *world) evict(l *Lease) {
 // step serves what waits, after the events since the last step.
 func (w *world) step() {
 	w.obey()
+	w.followCeiling()
 	for ask, l := w.s.Next(); ask != nil; ask, l = w.s.Next() {
 		w.leases, w.askOf[l] = append(w.leases, l), ask
 		w.checkPlacement(ask, l)
+		if !w.s.InGang() {
+			w.followCeiling()
+		}
 		if !ask.Gang {
 			l.Owner = ask
 			w.record("%s gets %s", ask.App.Name, l.Node.Name)
@@ -222,7 +261,10 @@ func (w *world) step() {
 		w.record("%s musters on %s", ask.App.Name, l.Node.Name)
 		if ask.Wanted() == 0 && !w.s.InGang() {
 			for _, member := range w.leasesOf(ask) {
-				member.Owner = ask
+				if member.Owner == nil {
+					member.Owner = ask
+					w.s.JoinGang(member, ask.member.serial)
+				}
 			}
 			w.record("%s is whole", ask.App.Name)
 		}

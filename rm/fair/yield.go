@@ -43,7 +43,7 @@ func (s *Scheduler) yield() {
 		}
 	}
 	s.inTurn(&s.root.member, func(ask *Ask) bool {
-		if !ask.Spare && !ask.holdsOut() && s.now.Sub(ask.askedAt) >= yieldAfter && (!ask.Master || s.masterFits(ask)) {
+		if !ask.Spare && !ask.holdsOut() && s.now.Sub(ask.askedAt) >= yieldAfter && (!ask.Master || s.masterFits(ask, ask.heeds())) {
 			for left := ask.wanted; left > 0 && c.work > 0 && c.clearFor(ask); {
 				left--
 			}
@@ -59,7 +59,8 @@ func (c *clearance) clearFor(ask *Ask) bool {
 	full := false
 	for q := ask.App.Queue; q != nil; q = q.above {
 		within := func(l *Lease) bool { return l.App.within(&q.member) }
-		used := q.used.Add(c.promisedIn[q]).Sub(sumOf(victims))
+		aside, _ := q.setAside(ask.heeds())
+		used := q.used.Add(aside).Add(c.promisedIn[q]).Sub(sumOf(victims))
 		if c.allows(q, used, ask.Size) {
 			continue
 		}
@@ -72,10 +73,12 @@ func (c *clearance) clearFor(ask *Ask) bool {
 	// An ask that a maximum held back has yet to try for room.
 	if !full {
 		node, more := c.roomFor(ask)
-		if node == nil {
+		if node != nil {
+			c.promisedOn[node] = c.promisedOn[node].Add(ask.Size)
+		} else if more = c.underCeiling(ask); more == nil {
 			return false
 		}
-		victims, c.promisedOn[node] = more, c.promisedOn[node].Add(ask.Size)
+		victims = more
 	}
 	for q := ask.App.Queue; q != nil; q = q.above {
 		c.promisedIn[q] = c.promisedIn[q].Add(ask.Size)
@@ -108,6 +111,29 @@ func (c *clearance) roomFor(ask *Ask) (best *Node, fewest []*Lease) {
 		}
 	}
 	return best, fewest
+}
+
+// underCeiling returns the idle leases, on any nodes, that keep Sluice from growing by an ask's size, or nil.
+func (c *clearance) underCeiling(ask *Ask) []*Lease {
+	enough := func(freed resource.Vector) bool { return !c.ceilingBinds(c.promisedIn[c.root].Sub(freed), ask.Size) }
+	if enough(resource.Vector{}) || !c.couldBeServed(ask) {
+		return nil
+	}
+	if victims, ok := c.choose(c.idle, nil, always, enough); ok {
+		return victims
+	}
+	// A node that has only idle leases retires once they have gone, and that frees all it holds.
+	all := slices.DeleteFunc(slices.Clone(c.idle), func(l *Lease) bool { return !l.Idle() })
+	freed := sumOf(all)
+	for _, node := range c.nodes {
+		if len(c.onNode[node]) == len(node.leases) {
+			freed = freed.Add(node.claimable(true).Beyond(node.used)).Add(c.NodeOverhead)
+		}
+	}
+	if len(all) > 0 && enough(freed) {
+		return all
+	}
+	return nil
 }
 
 // choose takes idle leases in order, but for those chosen already, until they free enough.

@@ -1,0 +1,204 @@
+package fair
+
+import (
+	"slices"
+
+	"github.com/sluice-scheduler/sluice/internal/resource"
+)
+
+// reservedRoom is what reservations have set aside under a queue's limits.
+type reservedRoom struct {
+	all resource.Vector
+	// These are parts of all: for claims, for application masters, under the ceiling, and for claims under the ceiling.
+	claimed, masters, underCeiling, claimedUnderCeiling resource.Vector
+}
+
+func (r reservedRoom) plus(o reservedRoom, times int64) reservedRoom {
+	return reservedRoom{
+		all: r.all.Add(o.all.Times(times)), claimed: r.claimed.Add(o.claimed.Times(times)),
+		masters: r.masters.Add(o.masters.Times(times)), underCeiling: r.underCeiling.Add(o.underCeiling.Times(times)),
+		claimedUnderCeiling: r.claimedUnderCeiling.Add(o.claimedUnderCeiling.Times(times)),
+	}
+}
+
+func (a *Ask) roomToReserve() (room reservedRoom) {
+	if !a.reserves() {
+		return room
+	}
+	room.claimed = a.claimedRoom()
+	room.all = a.NextStep().Max(room.claimed)
+	if a.Master {
+		room.masters = room.all
+	}
+	if a.reservation.underCeiling {
+		room.underCeiling, room.claimedUnderCeiling = room.all, room.claimed
+	}
+	return room
+}
+
+// bookUnderLimits has an ask's queues keep free what its reservation needs.
+func (s *Scheduler) bookUnderLimits(ask *Ask) {
+	was, now := ask.reservation.booked, ask.roomToReserve()
+	if now == was {
+		return
+	}
+	ask.reservation.booked = now
+	for q := ask.App.Queue; q != nil; q = q.above {
+		q.reserved = q.reserved.plus(was, -1).plus(now, +1)
+		s.reopen(q)
+	}
+	if !was.masters.Fits(now.masters) {
+		s.wakeAll(&ask.App.Queue.masters)
+	}
+	if !was.all.Fits(now.all) {
+		s.effects.Shortage = true
+	}
+}
+
+// reopen shows or hides the asks beneath a queue, after a change in what its limits leave.
+func (s *Scheduler) reopen(q *Queue) {
+	s.propagate(&q.member)
+	s.wakeBelowMax(q)
+}
+
+// limits reports whether a queue can hold asks back by their size. The root does while room is set aside under the ceiling.
+func (q *Queue) limits() bool {
+	return len(q.max) > 0 || q.above == nil && !q.reserved.underCeiling.IsZero()
+}
+
+func (s *Scheduler) hasLimit(ask *Ask) bool {
+	for q := ask.App.Queue; q != nil; q = q.above {
+		if q.limits() {
+			return true
+		}
+	}
+	return ask.Master
+}
+
+// allows reports whether q's maximum lets size be added to used.
+func (s *Scheduler) allows(q *Queue, used, size resource.Vector) bool {
+	return q.max.Allows(used, size) ||
+		s.totalGuessed && used.IsZero() && q.settings.Max.Of(resource.Vector{MilliCPU: maxCap, MemMiB: maxCap}.Max(size.Times(100))).Allows(used, size)
+}
+
+// counting says what is taken to fill a limit.
+type counting int
+
+const (
+	leasesOnly counting = iota
+	leasesAndClaims
+	leasesAndReservations
+)
+
+// heeds returns what fills the limits for an ask. Reservations of one kind ignore each other, or they would wait for each other.
+func (a *Ask) heeds() counting {
+	switch {
+	case !a.reserves():
+		return leasesAndReservations
+	case a.claims():
+		return leasesOnly
+	}
+	return leasesAndClaims
+}
+
+// setAside returns what counts besides leases: under the queue's maximum, and under the ceiling.
+func (q *Queue) setAside(c counting) (underMax, underCeiling resource.Vector) {
+	switch c {
+	case leasesAndReservations:
+		return q.reserved.all, q.reserved.underCeiling
+	case leasesAndClaims:
+		return q.reserved.claimed, q.reserved.claimedUnderCeiling
+	}
+	return underMax, underCeiling
+}
+
+// admits reports whether q has size to spare.
+func (s *Scheduler) admits(q *Queue, size resource.Vector, c counting) bool {
+	underMax, underCeiling := q.setAside(c)
+	return s.admitsBeside(q, underMax, underCeiling, size)
+}
+
+func (s *Scheduler) admitsBeside(q *Queue, underMax, underCeiling, size resource.Vector) bool {
+	if q.above == nil && !underCeiling.IsZero() && s.ceilingBinds(underCeiling, size) {
+		return false
+	}
+	return s.allows(q, q.used.Add(underMax), size)
+}
+
+// earlierClaims sums, for each queue with limits, what some asks have set aside in it.
+// A claim must not take what an earlier one counts on, though that is free before its own victims have gone.
+type earlierClaims map[*Queue]reservedRoom
+
+func (e *earlierClaims) add(ask *Ask) {
+	for q := ask.App.Queue; q != nil && ask.claims(); q = q.above {
+		if q.limits() {
+			if *e == nil {
+				*e = earlierClaims{}
+			}
+			(*e)[q] = (*e)[q].plus(ask.reservation.booked, +1)
+		}
+	}
+}
+
+func (s *Scheduler) leavesRoomFor(earlier earlierClaims, ask *Ask) bool {
+	for q := ask.App.Queue; q != nil; q = q.above {
+		if room, claimed := earlier[q]; claimed && !s.admitsBeside(q, room.claimed, room.claimedUnderCeiling, ask.NextStep()) {
+			return false
+		}
+	}
+	return true
+}
+
+// barrier returns the lot of the limit, other than on apps, that holds an ask back, or nil.
+func (s *Scheduler) barrier(ask *Ask, c counting) *lot {
+	if q := s.fullQueue(ask, c); q != nil {
+		return &q.overMax
+	}
+	if ask.Master && !s.masterFits(ask, c) {
+		return &ask.App.Queue.masters
+	}
+	return nil
+}
+
+func (s *Scheduler) fullQueue(ask *Ask, c counting) *Queue {
+	step := ask.NextStep()
+	for q := ask.App.Queue; q != nil; q = q.above {
+		if q.limits() && !s.admits(q, step, c) {
+			return q
+		}
+	}
+	return nil
+}
+
+// tooSmallQueue returns a queue whose maximum is less than an ask needs at once, or nil.
+func (s *Scheduler) tooSmallQueue(ask *Ask) *Queue {
+	for q := ask.App.Queue; q != nil; q = q.above {
+		if !s.allows(q, resource.Vector{}, ask.NextStep()) {
+			return q
+		}
+	}
+	return nil
+}
+
+// waitsForRoom reports whether room is all that an ask lacks, and is worth making for it.
+func (s *Scheduler) waitsForRoom(ask *Ask) bool {
+	return ask.App.running && !ask.Spare && s.barrier(ask, ask.heeds()) == nil
+}
+
+// limitShortfall is how much must be freed under the limit that an ask is furthest from, as a multiple of what it needs.
+func (s *Scheduler) limitShortfall(ask *Ask) float64 {
+	step := ask.NextStep()
+	excess := s.ceiling.excess(s.root.used.Add(s.unleased), step)
+	for q := ask.App.Queue; q != nil; q = q.above {
+		excess = excess.Max(q.max.excess(q.used, step))
+	}
+	if ask.Master && !s.masterFits(ask, leasesOnly) {
+		excess = excess.Max(ask.App.Queue.mastersUsed)
+	}
+	return excess.DominantShare(step)
+}
+
+// reservationsWantRoom finds the asks that need offers though they are out of line: to fill their holds, or to be placed.
+func (s *Scheduler) reservationsWantRoom() bool {
+	return slices.ContainsFunc(s.reserving, func(ask *Ask) bool { return len(ask.holds()) > 0 || s.waitsForRoom(ask) })
+}

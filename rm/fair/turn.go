@@ -1,0 +1,60 @@
+package fair
+
+import (
+	"cmp"
+	"slices"
+)
+
+// inTurn visits the asks of running apps, in the order in which they would be served if all fitted.
+func (s *Scheduler) inTurn(m *member, visit func(*Ask) bool) bool {
+	if m.app != nil {
+		for _, ask := range slices.SortedFunc(slices.Values(m.app.asks), byPriority) {
+			if !visit(ask) {
+				return false
+			}
+		}
+		return true
+	}
+	for _, child := range s.contenders(m.queue) {
+		if !s.inTurn(child, visit) {
+			return false
+		}
+	}
+	return true
+}
+
+// contenders returns a queue's children that want something, in their turn.
+func (s *Scheduler) contenders(q *Queue) []*member {
+	type ranked struct {
+		*member
+		rank float64
+	}
+	var line []ranked
+	for _, child := range q.children {
+		if child.waiting > 0 && (child.app == nil || child.app.running) {
+			line = append(line, ranked{child, s.rankOf(child)})
+		}
+	}
+	slices.SortFunc(line, func(a, b ranked) int { return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.serial, b.serial)) })
+	members := make([]*member, len(line))
+	for i := range line {
+		members[i] = line[i].member
+	}
+	return members
+}
+
+func (s *Scheduler) precedes(a, b *member) bool {
+	return cmp.Or(cmp.Compare(s.rankOf(a), s.rankOf(b)), cmp.Compare(a.serial, b.serial)) < 0
+}
+
+// branches returns the ancestors of two apps that are siblings.
+func branches(a, b *App) (ofA, ofB *member) {
+	for ofA = &a.member; ofA.parent != nil; ofA = ofA.parent {
+		for ofB = &b.member; ofB.parent != nil; ofB = ofB.parent {
+			if ofA.parent == ofB.parent {
+				return ofA, ofB
+			}
+		}
+	}
+	return nil, nil
+}

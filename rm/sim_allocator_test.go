@@ -46,6 +46,8 @@ type simAgent struct {
 	// Until awayUntil the agent is unreachable, or down for maintenance.
 	awayUntil time.Time
 	window    Window
+	// failedAt is when a launch or a node last failed there.
+	failedAt time.Time
 }
 
 type simOffer struct {
@@ -70,21 +72,41 @@ func (s *simMesos) tick() {
 	s.w.after(time.Second, s.tick)
 }
 
-// allocate offers each agent to the framework with the lower dominant share first.
+// allocate offers each agent, in a random order, to the framework with the lower dominant share first.
 func (s *simMesos) allocate() {
 	var made []offers.Offer
-	for _, a := range simWhere(s.agents, s.present) {
-		wanted := s.stream != nil && !s.suppressed && (!s.w.now.Before(a.filteredUntil) || !a.free.size.Fits(a.filter))
+	agents := simWhere(s.agents, s.present)
+	s.w.Shuffle(len(agents), func(i, j int) { agents[i], agents[j] = agents[j], agents[i] })
+	for _, a := range agents {
+		wanted := s.stream != nil && !s.suppressed && (!s.w.now.Before(a.filteredUntil) || !s.withinQuota(a.free.size).Fits(a.filter))
 		if !wanted || s.rivalHolds.DominantShare(s.total) <= s.held(everything).DominantShare(s.total) {
 			s.serveRival(a)
 		}
-		if size := a.free.size; wanted && (size.MilliCPU >= 10 || size.MemMiB >= 32) {
-			made = append(made, s.offer(a))
+		if size := s.withinQuota(a.free.size); wanted && (size.MilliCPU >= 10 || size.MemMiB >= 32) {
+			made = append(made, s.offer(a, size))
 		}
 	}
 	if len(made) > 0 {
 		s.tell(func(e Events) { e.Offers(made) })
 	}
+}
+
+// withinQuota cuts an offer to what the role's tasks and open offers leave.
+func (s *simMesos) withinQuota(size resource.Vector) resource.Vector {
+	if s.w.setup.quota.IsZero() {
+		return size
+	}
+	consumed := s.held(func(t *simTask) bool { return s.present(t.node.agent) })
+	for _, o := range s.offers {
+		consumed = consumed.Add(o.size)
+	}
+	for name, most := range s.w.setup.quota.All {
+		if excess := size.Get(name) - max(most-consumed.Get(name), 0); excess > 0 {
+			s.w.reach("an offer cut to the quota")
+			size = size.Sub(resource.Of(name, excess))
+		}
+	}
+	return size
 }
 
 func (s *simMesos) serveRival(a *simAgent) {
@@ -99,10 +121,10 @@ func (s *simMesos) serveRival(a *simAgent) {
 	}
 }
 
-func (s *simMesos) offer(a *simAgent) offers.Offer {
+func (s *simMesos) offer(a *simAgent, size resource.Vector) offers.Offer {
 	s.serial++
-	o := &simOffer{simShare: a.free, id: "o" + strconv.Itoa(s.serial), agent: a, madeAt: s.w.now}
-	s.offers, a.free = append(s.offers, o), simShare{}
+	o := &simOffer{simShare: simShare{size, a.free.ports}, id: "o" + strconv.Itoa(s.serial), agent: a, madeAt: s.w.now}
+	s.offers, a.free = append(s.offers, o), simShare{size: a.free.size.Sub(size)}
 	s.w.logf("mesos: offers %s on %s: %v", o.id, a.ID, o.size)
 	made := offers.Offer{ID: o.id, Agent: a.ID, Host: a.Host, Role: "sluice", Attributes: a.Attributes}
 	for name, amount := range o.size.All {

@@ -1,7 +1,6 @@
 package rm
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -38,6 +37,7 @@ func (c *simChecker) retired(n *simNode, b *simBlock, evicted []*simLease) {
 }
 
 func (c *simChecker) admitted(n *simNode, l *simLease) {
+	n.timeIdleOldBlocks()
 	c.changedAt[n] = c.w.now
 	if int64(len(l.GetPorts())) != l.size.Get(resource.Ports) && !n.crossedKill() || int64(len(l.GetDevices())) != l.size.Get(resource.GPUs) {
 		c.w.fail("Backed", "%s of %v has the ports %v and the GPUs %v", l.GetLease(), l.size, l.GetPorts(), l.GetDevices())
@@ -66,17 +66,37 @@ func (n *simNode) isOld(b *simBlock, when time.Time) bool {
 
 func (n *simNode) oldBy(when time.Time) (old resource.Vector) {
 	for _, b := range n.blocks {
-		if n.isOld(b, when) {
+		if n.isOld(b, when) && !b.mayBeRenewed {
 			old = old.Add(b.size)
 		}
 	}
 	return old
 }
 
-// checkAgedRoom wants a lease to do without the blocks that were old when it was asked for.
+// simShortestDrain is the least that old blocks get to empty, less the time by which a node may hear late of a lease's end.
+const simShortestDrain = 2*time.Second - 2*simLateness
+
+// timeIdleOldBlocks finds the blocks that may have been renewed.
+func (n *simNode) timeIdleOldBlocks() {
+	spare := n.held.Beyond(n.leased)
+	for _, b := range n.blocks {
+		b.mayBeRenewed = b.mayBeRenewed || !b.idleSince.IsZero() && n.w.since(b.idleSince) >= simShortestDrain
+		if !n.isOld(b, n.w.now) && !b.swapped || spare.Min(b.size).IsZero() {
+			b.idleSince = time.Time{}
+		} else if b.idleSince.IsZero() {
+			b.idleSince = n.w.now
+		}
+	}
+}
+
+// checkAgedRoom wants a lease to do without the blocks that were old when it was asked for, unless they had time to empty.
 // Preemption, a pool's worker, a killed block, a new stream and a floor may all rightly put old room to use.
 func (c *simChecker) checkAgedRoom(n *simNode, l *simLease) {
 	asked := c.askedAt[l.GetLease()[:strings.LastIndexByte(l.GetLease(), '.')]]
+	if c.w.since(asked) > simSlack && c.w.since(c.gatheredAt) > simSlack && !c.w.stormy {
+		// With no faults and nothing set aside, a lease reaches its node soon after it is placed, however long its ask has waited.
+		asked = c.w.now.Add(-simSlack)
+	}
 	if waited := c.w.since(asked); waited > simSlack || waited+simSlack > n.steadyFor() ||
 		c.w.setup.preempts || l.GetWorker() != nil || n.kills > 0 || !c.keptAt[n.id].IsZero() {
 		return
@@ -110,6 +130,7 @@ func (c *simChecker) checkReturned() {
 		}
 	}
 	for _, n := range w.nodes {
+		n.timeIdleOldBlocks()
 		exempt := n.steadyFor() == 0 || w.since(c.gatheredAt) < simSlack || w.since(c.keptAt[n.id]) < simSlack || c.isKept(n) ||
 			w.since(c.awaitedAt[n.id]) < simSlack
 		for _, b := range n.blocks {
@@ -133,12 +154,13 @@ func (c *simChecker) checkReturned() {
 	}
 }
 
-// notePossibleSwap precedes a block's arrival. A node with over a quarter too much of something swaps its largest block of that.
-func (n *simNode) notePossibleSwap() {
+// notePossibleSwap precedes a block's arrival. A node with over a quarter too much of something swaps a block of that for less.
+func (n *simNode) notePossibleSwap(arriving resource.Vector) {
 	for name, held := range n.held.All {
 		if leased := n.leased.Get(name); held > leased+leased/4 {
-			largest := slices.MaxFunc(n.blocks, func(a, b *simBlock) int { return cmp.Compare(a.size.Get(name), b.size.Get(name)) })
-			largest.swapped = true
+			for _, b := range n.blocks {
+				b.swapped = b.swapped || b.size.Get(name) > arriving.Get(name) && arriving.Fits(b.size)
+			}
 		}
 	}
 }

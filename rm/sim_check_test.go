@@ -29,8 +29,11 @@ type simChecker struct {
 	askedAt      map[string]time.Time
 	told, begun  map[string]bool
 	missingSince map[string]time.Time
-	// manifold has the gangs and each-node asks. One reason cannot speak for all their parts, some of which may hold room.
-	manifold map[simAskName]bool
+	// wishes has every ask. passedOverSince has those that wait though there is room, and servedAt their latest grants.
+	wishes                    map[simAskName]*api.Ask
+	passedOverSince, servedAt map[simAskName]time.Time
+	// setAsideAt is when room was last said to be set aside for some ask.
+	setAsideAt time.Time
 	// successes is by a job's copy.
 	successes map[string]int
 }
@@ -50,6 +53,8 @@ type simView struct {
 	nodes  []*api.NodeInfo
 	queues []*api.Queue
 	apps   []*api.App
+	// explained is set if the apps say why their asks wait.
+	explained bool
 }
 
 func newSimChecker(w *simWorld) *simChecker {
@@ -57,13 +62,17 @@ func newSimChecker(w *simWorld) *simChecker {
 		w: w, changedAt: map[*simNode]time.Time{}, spareSince: map[*simBlock]time.Time{},
 		unanswered: map[string]simLaunch{}, awaitedAt: map[string]time.Time{},
 		keptAt: map[string]time.Time{}, askedAt: map[string]time.Time{}, told: map[string]bool{}, begun: map[string]bool{},
-		missingSince: map[string]time.Time{}, manifold: map[simAskName]bool{}, successes: map[string]int{},
+		missingSince: map[string]time.Time{}, successes: map[string]int{},
+		wishes: map[simAskName]*api.Ask{}, servedAt: map[simAskName]time.Time{},
 	}
 }
 
 func (c *simChecker) afterStep(view simView) {
 	c.view = view
 	c.checkExplained()
+	if view.explained {
+		c.checkBusy()
+	}
 	c.checkBills()
 	c.checkReturned()
 }
@@ -87,7 +96,11 @@ func (c *simChecker) checkExplained() {
 			case api.AskWaiting_GATHERING, api.AskWaiting_PREEMPTING, api.AskWaiting_STARTING, api.AskWaiting_GANG_INCOMPLETE:
 				c.gatheredAt = c.w.now
 			}
-			if c.manifold[simAskName{a.GetName(), wait.GetAsk()}] {
+			if cause == api.AskWaiting_GATHERING || cause == api.AskWaiting_PREEMPTING || strings.Contains(wait.GetReason(), "is gathering") {
+				c.setAsideAt = c.w.now
+			}
+			// One reason cannot speak for all the parts of a gang or an each-node ask, some of which may hold room.
+			if wish := c.wishes[simAskName{a.GetName(), wait.GetAsk()}]; wish.GetGang() || wish.GetEachNode() {
 				c.gatheredAt = c.w.now
 			}
 		}

@@ -16,6 +16,8 @@ type simClient struct {
 	caller *api.TokenInfo
 	spec   *api.AppSpec
 	gone   bool
+	// lifetime, if set, is the most that it keeps a lease, and twice the least.
+	lifetime time.Duration
 
 	stream  *simStream
 	session *session
@@ -104,18 +106,24 @@ func (c *simClient) send(request *api.SessionRequest) {
 	}
 }
 
+// ask may withdraw the ask later, and askFirmly never does.
 func (c *simClient) ask(wish *api.Ask) {
+	k := c.askFirmly(wish)
+	if c.w.oneIn(6) {
+		c.w.after(c.w.upTo(simPick(c.w, 10*time.Millisecond, 20*time.Second)), func() { c.withdraw(k) })
+	}
+}
+
+func (c *simClient) askFirmly(wish *api.Ask) *simAsk {
 	c.lastAsk++
 	wish.Id = c.lastAsk
 	k := &simAsk{ResumedAsk: &api.ResumedAsk{Ask: wish}, hosts: map[string]bool{}}
 	c.asks = append(c.asks, k)
-	c.w.checker.manifold[simAskName{c.spec.GetName(), wish.GetId()}] = wish.GetGang() || wish.GetEachNode()
+	c.w.checker.wishes[simAskName{c.spec.GetName(), wish.GetId()}] = wish
 	c.w.checker.askedAt[appID(c.caller.GetUser(), c.spec.GetKey())+"."+strconv.FormatUint(wish.GetId(), 10)] = c.w.now
 	c.w.logf("%s: asks %s", c.spec.GetName(), simText(wish))
 	c.send(&api.SessionRequest{Asks: []*api.Ask{wish}})
-	if c.w.oneIn(6) {
-		c.w.after(c.w.upTo(simPick(c.w, 10*time.Millisecond, 20*time.Second)), func() { c.withdraw(k) })
-	}
+	return k
 }
 
 func (c *simClient) withdraw(k *simAsk) {
@@ -153,7 +161,11 @@ func (c *simClient) asked(id uint64) *simAsk {
 func (c *simClient) hold(info *api.Lease) *simHeld {
 	l := &simHeld{Lease: info}
 	c.leases = append(c.leases, l)
-	c.w.after(c.w.upTo(simPick(c.w, 100*time.Millisecond, 10*time.Second, 30*time.Second, time.Minute)), func() { c.release(l) })
+	lasts := c.w.upTo(simPick(c.w, 100*time.Millisecond, 10*time.Second, 30*time.Second, time.Minute))
+	if c.lifetime > 0 {
+		lasts = c.lifetime - c.w.upTo(c.lifetime/2)
+	}
+	c.w.after(lasts, func() { c.release(l) })
 	return l
 }
 
@@ -196,6 +208,7 @@ func (c *simClient) hear(response *api.SessionResponse) {
 func (c *simClient) receive(info *api.Lease) {
 	l, k := c.hold(info), c.asked(info.GetAsk())
 	c.w.checker.toldGranted(info, k)
+	c.w.checker.servedAt[simAskName{c.spec.GetName(), info.GetAsk()}] = c.w.now
 	if k == nil {
 		c.release(l)
 		return

@@ -150,7 +150,7 @@ func (m *simManager) look() simView {
 	// Explanations cost ten times as much as the step.
 	asks := 0
 	if m.w.since(m.explainedAt) > time.Second/2 {
-		asks, m.explainedAt = asksInWhy, m.w.now
+		asks, m.explainedAt, view.explained = asksInWhy, m.w.now, true
 	}
 	for _, a := range m.apps.where((*app).isLive) {
 		view.apps = append(view.apps, m.describeApp(a, asks))

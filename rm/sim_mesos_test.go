@@ -1,7 +1,9 @@
 package rm
 
 import (
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sluice-scheduler/sluice/elastic"
@@ -63,7 +65,10 @@ func (s *simMesos) unsubscribe(stream *simStream) {
 
 func (s *simMesos) list() {
 	asked, list := s.w.now, mapAll(simWhere(s.agents, s.present), func(a *simAgent) AgentInfo { return a.AgentInfo })
-	s.tell(func(e Events) { e.Agents(list, asked, nil) })
+	s.tell(func(e Events) {
+		e.Quota(Quota{Roles: []string{"sluice"}, Limits: maps.Collect(s.w.setup.quota.All)})
+		e.Agents(list, asked, nil)
+	})
 	for _, a := range s.agents {
 		if window := a.window; !window.Start.IsZero() {
 			s.tell(func(e Events) { e.Maintenance(a.ID, window) })
@@ -133,6 +138,9 @@ func (s *simMesos) accept(l Launch) {
 // update is the master's own news, which is sent once.
 func (s *simMesos) update(u Update) {
 	s.w.logf("mesos: %s is in state %d: %s", u.Task.ID, u.State, u.Message)
+	if u.State == TaskFailed || u.State == TaskEnded && u.Task.isAnchor() && !strings.Contains(u.Message, "anchor") {
+		simFind(s.agents, func(a *simAgent) bool { return a.ID == u.Task.Agent }).failedAt = s.w.now
+	}
 	s.tell(func(e Events) {
 		delete(s.w.checker.unanswered, u.Task.ID)
 		e.Update(u)

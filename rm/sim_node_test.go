@@ -45,6 +45,9 @@ type simBlock struct {
 	arrivedAt, goneAt time.Time
 	// swapped is set if a swap may have begun to replace it. It then counts as old, whatever its age.
 	swapped bool
+	// idleSince is since when it has been old and had free room. mayBeRenewed is set once that has gone on for long enough.
+	idleSince    time.Time
+	mayBeRenewed bool
 }
 
 type simNodeStream struct {
@@ -194,7 +197,7 @@ func (n *simNode) report(add func(*nodelink.Report)) {
 
 func (n *simNode) addBlock(t *simTask) {
 	if !n.dead {
-		n.notePossibleSwap()
+		n.notePossibleSwap(t.size)
 		b := &simBlock{simTask: t, arrivedAt: n.w.now}
 		n.w.logf("%s: has the block %s", n.id, b.id)
 		n.blocks, n.held, n.w.checker.changedAt[n] = append(n.blocks, b), n.held.Add(b.size), n.w.now

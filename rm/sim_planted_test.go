@@ -19,6 +19,10 @@ var simPlants = []struct{ invariant, file, text, with string }{
 	{"Backed", "../elastic/agent.go", "|| !size.Fits(a.young", "|| !FAULT && !size.Fits(a.young"},
 	{"Returned", "../elastic/shrink.go", "if a.slack {", "if a.slack && !FAULT {"},
 	{"Neighbourly", "../elastic/shrink.go", "if !a.old.IsZero() {", "if !a.old.IsZero() && !FAULT {"},
+	{"Neighbourly", "../elastic/renewal.go", "a.renewal.waitingSince = now", "a.renewal.waitingSince = now; if FAULT { a.renewal.waitingSince = now.Add(-time.Hour) }"},
+	{"Busy", "../elastic/shrink.go", "a.renewIfDue(now)", "if FAULT { a.renewal.waitingSince = time.Time{} }; a.renewIfDue(now)"},
+	{"Busy", "fair/gather.go", "if limit == nil ||", "if FAULT || limit == nil ||"},
+	{"Busy", "outer_quota.go", "if m.quota.covers(resource.Vector{}, elastic.Overhead) ||", "if FAULT || m.quota.covers(resource.Vector{}, elastic.Overhead) ||"},
 	{"Ceiling", "../elastic/ceiling.go", "excess > 0 {", "excess > 0 && !FAULT {"},
 	{"Exclusive", "devices.go", "if n.busyDevices[device] == 0 {", "if n.busyDevices[device] == 0 || FAULT {"},
 	{"Kept", "resume.go", "case held[l.id] != nil:", "case held[l.id] != nil && !FAULT:"},
@@ -29,8 +33,10 @@ var simPlants = []struct{ invariant, file, text, with string }{
 // buildPlanted builds this package's tests once, over copies of the sources that have all the faults.
 func buildPlanted(t *testing.T) (binary string) {
 	const declaration = "package %s\n\nimport \"os\"\n\nvar planted = os.Getenv(\"SLUICE_PLANTED\")\n"
-	sources := map[string]string{"planted.go": fmt.Sprintf(declaration, "rm"), "../elastic/planted.go": fmt.Sprintf(declaration, "elastic")}
-	for _, plant := range simPlants {
+	sources := map[string]string{
+		"planted.go": fmt.Sprintf(declaration, "rm"), "../elastic/planted.go": fmt.Sprintf(declaration, "elastic"), "fair/planted.go": fmt.Sprintf(declaration, "fair"),
+	}
+	for i, plant := range simPlants {
 		source, err := os.ReadFile(plant.file)
 		if earlier, changed := sources[plant.file]; changed {
 			source = []byte(earlier)
@@ -38,7 +44,7 @@ func buildPlanted(t *testing.T) (binary string) {
 		if count := strings.Count(string(source), plant.text); err != nil || count != 1 {
 			t.Fatalf("%s has %q %d times, not once (%v)", plant.file, plant.text, count, err)
 		}
-		with := strings.ReplaceAll(plant.with, "FAULT", "(planted == "+strconv.Quote(plant.invariant)+")")
+		with := strings.ReplaceAll(plant.with, "FAULT", "(planted == "+strconv.Quote(strconv.Itoa(i))+")")
 		sources[plant.file] = strings.Replace(string(source), plant.text, with, 1)
 	}
 	dir, replace := t.TempDir(), map[string]string{}
@@ -60,11 +66,11 @@ func buildPlanted(t *testing.T) (binary string) {
 
 func TestSimulationCatchesPlantedFaults(t *testing.T) {
 	binary := buildPlanted(t)
-	for _, plant := range simPlants {
-		t.Run(plant.invariant, func(t *testing.T) {
+	for i, plant := range simPlants {
+		t.Run(plant.invariant+" in "+filepath.Base(plant.file), func(t *testing.T) {
 			// A fault may break other invariants too, so the seeds go on until its own is reported.
 			run := exec.CommandContext(t.Context(), binary, "-test.run", "TestSimulation$", "-test.v")
-			run.Env = append(os.Environ(), "SLUICE_PLANTED="+plant.invariant, "TMPDIR="+t.TempDir()) // It is killed before it can clear up.
+			run.Env = append(os.Environ(), "SLUICE_PLANTED="+strconv.Itoa(i), "TMPDIR="+t.TempDir()) // It is killed before it can clear up.
 			output, err := run.StdoutPipe()
 			if err := cmp.Or(err, run.Start()); err != nil {
 				t.Fatal(err)

@@ -20,6 +20,8 @@ type simSetup struct {
 	pools, preempts       bool
 	faultEvery, diskTime  time.Duration
 	lateOneIn, rivalBurst int
+	// quota is Mesos's limit on Sluice's role, in the dimensions that it has. There is then no ceiling.
+	quota resource.Vector
 }
 
 var (
@@ -39,11 +41,15 @@ func newSimWorld(seed uint64, callers map[string]context.Context, reached map[st
 		Linger: time.Second, BlockAge: simPick(w, 8*time.Second, time.Minute), ClientGrace: 45 * time.Second, NodeCutoff: 40 * time.Second,
 		PreemptionNotice: 4 * time.Second, Queues: w.newPolicy(), Scaling: w.newScaling(), Log: slog.New(slog.DiscardHandler),
 	}
+	if w.setup.Scaling.Ceiling.IsZero() && w.oneIn(3) {
+		w.setup.quota = resource.Vector{MilliCPU: simPick[int64](w, 5000, 8000), MemMiB: simPick[int64](w, 0, 4096)}
+	}
 	w.mesos = &simMesos{w: w}
 	for i := range 2 + w.IntN(3) {
 		w.mesos.addAgent(i)
 	}
-	w.logf("world: seed %d, with %d agents, a ceiling of %v and a floor of %d nodes", seed, len(w.mesos.agents), w.setup.Scaling.Ceiling, w.setup.Scaling.FloorNodes)
+	w.logf("world: seed %d, with %d agents, a ceiling of %v, a quota of %v and a floor of %d nodes",
+		seed, len(w.mesos.agents), w.setup.Scaling.Ceiling, w.setup.quota, w.setup.Scaling.FloorNodes)
 	return w
 }
 
@@ -67,7 +73,7 @@ func (s *simMesos) addAgent(index int) {
 func (w *simWorld) newScaling() Scaling {
 	scaling := Scaling{
 		Profiles:    map[string]resource.Vector{"zero": {}, "small": {MilliCPU: 2000, MemMiB: 1024}},
-		IdleTimeout: simPick(w, 3*time.Second, 30*time.Second), DrainTime: 10 * time.Second, ReplaceWithin: 20 * time.Second,
+		IdleTimeout: simPick(w, 3*time.Second, 30*time.Second, DefaultIdleTimeout), DrainTime: 10 * time.Second, ReplaceWithin: 20 * time.Second,
 	}
 	if w.oneIn(3) {
 		scaling.FloorNodes, scaling.FloorSize = 1, resource.Vector{MilliCPU: 1000, MemMiB: 512}

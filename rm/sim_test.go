@@ -44,6 +44,7 @@ var simStates = []string{
 	"Resize", "Merge", "Split", "Renew", "Move", "FlexUp", "FlexDown", "Drain", "CreatePool", "ResizePool", "DeletePool",
 	"RELEASED", "EXITED", "EXPIRED", "ABANDONED", "LOST", "PREEMPTED", "MERGED",
 	"QUEUE_MAXIMUM", "FAIRNESS", "LOCALITY", "GANG_INCOMPLETE", "NO_OFFERS", "GATHERING", "PREEMPTING", "STARTING", "CEILING",
+	"RETURNING", "MASTER_SHARE", "an offer cut to the quota",
 }
 
 func TestSimulation(t *testing.T) {

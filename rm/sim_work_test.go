@@ -41,7 +41,7 @@ func (u *simUsers) newName(kind string) string {
 
 func (w *simWorld) work() {
 	if len(w.clients) < 2 || len(w.clients) < 5 && w.oneIn(15) {
-		w.newClient()
+		w.newClientIn(simPick(w, simQueues...))
 	}
 	c := simPick(w, w.clients...)
 	switch roll := w.IntN(100); {
@@ -65,10 +65,12 @@ func (w *simWorld) newSpec(kind string) *api.AppSpec {
 	return &api.AppSpec{Key: name, Name: name, Queue: simPick(w, simQueues...)}
 }
 
-func (w *simWorld) newClient() {
+func (w *simWorld) newClientIn(queue string) *simClient {
 	c := &simClient{w: w, caller: &api.TokenInfo{User: simPick(w, simUserNames...)}, spec: w.newSpec("app")}
+	c.spec.Queue = queue
 	w.clients = append(w.clients, c)
 	c.connect()
+	return c
 }
 
 func (w *simWorld) newSize() *api.Resources {
@@ -145,7 +147,7 @@ func (w *simWorld) submit() {
 	default:
 		request.Parallel, request.Retries = w.Uint32N(3), w.Uint32N(3)
 	}
-	w.checker.manifold[simAskName{request.GetApp().GetName(), jobAsk}] = request.GetGang()
+	w.checker.wishes[simAskName{request.GetApp().GetName(), jobAsk}] = askOf(request)
 	simCallAs(w, simPick(w, simUserNames...), "Submit", service.Submit, request, func(a *api.App) {
 		w.users.jobs = append(w.users.jobs, &simJob{id: a.GetId(), request: request})
 	})

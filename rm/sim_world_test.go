@@ -64,9 +64,12 @@ func (w *simWorld) run() (failure string) {
 
 	w.logf("world: the storm is over")
 	w.stormy = false
-	w.runUntil("Served", w.unserved)
+	w.runUntil("Served", simPatience, w.unserved)
+	w.logf("world: some work does not let up")
+	w.stayBesideOldBlocks()
+	w.overtake()
 	w.logf("world: everybody leaves")
-	w.runUntil("Returned", w.leave)
+	w.runUntil("Returned", simPatience, w.leave)
 	return w.failure
 }
 
@@ -82,14 +85,14 @@ func (w *simWorld) runFor(span time.Duration) {
 }
 
 // runUntil goes on until nothing is left.
-func (w *simWorld) runUntil(invariant string, left func() string) {
-	for end := w.now.Add(simPatience); w.failure == ""; {
+func (w *simWorld) runUntil(invariant string, patience time.Duration, left func() string) {
+	for end := w.now.Add(patience); w.failure == ""; {
 		w.runFor(3 * time.Second)
 		switch what := left(); {
 		case what == "":
 			return
 		case w.now.After(end):
-			w.fail(invariant, "%v after the faults stopped, %s", simPatience, what)
+			w.fail(invariant, "after %v with no faults, %s", patience, what)
 		}
 	}
 }

@@ -64,6 +64,7 @@ type Agent struct {
 
 	startStage startStage
 	launchedAt time.Time
+	churn      churn
 
 	timer                   deadline.Entry[*Agent]
 	isChanged, isUnreviewed bool

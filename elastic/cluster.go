@@ -29,6 +29,8 @@ type Config struct {
 	Linger time.Duration
 	// BlockAge is how long a block's room serves new asks.
 	BlockAge time.Duration
+	// BlockBudget is about the most blocks to launch on one agent in a week, or zero for no limit.
+	BlockBudget int
 	// Ceiling is the most to hold on all agents together, in the dimensions that it has.
 	Ceiling resource.Vector
 	// Prefix makes the ids of nodes and blocks differ from those of every other Cluster. It has no dot.

@@ -24,6 +24,7 @@ func (a *Agent) answer(bundle *offers.Bundle, now time.Time, effects *Effects) {
 	open := a.state <= Ready && !a.Resting() && !a.closed && (a.state != Absent || a.mayLaunchNode())
 	if open && (a.grown || !a.aside.IsZero() || a.lacks()) {
 		want = a.goal().Beyond(a.capacity().Add(a.claimed.Min(a.agedRoom()))).Min(a.usable(bundle))
+		want = a.roundUp(want, a.usable(bundle), now)
 	}
 	if a.state == Absent && (!want.IsZero() || open && a.lacks() && a.canStart(bundle)) {
 		accepts = append(accepts, a.launchNode(bundle, now))
@@ -82,6 +83,7 @@ func (a *Agent) launchBlock(claim offers.Claim, now time.Time) BlockLaunch {
 	b := &block{id: a.node + "." + a.cluster.newID(), size: offers.Sum(claim.Parts), since: now}
 	a.launching = append(a.launching, b)
 	a.coming = a.coming.Add(b.size)
+	a.churn.count(1, a.cluster.config.BlockBudget, now)
 	return BlockLaunch{ID: b.id, Parts: claim.Parts}
 }
 

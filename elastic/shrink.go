@@ -19,7 +19,7 @@ type peak struct {
 }
 
 func (a *Agent) notePeak(now time.Time) {
-	if n := len(a.peaks); n > 0 && now.Sub(a.peaks[n-1].since) < a.cluster.config.Linger/peaksPerLinger {
+	if n := len(a.peaks); n > 0 && now.Sub(a.peaks[n-1].since) < a.Linger()/peaksPerLinger {
 		a.peaks[n-1].load = a.peaks[n-1].load.Max(a.load)
 		return
 	}
@@ -44,8 +44,8 @@ func (a *Agent) withAllGPUs(need resource.Vector) resource.Vector {
 }
 
 func (a *Agent) advance(now time.Time) {
-	config := a.cluster.config
-	for len(a.peaks) > 0 && now.Sub(a.peaks[0].since) >= config.Linger {
+	a.churn.count(0, a.cluster.config.BlockBudget, now)
+	for len(a.peaks) > 0 && now.Sub(a.peaks[0].since) >= a.Linger() {
 		a.peaks, a.slack = a.peaks[1:], true
 	}
 	a.ageBlocks(now)
@@ -62,7 +62,7 @@ func (a *Agent) advance(now time.Time) {
 }
 
 func (a *Agent) ageBlocks(now time.Time) {
-	for b := a.oldestYoung(); b != nil && now.Sub(b.since) >= a.cluster.config.BlockAge; b = a.oldestYoung() {
+	for b := a.oldestYoung(); b != nil && now.Sub(b.since) >= a.BlockAge(); b = a.oldestYoung() {
 		a.age(b)
 	}
 }
@@ -110,10 +110,10 @@ func (a *Agent) review(now time.Time, effects *Effects) {
 	a.timeDrain(now)
 	next := deadline.Earliest(deadline.Earliest(a.restUntil, a.swap.until), deadline.Earliest(a.declinedUntil, a.RenewalDue()))
 	if len(a.peaks) > 0 {
-		next = deadline.Earliest(next, a.peaks[0].since.Add(a.cluster.config.Linger))
+		next = deadline.Earliest(next, a.peaks[0].since.Add(a.Linger()))
 	}
 	if b := a.oldestYoung(); b != nil {
-		next = deadline.Earliest(next, b.since.Add(a.cluster.config.BlockAge))
+		next = deadline.Earliest(next, b.since.Add(a.BlockAge()))
 	}
 	a.cluster.timers.Set(&a.timer, next)
 }

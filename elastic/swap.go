@@ -23,7 +23,7 @@ type swap struct {
 
 // oversizedIn returns the dimensions in which the node holds over a quarter more than it needs, if it is free to swap.
 func (a *Agent) oversizedIn() (names []string) {
-	if a.state != Ready || len(a.launching) > 0 || a.closed {
+	if a.state != Ready || len(a.launching) > 0 || a.closed || a.savesBlocks() {
 		return nil
 	}
 	need := a.need()

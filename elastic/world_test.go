@@ -33,6 +33,7 @@ type world struct {
 	cluster *Cluster
 	agent   *Agent
 	now     time.Time
+	tick    time.Duration
 	size    resource.Vector
 	// rivalWants is what another framework takes out of the blocks that go back, and keeps.
 	rivalWants resource.Vector
@@ -56,7 +57,7 @@ type world struct {
 
 func newWorld(t *testing.T, size resource.Vector) *world {
 	w := &world{
-		t: t, cluster: New(testConfig), now: time.Unix(1e9, 0), size: size, suppressed: true,
+		t: t, cluster: New(testConfig), now: time.Unix(1e9, 0), tick: tick, size: size, suppressed: true,
 		tasks: map[string]resource.Vector{}, arrived: map[string]time.Time{}, ports: map[uint32]string{},
 	}
 	w.agent = w.cluster.AddAgent("agent", nil)
@@ -106,7 +107,7 @@ func (w *world) run(span time.Duration) {
 }
 
 func (w *world) step() {
-	w.now = w.now.Add(tick)
+	w.now = w.now.Add(w.tick)
 	w.deliver()
 	offer := w.offer()
 	w.cluster.Advance(w.now)
@@ -140,7 +141,7 @@ func (w *world) step() {
 		}
 	}
 	for id, since := range w.arrived {
-		if w.now.Sub(since) >= testConfig.BlockAge && w.load(false).Add(w.tasks[id]).Fits(there) && w.tasks[id].Get(resource.GPUs)+w.tasks[id].Get(resource.Ports) == 0 {
+		if w.now.Sub(since) >= w.agent.BlockAge() && w.load(false).Add(w.tasks[id]).Fits(there) && w.tasks[id].Get(resource.GPUs)+w.tasks[id].Get(resource.Ports) == 0 {
 			w.t.Fatalf("not neighbourly: the old block %v is kept, with %v of %v in use", w.tasks[id], w.load(false), there)
 		}
 	}

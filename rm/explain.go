@@ -94,7 +94,7 @@ func (m *Manager) explainAged(k *ask, w *api.AskWaiting) {
 	a := agentOf(slices.MinFunc(nodes, func(x, y *fair.Node) int { return agentOf(x).RenewalDue().Compare(agentOf(y).RenewalDue()) }))
 	w.Cause, w.Help = api.AskWaiting_RETURNING, "nothing is needed: the room goes back to Mesos and can be offered again, or else serves asks"
 	w.Reason = fmt.Sprintf("%v is free on %s in blocks that are older than %v and are being emptied; if no lease there ends within %v, it serves asks again",
-		a.Room().Aged, a.host, m.config.BlockAge, max(a.RenewalDue().Sub(m.now), 0).Round(100*time.Millisecond))
+		a.Room().Aged, a.host, a.BlockAge().Round(time.Second), max(a.RenewalDue().Sub(m.now), 0).Round(100*time.Millisecond))
 }
 
 // explainAgents tells of the agents that could hold an ask's leases, and take none for now.

@@ -30,6 +30,8 @@ type Config struct {
 	URL, CA string
 	// Linger and BlockAge are as in elastic.Config.
 	Linger, BlockAge time.Duration
+	// BlockBudget is too, and may be zero.
+	BlockBudget int
 	// ClientGrace is how long an app has to reconnect.
 	ClientGrace time.Duration
 	// NodeCutoff is how long a node that cannot reach the manager keeps its work.
@@ -143,7 +145,8 @@ func New(config Config, s *store.Store, tokens *auth.Tokens, key []byte) (*Manag
 		meters:    newMeters(),
 		linkPace:  newPace(), grantPace: newPace(),
 		cluster: elastic.New(elastic.Config{
-			Linger: config.Linger, BlockAge: config.BlockAge, Ceiling: config.Scaling.Ceiling, Prefix: strings.ToLower(rand.Text()[:6]),
+			Linger: config.Linger, BlockAge: config.BlockAge, BlockBudget: config.BlockBudget,
+			Ceiling: config.Scaling.Ceiling, Prefix: strings.ToLower(rand.Text()[:6]),
 		}),
 		agents: map[string]*agent{}, everywhere: map[*ask]struct{}{}, windows: map[string]Window{},
 		pools: pools{byID: map[string]*pool{}, byName: map[poolName]*pool{}, untended: map[*crew]struct{}{}},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 )
 
 const (
@@ -46,8 +47,11 @@ func (m *Manager) warnings() []string {
 	if m.config.Unenforced {
 		warnings = append(warnings, "enforcement is off: leases are not held to their sizes")
 	}
-	var troubled []*agent
+	var troubled, slowed []*agent
 	for _, a := range m.agents {
+		if a.BlockAge() > m.config.BlockAge {
+			slowed = append(slowed, a)
+		}
 		if a.problem != "" {
 			troubled = append(troubled, a)
 		}
@@ -56,6 +60,11 @@ func (m *Manager) warnings() []string {
 		latest := slices.MaxFunc(troubled, func(a, b *agent) int { return cmp.Or(a.problemAt.Compare(b.problemAt), byAgentID(a, b)) })
 		warnings = append(warnings, fmt.Sprintf("the last launch failed on %d of %d agents; on %s: %s",
 			len(troubled), len(m.agents), latest.host, latest.problem))
+	}
+	if len(slowed) > 0 {
+		slowest := slices.MaxFunc(slowed, func(a, b *agent) int { return cmp.Or(cmp.Compare(a.BlockAge(), b.BlockAge()), byAgentID(a, b)) })
+		warnings = append(warnings, fmt.Sprintf("%d of %d agents keep capacity for longer, to stay within the block budget of %d a week; on %s for %v",
+			len(slowed), len(m.agents), m.config.BlockBudget, slowest.host, slowest.BlockAge().Round(time.Second)))
 	}
 	return warnings
 }

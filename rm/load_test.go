@@ -144,3 +144,12 @@ func TestPressureEvictsJustEnoughAndWaitsForTheEffect(t *testing.T) {
 	r.wait(wariness + time.Second)
 	r.expectLeases(3)
 }
+
+func TestAnAskForABusyHostIsToldOfTheLoadAndNotOfLocality(t *testing.T) {
+	wish := askFor(1, 2)
+	wish.Node = testAgent.Host
+	r, s := loadAware(t, outside(3000, 100), wish)
+	r.Events().Offers([]offers.Offer{offerOf("elsewhere", "other", testAgent.Size)})
+	r.run()
+	r.expectBusy(s, 1, "other work there uses 3 CPU")
+}

@@ -49,6 +49,8 @@ type roleQuota struct {
 	offeredUntil    time.Time
 	// shortAt is when an ask last found no room. waitingSince is since when some ask has waited for room, or zero.
 	shortAt, waitingSince time.Time
+	// rationedAt is when offers were last cut to the quota.
+	rationedAt time.Time
 	// rereadAt is when a wait last had the quota read again.
 	rereadAt time.Time
 }
@@ -123,8 +125,11 @@ func (m *Manager) followQuota() {
 	}
 	// Mesos picks the agents at random, and by itself would pick others only once a second.
 	fits := func(size resource.Vector) bool { return q.covers(q.atHand, size) }
-	if m.offersAreRationed() && m.now.Sub(q.shortAt) < redrawFor && m.scheduler.WaitsFor(fits) {
-		m.cluster.LookAgain()
+	if m.offersAreRationed() {
+		q.rationedAt = m.now
+		if m.now.Sub(q.shortAt) < redrawFor && m.scheduler.WaitsFor(fits) {
+			m.cluster.LookAgain()
+		}
 	}
 	if m.now.After(q.offeredUntil) {
 		q.offered = resource.Vector{}
@@ -177,6 +182,10 @@ func (m *Manager) explainQuota(k *ask, w *api.AskWaiting) bool {
 	if leasable(q.limit).Allows(m.fleet.holdings, k.NextStep()) {
 		if m.offersLack(k.Size) {
 			w.Reason += fmt.Sprintf("; other frameworks in the same role may have the rest of %s (%v)", q.name(), q.limit)
+		} else if m.now.Sub(q.rationedAt) < offerMemory && !k.Gang {
+			w.Help = "wait for Mesos to get round to such an agent"
+			w.Reason = fmt.Sprintf("%s; Mesos offers what is left of %s (%v) from agents that it picks at random, "+
+				"and the ask waits for one that suits it, at first one whose node runs already", k.lacksRoom(), q.name(), q.limit)
 		}
 		return false
 	}

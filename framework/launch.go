@@ -26,8 +26,9 @@ var anchorLimits = map[string]mesos.Value_Scalar{
 	// With a finite quota, Mesos throttles the node manager, and on cgroup v1 destroys it
 	// when a block ends while a lease's quota is higher. Each lease has a quota of its own.
 	resource.CPUs: {Value: math.Inf(1)},
-	// Headroom, so that a lease meets its own limit before the container meets Mesos's.
-	resource.Mem: {Value: 512},
+	// Out of reach, because Mesos destroys the whole container at its limit, and on cgroup v2 a lease can overshoot its own
+	// by any amount until the node kills it. It is finite since on v2 an agent aborts when an infinite one becomes finite.
+	resource.Mem: {Value: 1 << 30},
 }
 
 // Executor returns a marshalled ExecutorInfo. Mesos refuses a task whose copy differs in any way.

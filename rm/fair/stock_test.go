@@ -78,3 +78,24 @@ func TestIdleLeasesYieldToRealDemandAlone(t *testing.T) {
 		}
 	}
 }
+
+func TestIdleLeasesOnOtherNodesYieldUnderACeiling(t *testing.T) {
+	w := newWorld(t, nil)
+	here, there := w.addNode(cpus(8)), w.addNode(cpus(8))
+	w.s.NodeOverhead = vector(100, 0)
+	stock := &Stock{App: w.addApp("root.pool", "ann", "pool"), Size: cpus(1)}
+	for range 2 {
+		w.give(stock.App, there, stock.Size)
+		w.s.Store(stock, w.leases[len(w.leases)-1], true)
+	}
+	// The ask fits only with the room that its own node holds, and with all that the other holds for itself.
+	w.s.SetRoom(here, Room{Held: cpus(1)})
+	w.s.SetRoom(there, Room{Held: vector(2500, 0)})
+	w.s.SetCeilings(Ceiling{"the ceiling", Limit{{"cpus", 6000}}})
+	w.s.SetHeld(vector(3700, 0))
+	w.submit(&Ask{App: w.addApp("root.a", "bob", "a"), Size: cpus(6), Placement: &Placement{Must: []Selector{Select("host", here.Name)}}}, 1)
+	w.s.Advance(w.now.Add(reviewInterval))
+	if yields := w.s.TakeEffects().Yields; len(yields) != 2 {
+		t.Errorf("%d idle leases yield", len(yields))
+	}
+}

@@ -115,8 +115,12 @@ func (c *clearance) roomFor(ask *Ask) (best *Node, fewest []*Lease) {
 
 // underCeiling returns the idle leases, on any nodes, that keep Sluice from growing by an ask's size, or nil.
 func (c *clearance) underCeiling(ask *Ask) []*Lease {
-	enough := func(freed resource.Vector) bool { return !c.ceilingBinds(c.promisedIn[c.root].Sub(freed), ask.Size) }
-	if enough(resource.Vector{}) || !c.couldBeServed(ask) {
+	if !c.ceilingBinds(c.promisedIn[c.root], ask.Size) || !c.couldBeServed(ask) {
+		return nil
+	}
+	growth := c.leastGrowth(ask)
+	enough := func(freed resource.Vector) bool { return !c.ceilingBinds(c.promisedIn[c.root].Sub(freed), growth) }
+	if enough(resource.Vector{}) {
 		return nil
 	}
 	if victims, ok := c.choose(c.idle, nil, always, enough); ok {
@@ -134,6 +138,19 @@ func (c *clearance) underCeiling(ask *Ask) []*Lease {
 		return all
 	}
 	return nil
+}
+
+// leastGrowth returns what the node that has the most of an ask's size free would have to add.
+func (c *clearance) leastGrowth(ask *Ask) resource.Vector {
+	least := ask.Size
+	for node := range c.allowedNodes(ask) {
+		c.work--
+		growth := ask.Size.Beyond(node.claimable(true).Beyond(node.used))
+		if ask.Size.Fits(node.size) && growth.Fits(least) {
+			least = growth
+		}
+	}
+	return least
 }
 
 // choose takes idle leases in order, but for those chosen already, until they free enough.

@@ -35,8 +35,7 @@ func (c *crowd) round(want func(*Agent)) (launched []*Agent) {
 			Parts: []offers.Part{{Name: resource.CPUs, Amount: 4000}, {Name: resource.Mem, Amount: 4096}},
 		})
 	}
-	for range c.Changed {
-	}
+	c.Tighten()
 	for _, a := range c.waiting {
 		want(a)
 	}

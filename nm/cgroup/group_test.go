@@ -118,7 +118,7 @@ func TestQuotaAboveAnAncestors(t *testing.T) {
 }
 
 func TestDestroyEndsForkingProcessesInTheSubtree(t *testing.T) {
-	for name, without := range map[string][]string{"pids": nil, "freezer": {"pids"}, "neither": {"pids", "freezer"}} {
+	for name, without := range map[string][]string{"both": nil, "pids": {"freezer"}, "freezer": {"pids"}, "neither": {"pids", "freezer"}} {
 		t.Run(name, func(t *testing.T) {
 			unique := filepath.Base(cgrouptest.New(t).Dirs()[0]) + "-" + name
 			own, err := cgroup.OwnWithout(without...)

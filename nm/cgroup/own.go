@@ -75,14 +75,14 @@ func Container(id string) (*Group, error) {
 // adopt makes a Group of existing directories, keeping the controllers that this process can use.
 func adopt(version int, dirs map[string]string) (*Group, error) {
 	g := &Group{version: version, dirs: map[string]string{}, limits: NoLimits}
+	// The freezer is kept even where pids could stop a fork bomb. Mesos's network/ports isolator blames the whole
+	// container for a port of any process in its own freezer cgroup, so leases must be in cgroups beneath that.
 	for _, controller := range []string{cpu, memory, pids, freezer} {
 		err := usable(version, controller, dirs[controller])
 		switch {
 		case err != nil && (controller == cpu || controller == memory):
 			return nil, err
 		case err != nil:
-		case controller == freezer && g.dirs[pids] != "":
-			// Either one stops a fork bomb, and every hierarchy adds to the cost of a start.
 		default:
 			g.dirs[controller] = dirs[controller]
 		}

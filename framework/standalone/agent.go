@@ -32,6 +32,7 @@ type agent struct {
 	total      bundle
 	free       bundle // neither offered nor used
 	containers map[containerKey]*container
+	isolators  Isolators
 
 	sandboxes       map[string]string // by virtual path
 	sandboxesDenied bool
@@ -79,6 +80,7 @@ func (c *Cluster) addAgent(spec Agent, ports *portFinder) error {
 	a := &agent{
 		registered: c.cfg.clock.Now(), total: total, free: total, remote: spec.Region != "" && spec.Region != c.cfg.Region,
 		containers: map[containerKey]*container{}, sandboxes: map[string]string{}, notices: map[*framework]*notice{},
+		isolators: spec.Isolators,
 	}
 	port, err := c.listen(c.serveAgent(a))
 	if err != nil {

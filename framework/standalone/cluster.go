@@ -62,6 +62,8 @@ type Agent struct {
 	Resources string
 	// Attributes reads like "rack:r1;ssd:1".
 	Attributes string
+	// Isolators has those that may destroy a container. All are off by default.
+	Isolators Isolators
 	// Region is that of its --domain, if it has one. In another region than the masters', it is remote.
 	Region string
 }

@@ -139,6 +139,7 @@ func (c *Cluster) processStarted(ct *container, pid int) {
 	defer c.mu.Unlock()
 	ct.pid = pid
 	close(ct.running)
+	c.watch(ct)
 	if ct.bare {
 		stop(ct.deadline)
 		c.reportCommand(ct, mesos.TASK_RUNNING, "Command started")

@@ -67,6 +67,9 @@ func (c *Cluster) serveFiles(a *agent, w http.ResponseWriter, r *http.Request) *
 	case call.Type == operator.Call_LIST_FILES && call.ListFiles != nil:
 		response.Type = operator.Response_LIST_FILES
 		response.ListFiles, err = c.listFiles(a, call.ListFiles.Path)
+	case call.Type == operator.Call_GET_FLAGS:
+		response.Type = operator.Response_GET_FLAGS
+		response.GetFlags, err = a.isolators.flags()
 	default:
 		return refuse(http.StatusNotImplemented, "A standalone agent does not answer %v", call.Type)
 	}

@@ -70,6 +70,7 @@ func (s *Scheduler) listAgents(ctx context.Context) {
 		var infos []rm.AgentInfo
 		if err == nil {
 			infos = s.noteAgents(list.GetGetAgents(), asked)
+			s.restrict(ctx, infos, asked)
 			s.listener.Quota(quotaOf(s.config.Roles, quotas.configs, list.GetGetAgents()))
 		}
 		gap = longestListGap

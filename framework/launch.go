@@ -105,6 +105,9 @@ func updateOf(status *mesos.TaskStatus) rm.Update {
 	if strings.Contains(status.GetMessage(), "Failed to fetch all URIs") {
 		update.Message = rm.FetchFailure + " (" + update.Message + ")"
 	}
+	if advice := limitationAdvice(status); advice != "" {
+		update.Message = advice + " (" + update.Message + ")"
+	}
 	if reason := status.GetReason(); update.State == rm.TaskFailed && (reason == mesos.REASON_INVALID_OFFERS || reason == mesos.REASON_RECONCILIATION) {
 		update.State = rm.TaskDropped
 	}

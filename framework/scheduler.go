@@ -37,6 +37,8 @@ type Config struct {
 	CAFile string
 	// Image, if set, is the Docker image that nodes run in.
 	Image string
+	// Unenforced says that leases get no cgroups of their own.
+	Unenforced bool
 	// DrainTime is how long a node that Mesos wants gone asks to keep its leases.
 	DrainTime time.Duration
 	// ID is the stored framework id, or "". SaveID must have stored a new one by the time it returns.
@@ -72,6 +74,8 @@ type Scheduler struct {
 	listWish chan struct{}
 	election election
 	calendar calendar
+	// restrictions has what the agents' flags rule out.
+	restrictions restrictions
 	// subscribed is set while there is a stream of events.
 	subscribed atomic.Bool
 
@@ -122,6 +126,7 @@ func (s *Scheduler) run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	var watchers sync.WaitGroup
 	defer s.master.http.CloseIdle()
+	defer s.restrictions.readers.Wait()
 	defer watchers.Wait()
 	defer cancel()
 	watchers.Go(func() { s.listAgents(ctx) })

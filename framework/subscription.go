@@ -108,7 +108,7 @@ func (c *connection) handle(ctx context.Context, event *scheduler.Event) error {
 	case scheduler.Event_OFFERS:
 		list := event.GetOffers().GetOffers()
 		c.calendar.offered(list, time.Now())
-		c.listener.Offers(offersOf(list))
+		c.listener.Offers(c.restrictions.applyTo(offersOf(list)))
 		for i := range list {
 			c.noteActive(list[i].AgentID.Value)
 		}

@@ -34,6 +34,8 @@ type agent struct {
 	instance *instance
 	// excluded is set if the operator's constraints rule the agent out.
 	excluded bool
+	// restriction is from the master's latest list.
+	restriction Restriction
 	// windowDrain is set from when its maintenance is near until it is over.
 	windowDrain  *api.NodeDrain
 	windowReview deadline.Entry[func()]

@@ -89,7 +89,8 @@ func (d doctor) Examine(ctx context.Context, request *api.ExamineRequest) (*api.
 		return []*api.Check{
 			d.checkMaster(survey), d.checkCredentials(survey), d.checkAgents(survey), d.checkRole(survey),
 			d.checkOffers(request.GetStarved().AsDuration()), launches.checkFetch(survey.FetchURL),
-			launches.checkIsolation(d.config.Unenforced), launches.checkNodes(d.config.URL, survey.FetchURL), d.checkFiles(auditProblem),
+			launches.checkIsolation(d.config.Unenforced), d.checkFlags(), launches.checkNodes(d.config.URL, survey.FetchURL),
+			d.checkFiles(auditProblem),
 		}, nil
 	})
 	if err != nil {

@@ -58,6 +58,7 @@ func (m *Manager) explainRoom(k *ask, w *api.AskWaiting) {
 	if starting := m.cluster.StartsHeldBack(); starting > 0 {
 		w.Reason += fmt.Sprintf("; %d nodes are starting, and no more start until some have reported", starting)
 	}
+	w.Reason += m.explainRestrictions(k.Size)
 	switch a := m.fleet.troubled; {
 	case !m.link.up:
 		w.Cause, w.Help = api.AskWaiting_NO_OFFERS, "bring back the Mesos master, or the way to it"

@@ -89,6 +89,7 @@ func (m *Manager) agentsListed(list []AgentInfo, asked time.Time, err error) {
 	for _, info := range list {
 		a := m.agentFor(info.ID, info.Host)
 		m.learn(a, info.Size, info.Attributes)
+		a.restriction = info.Restriction
 		m.noteSize(a, info.Size)
 		m.fleet.setAway(a, info.Away && a.offeredAt.Before(asked))
 		listed[a] = true
@@ -177,5 +178,5 @@ func (m *Manager) neverFits(wish *fair.Ask, count int64) string {
 	if excluded > 0 {
 		reason += fmt.Sprintf("; the operator's constraints (%.200s) rule out %d of the %d agents", constraints, excluded, len(m.agents))
 	}
-	return reason
+	return reason + m.explainRestrictions(wish.Size)
 }

@@ -94,6 +94,8 @@ type AgentInfo struct {
 	Attributes map[string]string
 	// Away means that it offers nothing for now, but is expected back: it is deactivated, draining, drained or unreachable.
 	Away bool
+	// Restriction is what Sluice leaves unused there. Size and offers already lack it.
+	Restriction Restriction
 }
 
 // Subscription describes a connection to the outer manager.

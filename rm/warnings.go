@@ -17,7 +17,7 @@ const (
 )
 
 func unlistedWarning(err error) string {
-	return wireSafe(fmt.Sprintf("the master's list of agents cannot be read, so no ask is refused as too big: %v", err))
+	return wireSafe(fmt.Sprintf("the master's list of agents cannot be read, so no ask is refused as too big, and no disk is leased on a new agent: %v", err))
 }
 
 // whyDown is for a link that is not up.
@@ -47,6 +47,7 @@ func (m *Manager) warnings() []string {
 	if m.config.Unenforced {
 		warnings = append(warnings, "enforcement is off: leases are not held to their sizes")
 	}
+	warnings = append(warnings, m.restrictionWarnings()...)
 	var troubled, slowed []*agent
 	for _, a := range m.agents {
 		if a.BlockAge() > m.config.BlockAge {

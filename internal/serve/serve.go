@@ -131,6 +131,7 @@ func (s *Server) start(ctx context.Context) error {
 	}
 	mesos.ID, mesos.Binary, mesos.Log = s.cluster.GetFrameworkId(), binary, settings.Log
 	mesos.FormerID = s.cluster.GetFormerFrameworkId()
+	mesos.Unenforced = settings.Unenforced
 	mesos.DrainTime = settings.Scaling.WithDefaults().DrainTime
 	mesos.SaveID = func(ctx context.Context, id string) error {
 		s.cluster.FormerFrameworkId = cmp.Or(s.cluster.GetFrameworkId(), s.cluster.GetFormerFrameworkId())

@@ -23,6 +23,8 @@ const (
 	maxRefusalBytes = 1024
 	// idleTimeout keeps calls to many agents from leaving a connection to each.
 	idleTimeout = 90 * time.Second
+	// maxIdle does the same for calls that recur sooner than that.
+	maxIdle = 256
 )
 
 // Options says how a Client connects.
@@ -90,6 +92,7 @@ func New(options Options) *Client {
 			TLSHandshakeTimeout:   options.AnswerTimeout,
 			ResponseHeaderTimeout: options.AnswerTimeout,
 			MaxIdleConnsPerHost:   options.IdlePerHost,
+			MaxIdleConns:          maxIdle,
 			IdleConnTimeout:       idleTimeout,
 			DisableCompression:    true,
 		},

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	mesos "github.com/mesos/mesos-go/api/v1/lib"
+	agentapi "github.com/mesos/mesos-go/api/v1/lib/agent"
 	operator "github.com/mesos/mesos-go/api/v1/lib/master"
 	"github.com/mesos/mesos-go/api/v1/lib/recordio"
 	"github.com/mesos/mesos-go/api/v1/lib/scheduler"
@@ -29,6 +30,8 @@ type master struct {
 	total   amount
 	agents  []*agent
 	revived chan struct{}
+	// agentPID leads to the one server that answers for every agent.
+	agentPID string
 
 	// mu guards all that changes, but for the nodes. Only handlers and locked take it.
 	mu         sync.Mutex
@@ -125,7 +128,7 @@ func (m *master) serveOperator(w http.ResponseWriter, r *http.Request) error {
 		response = operator.Response{Type: operator.Response_GET_AGENTS, GetAgents: new(operator.Response_GetAgents)}
 		for _, a := range m.agents {
 			response.GetAgents.Agents = append(response.GetAgents.Agents,
-				operator.Response_GetAgents_Agent{AgentInfo: a.info, Active: true, TotalResources: a.info.Resources})
+				operator.Response_GetAgents_Agent{AgentInfo: a.info, PID: &m.agentPID, Active: true, TotalResources: a.info.Resources})
 		}
 	case operator.Call_GET_QUOTA:
 		response = operator.Response{Type: operator.Response_GET_QUOTA, GetQuota: new(operator.Response_GetQuota)}
@@ -134,6 +137,15 @@ func (m *master) serveOperator(w http.ResponseWriter, r *http.Request) error {
 	default:
 		return fmt.Errorf("the fleet does not answer %v", call.Type)
 	}
+	return writeAnswer(w, &response)
+}
+
+// serveAgent answers the one call that the manager makes of a live agent. The agents have no flags.
+func serveAgent(w http.ResponseWriter, _ *http.Request) {
+	_ = writeAnswer(w, &agentapi.Response{Type: agentapi.Response_GET_FLAGS, GetFlags: new(agentapi.Response_GetFlags)}) // The caller has gone.
+}
+
+func writeAnswer(w http.ResponseWriter, response interface{ Marshal() ([]byte, error) }) error {
 	body, err := response.Marshal()
 	if err == nil {
 		w.Header().Set("Content-Type", protobuf)

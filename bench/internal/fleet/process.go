@@ -74,9 +74,17 @@ func Host() error {
 	if err != nil {
 		return err
 	}
+	agents, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
 	m := newMaster(config)
+	m.agentPID = "slave(1)@" + agents.Addr().String()
 	go m.keepTime()
-	ended := make(chan error, 2)
+	ended := make(chan error, 3)
+	go func() {
+		ended <- (&http.Server{Handler: http.HandlerFunc(serveAgent), ReadHeaderTimeout: time.Minute}).Serve(agents)
+	}()
 	go func() { ended <- (&http.Server{Handler: m.handler(), ReadHeaderTimeout: time.Minute}).Serve(listener) }()
 	go func() {
 		_, err := io.Copy(io.Discard, os.Stdin)

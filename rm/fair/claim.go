@@ -67,7 +67,7 @@ func (a *audit) claimFor(ask *Ask, starved *member, forMin bool) bool {
 }
 
 func (a *audit) groundsFor(ask *Ask, starved *member, forMin bool) grounds {
-	short := "its fair share of " + a.shares.of(starved).String()
+	short := "its fair share of " + a.shares.of(starved).Only(ask.Size).String()
 	if forMin {
 		short = "its minimum of " + starved.queue.min.String()
 	}

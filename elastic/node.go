@@ -44,8 +44,8 @@ func (a *Agent) Joined(blocks []Block, fit, uncapped bool, now time.Time) {
 			a.noteLeaving(b)
 		}
 	}
-	if a.state == Starting && now.Sub(a.launchedAt) <= quickStart {
-		a.cluster.starts.quick = append(a.cluster.starts.quick, now)
+	if a.state == Starting {
+		a.cluster.starts.noteReport(now.Sub(a.launchedAt), now)
 	}
 	a.blocks, a.uncapped, a.unheard = nil, uncapped, false
 	a.triedPorts = nil

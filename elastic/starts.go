@@ -3,21 +3,29 @@ package elastic
 import "time"
 
 // A new node may download its program from the manager, and Mesos gives up on one that takes over a minute.
-// So only so many start at once: a few, and twice as many more as have lately started quickly.
-// The number then triples with each wave, until a wave is slow, which takes at most three times as long as a quick one.
+// So only so many start at once: a few, and for each that has lately started quickly, as many more as could start
+// one after another in twice quickStart. A wave then takes about that long at most, if the nodes share one link.
 const (
 	fewestStarts = 32
 	quickStart   = 10 * time.Second
+	mostPerStart = 16
 )
 
 // starts paces the launches of nodes.
 type starts struct {
 	// launched counts the nodes that have yet to report, and planned those that this step's placements will add.
 	launched, planned int
-	// quick has the times at which nodes reported within quickStart of their launch. Each counts for that long again.
-	quick []time.Time
+	// quick has the nodes that reported within quickStart of their launch. Each counts for that long again.
+	quick []quickReport
+	// earned is the sum of their allowances.
+	earned int
 	// full is whether no more may start, as the agents' Room last had it.
 	full bool
+}
+
+type quickReport struct {
+	at        time.Time
+	allowance int
 }
 
 // startStage is what an agent counts as in starts.
@@ -29,7 +37,14 @@ const (
 	startLaunched
 )
 
-func (s *starts) limit() int { return fewestStarts + 2*len(s.quick) }
+func (s *starts) limit() int { return fewestStarts + s.earned }
+
+func (s *starts) noteReport(took time.Duration, now time.Time) {
+	if took <= quickStart {
+		allowance := int(min(2*quickStart/max(took, 1), mostPerStart))
+		s.quick, s.earned = append(s.quick, quickReport{now, allowance}), s.earned+allowance
+	}
+}
 
 func (s *starts) count(stage startStage, change int) {
 	switch stage {
@@ -41,8 +56,8 @@ func (s *starts) count(stage startStage, change int) {
 }
 
 func (s *starts) forgetBefore(when time.Time) {
-	for len(s.quick) > 0 && s.quick[0].Before(when) {
-		s.quick = s.quick[1:]
+	for len(s.quick) > 0 && s.quick[0].at.Before(when) {
+		s.quick, s.earned = s.quick[1:], s.earned-s.quick[0].allowance
 	}
 }
 

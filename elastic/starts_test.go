@@ -62,7 +62,7 @@ func TestStartsArePacedByHowFastNodesReport(t *testing.T) {
 		"a gang":     func(_ *crowd, a *Agent) { a.Place(size) },
 		"kept nodes": func(_ *crowd, a *Agent) { a.Keep(&Keeping{}) },
 	} {
-		for takes, waves := range map[time.Duration][]int{time.Second: {32, 96, 288, 84}, quickStart + time.Second: {32, 32, 32}} {
+		for takes, waves := range map[time.Duration][]int{time.Second: {32, 468}, 8 * time.Second: {32, 96, 288}, quickStart + time.Second: {32, 32, 32}} {
 			t.Run(name+" in "+takes.String(), func(t *testing.T) {
 				c := newCrowd(500)
 				for i, count := range waves {

@@ -35,7 +35,7 @@ type service struct {
 // noteServed records who may have overtaken whom: under each limit, and at the root for room on nodes.
 func (s *Scheduler) noteServed(ask *Ask) {
 	for q := ask.App.Queue; q != nil; q = q.above {
-		if len(q.max) > 0 || q.above == nil {
+		if q.waiting > 0 && (len(q.max) > 0 || q.above == nil) {
 			q.overMax.lastServed = service{ask, s.now}
 		}
 	}

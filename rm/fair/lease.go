@@ -17,15 +17,16 @@ type Lease struct {
 	// MayUseAged is set if it was placed by preemption, and so may count on its node's aged room.
 	MayUseAged bool
 	ready      bool
+	// inNode is its place in its node's leases. Here it fills padding, which keeps a lease to two cache lines.
+	inNode int32
 	// From is the ready lease that this one was placed on, and that now has no size. Release it, or resize and store it again.
 	From *Lease
 
 	stock  *Stock
 	gang   *gang
 	serial uint64
-	// The app's leases are a list, the newest first. The node's are a slice.
+	// The app's leases are a list, the newest first.
 	newer, older *Lease
-	inNode       int
 	notice       *notice
 }
 
@@ -43,7 +44,7 @@ func (s *Scheduler) Charge(app *App, node *Node, size resource.Vector, master bo
 		s.run(app)
 	}
 	s.serial++
-	l := &Lease{App: app, Node: node, Size: size, Master: master, serial: s.serial, older: app.newest, inNode: len(node.leases)}
+	l := &Lease{App: app, Node: node, Size: size, Master: master, serial: s.serial, older: app.newest, inNode: int32(len(node.leases))}
 	if app.newest != nil {
 		app.newest.newer = l
 	}

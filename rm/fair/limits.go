@@ -45,6 +45,7 @@ func (s *Scheduler) bookUnderLimits(ask *Ask) {
 	ask.reservation.booked = now
 	for q := ask.App.Queue; q != nil; q = q.above {
 		q.reserved = q.reserved.plus(was, -1).plus(now, +1)
+		q.anyReserved = !q.reserved.all.IsZero()
 		s.reopen(q)
 	}
 	if !was.masters.Fits(now.masters) {
@@ -63,7 +64,7 @@ func (s *Scheduler) reopen(q *Queue) {
 
 // limits reports whether a queue can hold asks back by their size. The root does while room is set aside under the ceiling.
 func (q *Queue) limits() bool {
-	return len(q.max) > 0 || q.above == nil && !q.reserved.underCeiling.IsZero()
+	return len(q.max) > 0 || q.anyReserved && q.above == nil && !q.reserved.underCeiling.IsZero()
 }
 
 func (s *Scheduler) hasLimit(ask *Ask) bool {
@@ -114,6 +115,9 @@ func (q *Queue) setAside(c counting) (underMax, underCeiling resource.Vector) {
 
 // admits reports whether q has size to spare.
 func (s *Scheduler) admits(q *Queue, size resource.Vector, c counting) bool {
+	if !q.anyReserved {
+		return s.allows(q, q.used, size)
+	}
 	underMax, underCeiling := q.setAside(c)
 	return s.admitsBeside(q, underMax, underCeiling, size)
 }

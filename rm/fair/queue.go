@@ -18,17 +18,20 @@ const (
 // Queue is a node of the queue tree.
 type Queue struct {
 	member
-	// Path is the full name, such as "root.etl.nightly".
-	Path  string
+	// Every grant reads these, so they come first.
 	above *Queue
+	max   Limit
+	// anyReserved is set unless reserved is zero.
+	anyReserved bool
+	min         resource.Vector
+	settings    Settings
+
+	// Path is the full name, such as "root.etl.nightly".
+	Path string
 	// children has the queues and the apps in it. One that is not configured goes with its last child.
 	children   []*member
 	configured bool
-
-	settings Settings
-	min      resource.Vector
-	max      Limit
-	apps     appLimit
+	apps       appLimit
 
 	mastersUsed resource.Vector
 	reserved    reservedRoom

@@ -108,6 +108,8 @@ type holding struct {
 	slack   bool
 	swap    swap
 	renewal renewal
+	endings endings
+	returns returns
 }
 
 // Era is given by Place and owed back to Release or Unplace.
@@ -228,6 +230,7 @@ func (a *Agent) Release(size resource.Vector, era Era, now time.Time) {
 // Unplace takes off a lease that was placed and not granted.
 func (a *Agent) Unplace(size resource.Vector, era Era, now time.Time) {
 	a.notePeak(now)
+	a.endings.latest++
 	if era < a.era {
 		a.noteEnding(size, era, now)
 	}

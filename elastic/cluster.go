@@ -139,8 +139,8 @@ func (c *Cluster) Offer(offer offers.Offer) {
 	a, first := c.agents[offer.Agent], c.book.Of(offer.Agent) == nil
 	c.book.Add(offer)
 	c.pacer.round.offers++
-	if !a.renewal.returned.IsZero() {
-		a.renewal.noteOffered(c.book.Of(a.ID).Left())
+	if !a.returns.missing.IsZero() {
+		a.returns.noteOffered(c.book.Of(a.ID).Left())
 	}
 	a.change()
 	if b := &c.budget; c.hasCeiling() {

@@ -11,17 +11,11 @@ import (
 // Free room in an old block is kept from new asks, so that the block empties and Mesos can offer it to others.
 // But Mesos takes a block back only whole, and the leases that still need it may run for days.
 // So a block that does not empty in time is renewed: it counts as young, and its room serves asks again.
-const (
-	// shortestDrainWait is how long old blocks get to empty, unless a longer wait has shown itself to be of use.
-	shortestDrainWait = 2 * time.Second
-	// longestDrainWait is the most that they get between one lease's end and the next, in block ages.
-	longestDrainWait = 8
-)
 
 // renewal is what a node needs to tell when its old blocks have waited long enough.
 type renewal struct {
-	// waitingSince is when the wait for old blocks to empty began. It is zero while they have no free room.
-	waitingSince time.Time
+	// waitingSince is when the wait for old blocks to empty began, and due when it ends. They are zero while those have no free room.
+	waitingSince, due time.Time
 	// learnedWait is how long it last took for the leases that forced a renewal to end, or zero.
 	learnedWait time.Duration
 	// era is that of the newest leases that were there at the latest renewal. They hold the renewed blocks up, until one ends.
@@ -32,48 +26,39 @@ type renewal struct {
 	blockers    resource.Vector
 	blockersEra Era
 	blockedAt   time.Time
-
-	// returned is what went back to Mesos and has not been offered again.
-	// uncontested is set once all of it has been, which shows that no other framework wants this agent's room.
-	returned    resource.Vector
-	uncontested bool
 }
 
 // RenewalDue returns when the free room in old blocks will serve asks again if no lease ends first, or the zero time.
-func (a *Agent) RenewalDue() time.Time {
-	r := &a.renewal
-	switch {
-	case r.waitingSince.IsZero():
-		return time.Time{}
-	case r.uncontested:
-		return r.waitingSince.Add(shortestDrainWait)
-	}
-	return r.waitingSince.Add(max(r.learnedWait, shortestDrainWait))
-}
+func (a *Agent) RenewalDue() time.Time { return a.renewal.due }
 
 func (a *Agent) agedRoom() resource.Vector { return a.old.Sub(a.pinned) }
 
 // timeDrain starts the wait for old blocks to empty when they have free room, and ends it when they have none.
 func (a *Agent) timeDrain(now time.Time) {
+	r := &a.renewal
 	if a.old == a.pinned {
-		a.renewal.waitingSince = time.Time{}
-	} else if a.renewal.waitingSince.IsZero() {
-		a.renewal.waitingSince = now
+		r.waitingSince, r.due = time.Time{}, time.Time{}
+		return
 	}
+	if r.waitingSince.IsZero() {
+		r.waitingSince = now
+	}
+	r.due = r.waitingSince.Add(a.drainWait(now))
 }
 
 // renewIfDue renews the fewest old blocks that have all the free room. The smaller ones stay old, and so are next to go back.
 func (a *Agent) renewIfDue(now time.Time) {
 	r := &a.renewal
-	if due := a.RenewalDue(); due.IsZero() || now.Before(due) {
+	if r.due.IsZero() || now.Before(r.due) {
 		return
 	}
-	r.waitingSince = time.Time{}
+	r.waitingSince, r.due = time.Time{}, time.Time{}
 	if a.old == a.pinned {
 		return
 	}
+	uncontested := a.uncontested(now)
 	for a.old != a.pinned {
-		a.renew(a.oldBlockWithMostOf(a.agedRoom()), now)
+		a.renew(a.oldBlockWithMostOf(a.agedRoom()), uncontested, now)
 	}
 	r.learnedWait = 0
 	if !a.needsRenewedBlocksFor(r.blockers) {
@@ -92,11 +77,11 @@ func (a *Agent) oldBlockWithMostOf(room resource.Vector) *block {
 	return slices.MaxFunc(old, func(x, y *block) int { return cmp.Compare(x.size.DominantShare(room), y.size.DominantShare(room)) })
 }
 
-func (a *Agent) renew(b *block, now time.Time) {
+func (a *Agent) renew(b *block, uncontested bool, now time.Time) {
 	b.old, b.renewed, b.heldUp = false, true, true
 	a.young, a.old = a.young.Add(b.size), a.old.Sub(b.size)
 	a.pinned = a.pinned.Min(a.old)
-	if a.renewal.uncontested {
+	if uncontested {
 		// Nobody is waiting for the block, so it gets a whole block age. That makes it the newest.
 		b.since = now
 		a.blocks = append(slices.DeleteFunc(a.blocks, func(other *block) bool { return other == b }), b)
@@ -138,16 +123,7 @@ func (a *Agent) noteEnding(size resource.Vector, era Era, now time.Time) {
 		a.ageBlocks(now)
 		a.change()
 	}
-	if !r.uncontested && !a.pinned.IsZero() {
-		r.waitingSince = time.Time{}
+	if !r.waitingSince.IsZero() && !a.pinned.IsZero() && !a.uncontested(now) {
+		r.waitingSince = now
 	}
-}
-
-func (r *renewal) noteReturned(size resource.Vector) {
-	r.returned, r.uncontested = r.returned.Max(size), false
-}
-
-func (r *renewal) noteOffered(size resource.Vector) {
-	r.returned = r.returned.Beyond(size)
-	r.uncontested = r.returned.IsZero()
 }

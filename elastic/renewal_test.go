@@ -90,7 +90,7 @@ func TestHeldRoomServesAnAskOrGoesBackAtAnySizes(t *testing.T) {
 // It returns the CPU that is leased on average.
 func busyWorld(w *world, lasts, span time.Duration) (meanMilliCPU int64) {
 	const leases = 16
-	w.ask(vector(1000, 0), 100)
+	w.ask(vector(1000, 0), leases+int(span/(lasts/leases)))
 	var sum, samples int64
 	for end := w.now.Add(span); w.now.Before(end); {
 		for next := w.now.Add(lasts / leases); w.now.Before(next); samples++ {
@@ -106,8 +106,19 @@ func busyWorld(w *world, lasts, span time.Duration) (meanMilliCPU int64) {
 
 func TestLongLeasesLeaveLittleIdleIfNobodyElseWantsTheRoom(t *testing.T) {
 	w := newWorld(t, vector(16_000, 0).Add(Overhead))
-	if mean := busyWorld(w, 2*time.Minute, 6*time.Minute); mean < 15_000 {
+	if mean := busyWorld(w, 16*time.Second, 3*time.Minute); mean < 15_400 {
 		t.Errorf("%d thousandths of 16 CPUs are leased on average", mean)
+	}
+}
+
+// Its tasks are too large for the small blocks that go back first, so those come back to Sluice.
+func TestARivalOfLargeTasksGetsItsShareWithinALeasesLifetimeOfTheBlockAge(t *testing.T) {
+	const lasts = 16 * time.Second
+	w := newWorld(t, vector(16_000, 0).Add(Overhead))
+	w.rivalWants, w.rivalTask = vector(8000, 0), vector(4000, 0)
+	busyWorld(w, lasts, testConfig.BlockAge+lasts+time.Second)
+	if !w.rivalWants.IsZero() {
+		t.Errorf("the rival still lacks %v", w.rivalWants)
 	}
 }
 
@@ -115,7 +126,7 @@ func TestLongLeasesStillLetAnotherFrameworkIn(t *testing.T) {
 	for _, lasts := range []time.Duration{4 * time.Second, time.Minute, 5 * time.Minute} {
 		t.Run(lasts.String(), func(t *testing.T) {
 			w := newWorld(t, vector(16_000, 0).Add(Overhead))
-			w.rivalWants = vector(12_000, 0)
+			w.rivalWants, w.rivalTask = vector(12_000, 0), vector(1000, 0)
 			busyWorld(w, lasts, testConfig.BlockAge+3*lasts)
 			if !w.rivalWants.IsZero() {
 				t.Errorf("the rival still lacks %v", w.rivalWants)

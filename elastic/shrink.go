@@ -48,6 +48,7 @@ func (a *Agent) advance(now time.Time) {
 	for len(a.peaks) > 0 && now.Sub(a.peaks[0].since) >= a.Linger() {
 		a.peaks, a.slack = a.peaks[1:], true
 	}
+	a.endings.advance(now, a.BlockAge())
 	a.ageBlocks(now)
 	a.renewIfDue(now)
 	if a.Resting() && !now.Before(a.restUntil) {
@@ -97,12 +98,12 @@ func (a *Agent) review(now time.Time, effects *Effects) {
 	if a.state == Ready || a.state == Unfit {
 		a.ageSpareRenewed()
 		if !a.old.IsZero() {
-			a.retire(true, effects, func() resource.Vector { return a.young.Add(a.old).Beyond(a.load.Add(a.claimed)) })
+			a.retire(true, now, effects, func() resource.Vector { return a.young.Add(a.old).Beyond(a.load.Add(a.claimed)) })
 		}
 		if a.slack {
 			a.slack = false
 			need := a.need()
-			a.retire(false, effects, func() resource.Vector { return a.young.Add(a.pinned).Beyond(need) })
+			a.retire(false, now, effects, func() resource.Vector { return a.young.Add(a.pinned).Beyond(need) })
 			a.considerSwap(now)
 		}
 	}
@@ -120,7 +121,7 @@ func (a *Agent) review(now time.Time, effects *Effects) {
 
 // retire finishes old or young blocks that fit in what is spare, the largest first,
 // which leaves the small rungs for the next step down.
-func (a *Agent) retire(old bool, effects *Effects, spare func() resource.Vector) {
+func (a *Agent) retire(old bool, now time.Time, effects *Effects, spare func() resource.Vector) {
 	var candidates []*block
 	room := spare()
 	for _, b := range a.blocks {
@@ -135,7 +136,7 @@ func (a *Agent) retire(old bool, effects *Effects, spare func() resource.Vector)
 	for _, b := range candidates {
 		if b.size.Fits(spare()) {
 			a.noteLeaving(b)
-			a.renewal.noteReturned(b.size)
+			a.noteReturned(b.size, now)
 			a.dropBlock(b)
 			effects.Retires = append(effects.Retires, Retire{a, b.id})
 		}

@@ -35,8 +35,8 @@ type world struct {
 	now     time.Time
 	tick    time.Duration
 	size    resource.Vector
-	// rivalWants is what another framework takes out of the blocks that go back, and keeps.
-	rivalWants resource.Vector
+	// rivalWants is what another framework takes out of the blocks that go back, a task at a time, and keeps.
+	rivalWants, rivalTask resource.Vector
 
 	wanted []resource.Vector
 	leases []*lease
@@ -236,8 +236,9 @@ func (w *world) apply(effects Effects, offer string) {
 		w.t.Fatalf("the offer %s got the answers %v", offer, answered)
 	}
 	for _, retire := range effects.Retires {
-		taken := w.rivalWants.Min(w.tasks[retire.Block])
-		w.rivalWants, w.size = w.rivalWants.Sub(taken), w.size.Sub(taken)
+		for left := w.tasks[retire.Block]; !w.rivalWants.IsZero() && w.rivalTask.Fits(left); left = left.Sub(w.rivalTask) {
+			w.rivalWants, w.size = w.rivalWants.Sub(w.rivalTask), w.size.Sub(w.rivalTask)
+		}
 		delete(w.tasks, retire.Block)
 		delete(w.arrived, retire.Block)
 		maps.DeleteFunc(w.ports, func(_ uint32, task string) bool { return task == retire.Block })

@@ -36,7 +36,7 @@ func asYAML(flags []string) (text string) {
 
 func TestTheStoreMovesToZooKeeperAndBackUnderRunningWork(t *testing.T) {
 	parallel(t)
-	c, s := startCluster(t), startSharedStore(t)
+	c, s := startClusterOn(t, oneAgent(t)), startSharedStore(t)
 	file, onFile := filepath.Join(t.TempDir(), "backup"), c.flags
 	c.underWork(func() {
 		wantError(t, c.operate("backup", "--dir", c.dir, file), "in use")

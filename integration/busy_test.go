@@ -2,10 +2,7 @@ package integration
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -29,15 +26,12 @@ func startOnAgents(t *testing.T, count int, flags ...string) (*cluster, []string
 	for i := range agents {
 		agents[i].Hostname = fmt.Sprint("agent", i+1)
 	}
-	m := startMesos(t, standalone.Config{Agents: agents})
-	var list struct{ Slaves []struct{ Hostname string } }
-	check(t, json.Unmarshal(m.request(t, http.MethodGet, "/slaves", "", ""), &list))
-	need(t, len(list.Slaves) >= count, fmt.Sprint(count, " agents"))
-	var hosts, patterns []string
-	for _, agent := range list.Slaves[:count] {
-		hosts, patterns = append(hosts, agent.Hostname), append(patterns, regexp.QuoteMeta(agent.Hostname))
+	m := startMesos(t, standalone.Config{Agents: agents}).only(t, count)
+	var hosts []string
+	for _, agent := range m.agents(t)[:count] {
+		hosts = append(hosts, agent.Hostname)
 	}
-	return startClusterOn(t, m, append(flags, "--constraint", "hostname LIKE "+strings.Join(patterns, "|"))...), hosts
+	return startClusterOn(t, m, flags...), hosts
 }
 
 // limitRole sets a quota on the role of the tests' managers, as an operator would.

@@ -21,7 +21,11 @@ func TestCLI(t *testing.T) {
 		t.Run(strings.TrimSuffix(filepath.Base(script), ".txtar"), func(t *testing.T) {
 			parallel(t)
 			dir := sharedDir(t)
-			args := append([]string{"dev", "--dir", dir}, startMesos(t, standalone.Config{}).flags()...)
+			m := startMesos(t, standalone.Config{})
+			if filepath.Base(script) == "each_node.txtar" {
+				m.only(t, 1)
+			}
+			args := append([]string{"dev", "--dir", dir}, m.flags()...)
 			startProcess(t, []string{"HOME=" + dir, "XDG_CACHE_HOME="}, args...).awaitLog(t, "serving at")
 			login := must(client.LoadConfig(filepath.Join(dir, "manager", "admin.json")))(t)
 			runScripts(t, []string{script}, "SLUICE_ADDR="+login.Addr, "SLUICE_TOKEN_FILE="+filepath.Join(dir, "manager", "token"))

@@ -22,7 +22,7 @@ const hostileName = `<img src=x onerror="document.title='run'"></td><script>aler
 
 func TestDashboardShowsAndChangesACluster(t *testing.T) {
 	parallel(t)
-	b, c := startBrowser(t), startCluster(t)
+	b, c := startBrowser(t), startClusterOn(t, oneAgent(t))
 	app := c.openSpec(c.Client, client.AppSpec{Name: hostileName})
 	lease := c.acquire(app, size(250, 64), 1)[0]
 	c.sh(lease, `seq 30000; echo '<b>bold</b> é'`)

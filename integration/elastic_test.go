@@ -96,8 +96,7 @@ func TestAskThatCanNeverFitFailsAndBlocksNobody(t *testing.T) {
 
 func TestUsersShareAFullClusterEqually(t *testing.T) {
 	parallel(t)
-	c := startCluster(t)
-	need(t, c.status().GetAgents() == 1, "a cluster of one agent")
+	c := startClusterOn(t, oneAgent(t))
 	total := resource.FromProto(c.status().GetTotal()).Sub(elastic.Overhead)
 	unit := size(total.MilliCPU/12, 0)
 	hog := c.open()

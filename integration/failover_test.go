@@ -54,7 +54,7 @@ func (s sharedStore) connect(t *testing.T, address string) *zookeeper.Conn {
 // The timeout grows with the patience, for machines so slow that a leader would lose a shorter one.
 func startOnZooKeeper(t *testing.T) (*cluster, sharedStore) {
 	s := startSharedStore(t)
-	return startCluster(t, append(s.flags(), "--zookeeper-timeout", max(patience/15, 3*time.Second).String())...), s
+	return startClusterOn(t, oneAgent(t), append(s.flags(), "--zookeeper-timeout", max(patience/15, 3*time.Second).String())...), s
 }
 
 // another starts a manager on a new address, with an empty directory.

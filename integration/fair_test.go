@@ -36,7 +36,6 @@ func severalAgents(t *testing.T, count int) *mesos {
 
 // quarter is a size of which exactly four fit the cluster's one agent.
 func (c *cluster) quarter() client.Resources {
-	need(c.t, c.status().GetAgents() == 1, "a cluster of one agent")
 	return size((c.status().GetTotal().GetMilliCpu()-elastic.Overhead.MilliCPU)/4, 64)
 }
 
@@ -59,7 +58,7 @@ const preempting = "<defaultFairSharePreemptionTimeout>1</defaultFairSharePreemp
 func TestPreemptionTakesTheFewestAndGivesThemToTheStarved(t *testing.T) {
 	parallel(t)
 	// With old blocks, the freed room must reach the starved ask and not go back to Mesos.
-	c := startCluster(t, "--queues", queueFile(t, preempting), "--preemption-notice", "1s", "--block-age", "1s")
+	c := startClusterOn(t, oneAgent(t), "--queues", queueFile(t, preempting), "--preemption-notice", "1s", "--block-age", "1s")
 	hog, unit := c.openIn(c.Client, "hog"), c.quarter()
 	pids := map[*client.Lease]int{}
 	for _, lease := range c.acquire(hog, unit, 4) {
@@ -83,7 +82,7 @@ func TestPreemptionTakesTheFewestAndGivesThemToTheStarved(t *testing.T) {
 
 func TestOwnerUnderNoticeMayReturnAnotherLease(t *testing.T) {
 	parallel(t)
-	c := startCluster(t, "--queues", queueFile(t, preempting), "--preemption-notice", "1h")
+	c := startClusterOn(t, oneAgent(t), "--queues", queueFile(t, preempting), "--preemption-notice", "1h")
 	hog, unit := c.openIn(c.Client, "hog"), c.quarter()
 	leases := c.acquire(hog, unit, 4)
 	starved := c.openIn(c.Client, "starved").Ask(client.Request{Size: unit})
@@ -99,7 +98,7 @@ func TestOwnerUnderNoticeMayReturnAnotherLease(t *testing.T) {
 
 func TestPreemptedCopyOfAJobRunsAgainWithoutARetry(t *testing.T) {
 	parallel(t)
-	c := startCluster(t, "--queues", queueFile(t, preempting), "--preemption-notice", "0s")
+	c := startClusterOn(t, oneAgent(t), "--queues", queueFile(t, preempting), "--preemption-notice", "0s")
 	dir, unit := sharedDir(t), c.quarter()
 	job := must(c.Submit(c.ctx, client.Job{
 		App: client.AppSpec{Queue: "hog"}, Size: unit, Copies: 4,
@@ -116,7 +115,7 @@ func TestPreemptedCopyOfAJobRunsAgainWithoutARetry(t *testing.T) {
 
 func TestGangHoldsNothingUntilItFitsWhole(t *testing.T) {
 	parallel(t)
-	c := startCluster(t)
+	c := startClusterOn(t, oneAgent(t))
 	app, unit := c.open(), c.quarter()
 	blocker := c.acquire(app, unit, 2)
 	first, second := c.open().Ask(client.Request{Size: unit, Count: 3, Gang: true}), c.open().Ask(client.Request{Size: unit, Count: 3, Gang: true})
@@ -179,7 +178,7 @@ func TestPlacementChoosesWhichNodesGrow(t *testing.T) {
 
 func TestLargeAskIsNotStarvedBySmallOnes(t *testing.T) {
 	parallel(t)
-	c := startCluster(t)
+	c := startClusterOn(t, oneAgent(t))
 	unit := c.quarter()
 	stream := c.openIn(c.Client, "small").Ask(client.Request{Size: unit, Count: 100_000})
 	var running []*client.Lease

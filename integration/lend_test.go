@@ -114,7 +114,7 @@ func TestLenderFailsLoansThatCanNeverBeMade(t *testing.T) {
 
 func TestLenderServesQueuesThatEachHoldHalfOfWhatTheyNeed(t *testing.T) {
 	parallel(t)
-	c := startCluster(t)
+	c := startClusterOn(t, oneAgent(t))
 	unit := size(c.quarter().MilliCPU, 0)
 	l := c.lender(lend.Config{Unit: unit, Idle: time.Hour})
 	queues, results := []string{"etl", "adhoc"}, make(chan error)
@@ -133,7 +133,7 @@ func TestLenderServesQueuesThatEachHoldHalfOfWhatTheyNeed(t *testing.T) {
 
 func TestLenderUnderNoticeGivesIdleUnitsBeforeLentOnes(t *testing.T) {
 	parallel(t)
-	c := startCluster(t, "--queues", queueFile(t, preempting), "--preemption-notice", "1h")
+	c := startClusterOn(t, oneAgent(t), "--queues", queueFile(t, preempting), "--preemption-notice", "1h")
 	unit := size(c.quarter().MilliCPU, 0)
 	l := c.lender(lend.Config{Unit: unit, Idle: time.Hour})
 	// The manager picks the newest lease, so the oldest is left idle.

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -20,10 +22,14 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
-// plan gives a host on loopback a window, in place of any other, until the test ends.
+// plan gives a host a window, in place of any other, until the test ends.
 func (m *mesos) plan(t *testing.T, host string, start time.Time, length time.Duration) {
-	m.setSchedule(t, fmt.Sprintf(`{"machine_ids":[{"hostname":%q,"ip":"127.0.0.1"}],`+
-		`"unavailability":{"start":{"nanoseconds":%d},"duration":{"nanoseconds":%d}}}`, host, start.UnixNano(), length))
+	agents := m.agents(t)
+	_, address, _ := strings.Cut(agents[slices.IndexFunc(agents, func(a listedAgent) bool { return a.Hostname == host })].PID, "@")
+	ip, _, err := net.SplitHostPort(address)
+	check(t, err)
+	m.setSchedule(t, fmt.Sprintf(`{"machine_ids":[{"hostname":%q,"ip":%q}],`+
+		`"unavailability":{"start":{"nanoseconds":%d},"duration":{"nanoseconds":%d}}}`, host, ip, start.UnixNano(), length))
 	t.Cleanup(func() { m.setSchedule(t, "") })
 }
 
@@ -93,7 +99,7 @@ func (c *cluster) wantToWait(app *client.App, request client.Request, reason ...
 
 func TestMaintenanceKeepsLongAsksOffAndDrainsAheadOfTheWindow(t *testing.T) {
 	parallel(t)
-	c := startCluster(t, "--drain-time", "1m")
+	c := startClusterOn(t, oneAgent(t), "--drain-time", "1m")
 	app := c.open()
 	lease, pid, node := c.busyNode(app)
 
@@ -129,7 +135,7 @@ func TestMaintenanceKeepsLongAsksOffAndDrainsAheadOfTheWindow(t *testing.T) {
 
 func TestMaintenanceEmptiesAnAgentBeforeItsWindowIfOwnersMakeWay(t *testing.T) {
 	parallel(t)
-	c := startCluster(t, "--drain-time", "2h")
+	c := startClusterOn(t, oneAgent(t), "--drain-time", "2h")
 	app := c.open()
 	lease, _, node := c.busyNode(app)
 	c.mesos.plan(t, node.GetHost(), time.Now().Add(time.Hour), time.Hour)
@@ -144,7 +150,7 @@ func TestMaintenanceEmptiesAnAgentBeforeItsWindowIfOwnersMakeWay(t *testing.T) {
 
 func TestMaintenanceIsKnownAfterARestartAndCanBeCalledOff(t *testing.T) {
 	parallel(t)
-	c := startCluster(t, "--drain-time", "2h")
+	c := startClusterOn(t, oneAgent(t), "--drain-time", "2h")
 	app := c.open()
 	lease, pid, node := c.busyNode(app)
 	c.serve.stop(syscall.SIGKILL)
@@ -173,7 +179,7 @@ func TestDrainAgentLetsLeasesRunUntilItsDeadline(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			parallel(t)
-			c := startCluster(t, "--drain-time", way.drainTime.String())
+			c := startClusterOn(t, oneAgent(t), "--drain-time", way.drainTime.String())
 			app := c.open()
 			lease, pid, node := c.busyNode(app)
 			before := time.Now()

@@ -2,7 +2,6 @@ package integration
 
 import (
 	"crypto/tls"
-	"encoding/json"
 	"encoding/pem"
 	"fmt"
 	"net"
@@ -157,18 +156,16 @@ func TestMastersThatCannotBeFollowedAreExplained(t *testing.T) {
 func TestSeveralRolesAndTheirReservationsBackOneLease(t *testing.T) {
 	parallel(t)
 	agent := standalone.Agent{Hostname: "agent1", Resources: "cpus:1;cpus(eng):1;cpus(eng/batch):1;cpus(ops):1;cpus(other):1;mem:3072"}
-	m := startMesos(t, standalone.Config{Agents: []standalone.Agent{agent}})
+	m := startMesos(t, standalone.Config{Agents: []standalone.Agent{agent}}).only(t, 1)
 	if realMaster != "" {
 		// Refined reservations can only be made while Mesos runs.
-		var answer struct{ Slaves []struct{ ID string } }
-		check(t, json.Unmarshal(m.request(t, http.MethodGet, "/slaves", "", ""), &answer))
 		change := func(call string, roles ...string) {
 			var stack []string
 			for _, role := range roles {
 				stack = append(stack, fmt.Sprintf(`{"type":"DYNAMIC","role":%q,"principal":"sluice"}`, role))
 			}
 			m.operate(t, `{"type":%q,%q:{"agent_id":{"value":%q},"resources":[{"name":"cpus","type":"SCALAR","scalar":{"value":1},"reservations":[%s]}]}}`,
-				strings.ToUpper(call), call, answer.Slaves[0].ID, strings.Join(stack, ","))
+				strings.ToUpper(call), call, m.agents(t)[0].ID, strings.Join(stack, ","))
 		}
 		for _, roles := range [][]string{{"eng"}, {"eng", "eng/batch"}, {"eng"}, {"ops"}} {
 			change("reserve_resources", roles...)

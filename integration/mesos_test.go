@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -37,7 +38,33 @@ type mesos struct {
 	addr, credentialFile, dir string
 	// masters, if set, is what Sluice is given in place of addr. caFile is set if Mesos speaks HTTPS.
 	masters, caFile string
+	// hosts, if set, are the only agents that Sluice is to use.
+	hosts []string
 }
+
+type listedAgent struct{ ID, Hostname, PID string }
+
+// agents returns those that the master lists, in order of name.
+func (m *mesos) agents(t *testing.T) []listedAgent {
+	var list struct{ Slaves []listedAgent }
+	check(t, json.Unmarshal(m.request(t, http.MethodGet, "/slaves", "", ""), &list))
+	return slices.SortedFunc(slices.Values(list.Slaves), func(a, b listedAgent) int { return strings.Compare(a.Hostname, b.Hostname) })
+}
+
+// only keeps Sluice to the first so many agents of a real cluster that has more.
+func (m *mesos) only(t *testing.T, count int) *mesos {
+	agents := m.agents(t)
+	need(t, len(agents) >= count, fmt.Sprint(count, " agents"))
+	if len(agents) > count {
+		for _, agent := range agents[:count] {
+			m.hosts = append(m.hosts, regexp.QuoteMeta(agent.Hostname))
+		}
+	}
+	return m
+}
+
+// oneAgent is for a test that fills its cluster, or counts its nodes.
+func oneAgent(t *testing.T) *mesos { return startMesos(t, standalone.Config{}).only(t, 1) }
 
 func startMesos(t *testing.T, config standalone.Config) *mesos {
 	if ownCgroup != nil {
@@ -74,6 +101,9 @@ func (m *mesos) flags() []string {
 	flags := []string{"--master", cmp.Or(m.masters, m.addr), "--mesos-credential-file", m.credentialFile}
 	if m.caFile != "" {
 		flags = append(flags, "--mesos-ca", m.caFile)
+	}
+	if m.hosts != nil {
+		flags = append(flags, "--constraint", "hostname LIKE "+strings.Join(m.hosts, "|"))
 	}
 	if !enforcing {
 		flags = append(flags, "--enforce=false")

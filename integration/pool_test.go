@@ -79,7 +79,7 @@ func (c *cluster) awaitBill(queue string, want client.Resources) {
 
 func TestPoolsWorkerMovesToTheAppsBillAndIsReplaced(t *testing.T) {
 	parallel(t)
-	c := startCluster(t)
+	c := startClusterOn(t, oneAgent(t))
 	spec := shellPool(t, 2)
 	spec.Queue = "idle"
 	must(c.CreatePool(c.ctx, spec))(t)
@@ -175,7 +175,7 @@ func TestSharedPoolRunsWorkersAsEachUser(t *testing.T) {
 
 func TestIdleWorkersYieldToRealDemand(t *testing.T) {
 	parallel(t)
-	c := startCluster(t)
+	c := startClusterOn(t, oneAgent(t))
 	spec := shellPool(t, 4)
 	spec.Size = c.quarter()
 	must(c.CreatePool(c.ctx, spec))(t)
@@ -190,7 +190,7 @@ func TestIdleWorkersYieldToRealDemand(t *testing.T) {
 
 func TestRestartedManagerKeepsIdleAndTakenWorkers(t *testing.T) {
 	parallel(t)
-	c := startCluster(t)
+	c := startClusterOn(t, oneAgent(t))
 	spec, starts := shellPool(t, 2), filepath.Join(sharedDir(t), "starts")
 	spec.Command.Args[2] = "echo $$ >>" + starts + "\n" + spec.Command.Args[2]
 	must(c.CreatePool(c.ctx, spec))(t)

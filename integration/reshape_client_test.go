@@ -71,7 +71,7 @@ func TestAnAppHearsOfItsOwnersResizeByID(t *testing.T) {
 
 func TestGrowthWaitsItsTurnAtTheOldSize(t *testing.T) {
 	parallel(t)
-	c := startCluster(t)
+	c := startClusterOn(t, oneAgent(t))
 	quarter := c.quarter()
 	ours, theirs := c.acquire(c.openIn(c.Client, "a"), quarter, 2), c.acquire(c.openIn(c.Client, "b"), quarter, 2)
 	pid := c.sleeper(ours[0])

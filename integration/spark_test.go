@@ -54,7 +54,7 @@ func startSpark(t *testing.T, agents []string, flags ...string) sparkCluster {
 		config.Agents = append(config.Agents, standalone.Agent{Hostname: fmt.Sprint("agent", i+1), Resources: resources})
 	}
 	java := must(filepath.EvalSymlinks(must(exec.LookPath("java"))(t)))(t)
-	s.yarnCluster = startYarnOn(t, startMesos(t, config), append(flags, "--yarn-variable", "JAVA_HOME="+filepath.Dir(filepath.Dir(java)))...)
+	s.yarnCluster = startYarnOn(t, startMesos(t, config).only(t, max(len(agents), 1)), append(flags, "--yarn-variable", "JAVA_HOME="+filepath.Dir(filepath.Dir(java)))...)
 	ctx, cancel := context.WithTimeout(context.Background(), 3*sparkPatience)
 	t.Cleanup(cancel)
 	s.ctx = ctx

@@ -75,7 +75,7 @@ func TestYarnLocalityAndBlacklistsChooseTheAgents(t *testing.T) {
 
 func TestYarnContainersAreResizedStoppedAndPreempted(t *testing.T) {
 	parallel(t)
-	y := startYarn(t, "--preemption-notice", "2s", "--queues",
+	y := startYarnOn(t, oneAgent(t), "--preemption-notice", "2s", "--queues",
 		queueFile(t, `<defaultFairSharePreemptionTimeout>1</defaultFairSharePreemptionTimeout><defaultFairSharePreemptionThreshold>1</defaultFairSharePreemptionThreshold>`))
 	m := y.unmanaged("a", "")
 	containers := m.obtain(2, row("*", 2, true))

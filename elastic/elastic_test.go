@@ -224,6 +224,9 @@ func TestAgedRoomIsKeptForAClaimAndServesIt(t *testing.T) {
 	if effects := w.cluster.Step(w.now, true); len(effects.Retires) > 0 || w.agent.Room().Aged != unit || !w.agent.Room().Held.IsZero() {
 		t.Fatalf("the room is %+v after %+v", w.agent.Room(), effects)
 	}
+	if due := w.agent.RenewalDue(); !due.IsZero() {
+		t.Fatalf("the claimed block is to be renewed at %v", due)
+	}
 	w.agent.SetAside(vector(0, 0), vector(0, 0))
 	w.leases = append(w.leases, &lease{size: unit, era: w.agent.PlaceOnAged(unit)})
 	if w.step(); !w.leases[0].granted || w.launched != 1 {

@@ -8,11 +8,11 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
+// renewal is what a node needs to tell when its old blocks have waited long enough.
+//
 // Free room in an old block is kept from new asks, so that the block empties and Mesos can offer it to others.
 // But Mesos takes a block back only whole, and the leases that still need it may run for days.
 // So a block that does not empty in time is renewed: it counts as young, and its room serves asks again.
-
-// renewal is what a node needs to tell when its old blocks have waited long enough.
 type renewal struct {
 	// waitingSince is when the wait for old blocks to empty began, and due when it ends. They are zero while those have no free room.
 	waitingSince, due time.Time
@@ -34,9 +34,10 @@ func (a *Agent) RenewalDue() time.Time { return a.renewal.due }
 func (a *Agent) agedRoom() resource.Vector { return a.old.Sub(a.pinned) }
 
 // timeDrain starts the wait for old blocks to empty when they have free room, and ends it when they have none.
+// Room that is claimed for an ask that preempts is not free.
 func (a *Agent) timeDrain(now time.Time) {
 	r := &a.renewal
-	if a.old == a.pinned {
+	if a.old == a.pinned || a.agedRoom().Fits(a.claimed) {
 		r.waitingSince, r.due = time.Time{}, time.Time{}
 		return
 	}

@@ -26,24 +26,6 @@ const (
 	holdsPerGang = 256
 )
 
-// service is an ask's being served in its turn.
-type service struct {
-	ask *Ask
-	at  time.Time
-}
-
-// noteServed records who may have overtaken whom: under each limit, and at the root for room on nodes.
-func (s *Scheduler) noteServed(ask *Ask) {
-	for q := ask.App.Queue; q != nil; q = q.above {
-		if q.waiting > 0 && (len(q.max) > 0 || q.above == nil) {
-			q.overMax.lastServed = service{ask, s.now}
-		}
-	}
-	if ask.Master {
-		ask.App.Queue.masters.lastServed = service{ask, s.now}
-	}
-}
-
 // mayKeepReservation is false once something has come between an ask and its room that the reservation will not cure.
 func (s *Scheduler) mayKeepReservation(ask *Ask) bool {
 	switch {
@@ -148,30 +130,6 @@ func (s *Scheduler) needsRoomGathered(ask *Ask, first bool) bool {
 		return true
 	}
 	return first && s.ceiling.Allows(s.root.used, ask.NextStep()) && s.othersHoldRoom(ask)
-}
-
-// overtaken reports whether the last ask to be served was behind this one, and got in by being easier to place.
-func (s *Scheduler) overtaken(ask *Ask, last service) bool {
-	if last.ask == nil || last.ask == ask || !last.at.After(ask.since) || ask.Size.Fits(last.ask.Size) && !ask.Gang && !ask.Placement.restricts() {
-		return false
-	}
-	if last.ask.App == ask.App {
-		return byPriority(ask, last.ask) < 0
-	}
-	// An app that has ended would have nothing to its name, and a stream of those must not starve the ask either.
-	ours, theirs := branches(ask.App, last.ask.App)
-	return s.precedes(ours, theirs) || ours.used.IsZero()
-}
-
-// othersHoldRoom reports whether Mesos offers part of what an ask needs, while other frameworks have the rest.
-// Their small tasks would overtake it too.
-func (s *Scheduler) othersHoldRoom(ask *Ask) bool {
-	for node := range s.allowedNodes(ask) {
-		if !node.room.Declined.Min(ask.Size).IsZero() && ask.Size.Fits(node.size) && !node.size.Beyond(node.room.gettable().Add(node.room.Withheld)).Min(ask.Size).IsZero() {
-			return true
-		}
-	}
-	return false
 }
 
 // startAtLimit has an ask gather under a limit, which may be nil, if it is being overtaken there. It reports whether it does.

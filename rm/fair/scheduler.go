@@ -34,10 +34,12 @@ type Scheduler struct {
 	// away is what the total lacks for now.
 	away resource.Vector
 	// ceiling has the caps of all the ceilings, so a dimension may be in it more than once.
-	ceilings []Ceiling
 	ceiling  Limit
-	// held is as in SetHeld, less the one node that the ceilings allow for, and unleased the part of it that was not leased at the last review.
-	held, unleased      resource.Vector
+	ceilings []Ceiling
+	// held is as in SetHeld, less the one node that the ceilings allow for.
+	// unleased is the part of it that was not leased at the last review.
+	held, unleased resource.Vector
+	// These are as in SetRationed and AtCeiling.
 	rationed, atCeiling bool
 
 	nodes nodeIndex

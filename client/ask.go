@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice-scheduler/sluice/api"
+	"github.com/sluice-scheduler/sluice/internal/nudge"
 )
 
 // Ask is a request in progress. Its leases are received one by one with [Ask.Next], or together with [Ask.All].
@@ -221,8 +222,5 @@ func (k *Ask) explain(waiting *api.AskWaiting) {
 }
 
 func (k *Ask) wake() {
-	select {
-	case k.ready <- struct{}{}:
-	default:
-	}
+	nudge.Send(k.ready)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/mesos/mesos-go/api/v1/lib/agent"
 	"github.com/mesos/mesos-go/api/v1/lib/master"
 
+	"github.com/sluice-scheduler/sluice/internal/nudge"
 	"github.com/sluice-scheduler/sluice/internal/pause"
 	"github.com/sluice-scheduler/sluice/rm"
 )
@@ -46,7 +47,7 @@ type listedAgent struct {
 }
 
 // ListAgents has the master's list of agents, and the quota, read again.
-func (s *Scheduler) ListAgents() { nudge(s.listWish) }
+func (s *Scheduler) ListAgents() { nudge.Send(s.listWish) }
 
 func (s *Scheduler) listAgents(ctx context.Context) {
 	var quotas quotaReader

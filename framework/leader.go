@@ -14,6 +14,7 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
+	"github.com/sluice-scheduler/sluice/internal/nudge"
 	"github.com/sluice-scheduler/sluice/internal/pause"
 	"github.com/sluice-scheduler/sluice/internal/zookeeper"
 )
@@ -82,7 +83,7 @@ func (s *Scheduler) elected(leader candidate) {
 	if e.interrupt != nil && e.following != leader.ID {
 		e.interrupt(errNewLeader)
 	}
-	nudge(e.news)
+	nudge.Send(e.news)
 }
 
 func (s *Scheduler) electionFailed(problem error) {
@@ -91,7 +92,7 @@ func (s *Scheduler) electionFailed(problem error) {
 	defer e.mu.Unlock()
 	if e.leader == "" {
 		e.problem = problem
-		nudge(e.news)
+		nudge.Send(e.news)
 	}
 }
 
@@ -169,12 +170,4 @@ func readLeader(conn *zookeeper.Conn) (*candidate, <-chan zk.Event, error) {
 		return &leader, changed, nil
 	}
 	return nil, changed, nil
-}
-
-// nudge leaves a wish in a channel of one, unless one is there already.
-func nudge(wish chan<- struct{}) {
-	select {
-	case wish <- struct{}{}:
-	default:
-	}
 }

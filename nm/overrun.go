@@ -5,6 +5,7 @@ package nm
 import (
 	"time"
 
+	"github.com/sluice-scheduler/sluice/internal/nudge"
 	"github.com/sluice-scheduler/sluice/internal/pause"
 )
 
@@ -39,10 +40,7 @@ func (o *overrunWatch) rouse() {
 	if o == nil {
 		return
 	}
-	select {
-	case o.wake <- struct{}{}:
-	default:
-	}
+	nudge.Send(o.wake)
 }
 
 func (o *overrunWatch) run() {

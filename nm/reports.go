@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/leasetoken"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/nudge"
 )
 
 // reportPatience is how long a stalled link may hold back what Mesos is to be told after a report.
@@ -70,10 +71,7 @@ func (n *Node) report(add func(*nodelink.Report)) receipt {
 		m.next, m.nextSent = &nodelink.Report{}, make(receipt)
 	}
 	add(m.next)
-	select {
-	case m.reportReady <- struct{}{}:
-	default:
-	}
+	nudge.Send(m.reportReady)
 	return m.nextSent
 }
 

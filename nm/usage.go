@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/nudge"
 	"github.com/sluice-scheduler/sluice/internal/pause"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
@@ -57,10 +58,7 @@ func (n *Node) watchUsage() *usageWatch {
 }
 
 func (u *usageWatch) rouse() {
-	select {
-	case u.wake <- struct{}{}:
-	default:
-	}
+	nudge.Send(u.wake)
 }
 
 func (u *usageWatch) run() {

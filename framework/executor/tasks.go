@@ -15,6 +15,8 @@ import (
 	mesos "github.com/mesos/mesos-go/api/v1/lib"
 	v1 "github.com/mesos/mesos-go/api/v1/lib/executor"
 	"github.com/mesos/mesos-go/api/v1/lib/executor/calls"
+
+	"github.com/sluice-scheduler/sluice/internal/nudge"
 )
 
 // tasks is the record of what Mesos launched here, and of what it has yet to hear or acknowledge.
@@ -42,13 +44,6 @@ func newTasks(executorID string) *tasks {
 	return &tasks{
 		executorID: executorID, live: map[string]time.Duration{}, unacknowledged: map[string]mesos.TaskInfo{},
 		sendable: make(chan struct{}, 1), acknowledged: make(chan struct{}, 1),
-	}
-}
-
-func wake(waiter chan<- struct{}) {
-	select {
-	case waiter <- struct{}{}:
-	default:
 	}
 }
 
@@ -90,7 +85,7 @@ func (t *tasks) set(id string, state mesos.TaskState, message string) {
 		status.Message = new(strings.ToValidUTF8(message, "\uFFFD"))
 	}
 	t.updates = append(t.updates, &update{status: status})
-	wake(t.sendable)
+	nudge.Send(t.sendable)
 }
 
 // liveIDs lists the tasks that have not ended.
@@ -109,7 +104,7 @@ func (t *tasks) acknowledge(ack *v1.Event_Acknowledged) {
 	upTo := 1 + slices.IndexFunc(t.updates, func(u *update) bool { return bytes.Equal(u.status.UUID, ack.GetUUID()) })
 	earlier := slices.DeleteFunc(t.updates[:upTo], func(u *update) bool { return u.status.TaskID.Value == id })
 	t.updates = slices.Delete(t.updates, len(earlier), upTo)
-	wake(t.acknowledged)
+	nudge.Send(t.acknowledged)
 }
 
 // subscription returns the call to subscribe with, and the updates that it carries.
@@ -133,7 +128,7 @@ func (t *tasks) connected(carried []*update) {
 		u.sent = true
 	}
 	t.subscribed = true
-	wake(t.sendable)
+	nudge.Send(t.sendable)
 }
 
 func (t *tasks) disconnected() {

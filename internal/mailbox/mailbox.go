@@ -1,7 +1,11 @@
 // Package mailbox hands work to one consumer in batches, without ever blocking a producer.
 package mailbox
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/sluice-scheduler/sluice/internal/nudge"
+)
 
 // Mailbox is a queue with many producers and one consumer. Producers bound what they put in.
 type Mailbox[T any] struct {
@@ -40,10 +44,7 @@ func (m *Mailbox[T]) Hand(batch []T) (spare []T) {
 }
 
 func (m *Mailbox[T]) wake() {
-	select {
-	case m.ready <- struct{}{}:
-	default:
-	}
+	nudge.Send(m.ready)
 }
 
 // Ready receives after a Put. Take may still find nothing.

@@ -10,6 +10,8 @@ import (
 
 	mesos "github.com/mesos/mesos-go/api/v1/lib"
 	"github.com/mesos/mesos-go/api/v1/lib/scheduler"
+
+	"github.com/sluice-scheduler/sluice/internal/nudge"
 )
 
 // Mesos's defaults. An offer needs either of the least amounts.
@@ -125,8 +127,5 @@ func (f *framework) refuse(a *agent, refused amount, filters *mesos.Filters) {
 func (m *master) revive(f *framework) {
 	f.suppressed = false
 	clear(f.refusals)
-	select {
-	case m.revived <- struct{}{}:
-	default:
-	}
+	nudge.Send(m.revived)
 }

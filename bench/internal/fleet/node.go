@@ -19,6 +19,7 @@ import (
 
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/internal/nodelink"
+	"github.com/sluice-scheduler/sluice/internal/nudge"
 	"github.com/sluice-scheduler/sluice/internal/resource"
 	"github.com/sluice-scheduler/sluice/internal/transport"
 )
@@ -135,10 +136,7 @@ func (n *node) report(change func()) {
 }
 
 func (n *node) wake() {
-	select {
-	case n.ready <- struct{}{}:
-	default:
-	}
+	nudge.Send(n.ready)
 }
 
 func (n *node) takeReport() (report *nodelink.Report) {

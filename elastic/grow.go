@@ -23,8 +23,9 @@ func (a *Agent) answer(bundle *offers.Bundle, now time.Time, effects *Effects) {
 	bundle.Turn = uint32(a.cluster.serial)
 	open := a.state <= Ready && !a.Resting() && !a.closed && (a.state != Absent || a.mayLaunchNode())
 	if open && (a.grown || !a.aside.IsZero() || a.lacks()) {
-		want = a.goal().Beyond(a.capacity().Add(a.claimed.Min(a.agedRoom()))).Min(a.usable(bundle))
-		want = a.roundUp(want, a.usable(bundle), now)
+		usable := a.usable(bundle)
+		want = a.goal().Beyond(a.capacity().Add(a.claimed.Min(a.agedRoom()))).Min(usable)
+		want = a.roundUp(want, usable, now)
 	}
 	if a.state == Absent && (!want.IsZero() || open && a.lacks() && a.canStart(bundle)) {
 		accepts = append(accepts, a.launchNode(bundle, now))

@@ -100,7 +100,7 @@ func (a *Agent) ageSpareRenewed() {
 	if a.renewal.blockedAt.IsZero() {
 		return
 	}
-	spare := a.young.Add(a.old).Beyond(a.load.Add(a.claimed))
+	spare := a.unneeded()
 	for _, b := range a.blocks {
 		if b.renewed && b.size.Fits(spare) && !a.holdsUpFloor(b) {
 			a.age(b)

@@ -98,7 +98,7 @@ func (a *Agent) review(now time.Time, effects *Effects) {
 	if a.state == Ready || a.state == Unfit {
 		a.ageSpareRenewed()
 		if !a.old.IsZero() {
-			a.retire(true, now, effects, func() resource.Vector { return a.young.Add(a.old).Beyond(a.load.Add(a.claimed)) })
+			a.retire(true, now, effects, a.unneeded)
 		}
 		if a.slack {
 			a.slack = false
@@ -118,6 +118,9 @@ func (a *Agent) review(now time.Time, effects *Effects) {
 	}
 	a.cluster.timers.Set(&a.timer, next)
 }
+
+// unneeded returns what the node holds, in blocks of any age, beyond its leases and claims.
+func (a *Agent) unneeded() resource.Vector { return a.young.Add(a.old).Beyond(a.load.Add(a.claimed)) }
 
 // retire finishes old or young blocks that fit in what is spare, the largest first,
 // which leaves the small rungs for the next step down.

@@ -52,6 +52,11 @@ func (q *Queue) addDoomed(size resource.Vector) {
 // usedAfterNotices is what a queue will use once its victims have gone, and before any claim is placed.
 func (q *Queue) usedAfterNotices() resource.Vector { return q.used.Sub(q.doomed) }
 
+// usedAfterClaims is what it will use once the claims have been placed too.
+func (q *Queue) usedAfterClaims() resource.Vector {
+	return q.usedAfterNotices().Add(q.reserved.claimed)
+}
+
 // reviseClaims judges every notice afresh, since an owner may have given back other leases.
 func (a *audit) reviseClaims() {
 	a.countClaims()
@@ -88,7 +93,7 @@ func (s *Scheduler) canMakeGood(h *hold) bool {
 		return false
 	}
 	for q := h.ask.App.Queue; q != nil; q = q.above {
-		if !s.allows(q, q.usedAfterNotices().Add(q.reserved.claimed).Sub(h.ask.Size), h.ask.Size) {
+		if !s.allows(q, q.usedAfterClaims().Sub(h.ask.Size), h.ask.Size) {
 			return false
 		}
 	}

@@ -187,10 +187,8 @@ func (s *Scheduler) serveReserving() (*Ask, *Lease) {
 func (s *Scheduler) placeReserved(ask *Ask) *Lease {
 	for _, h := range ask.holds() {
 		if h.ready() {
-			s.dropHold(h)
-			lease := s.place(ask, h.node)
+			lease := s.placeInsteadOf(h, h.node)
 			lease.MayUseAged = h.claim
-			s.reprieveAround(h)
 			return lease
 		}
 	}
@@ -209,10 +207,14 @@ func (s *Scheduler) placeReserved(ask *Ask) *Lease {
 	if at < 0 {
 		return s.place(ask, node)
 	}
-	// The lease is charged first, since the victims that it needs under a limit are needed no less for its being placed.
-	h := ask.holds()[at]
+	return s.placeInsteadOf(ask.holds()[at], node)
+}
+
+// placeInsteadOf ends a hold by placing the lease that it was for.
+func (s *Scheduler) placeInsteadOf(h *hold, node *Node) *Lease {
 	s.dropHold(h)
-	lease := s.place(ask, node)
+	// The lease is charged first, since the victims that it needs under a limit are needed no less for its being placed.
+	lease := s.place(h.ask, node)
 	s.reprieveAround(h)
 	return lease
 }

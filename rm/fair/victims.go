@@ -59,7 +59,7 @@ func (v *victimSearch) run() (node *Node, victims []victim, found bool) {
 // fullAfterNotices returns the narrowest queue whose maximum needs more victims, or else the root.
 func (v *victimSearch) fullAfterNotices() *Queue {
 	q := v.ask.App.Queue
-	for q.above != nil && v.allows(q, q.usedAfterNotices().Add(q.reserved.claimed), v.ask.Size) {
+	for q.above != nil && v.allows(q, q.usedAfterClaims(), v.ask.Size) {
 		q = q.above
 	}
 	return q
@@ -182,7 +182,7 @@ func (v *victimSearch) underLimits(chosen []victim, ceiling bool) (all []victim,
 	v.assumeGone(chosen, +1)
 	defer func() { v.assumeGone(chosen, -1) }()
 	for q := v.ask.App.Queue; q != nil; q = q.above {
-		used := q.usedAfterNotices().Add(q.reserved.claimed)
+		used := q.usedAfterClaims()
 		for _, gone := range chosen {
 			if gone.App.within(&q.member) {
 				used = used.Sub(gone.loss())

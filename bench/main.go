@@ -64,6 +64,7 @@ var measurements = []measurement{
 	{"shares", onCluster(cpuShares)},
 	{"yarn-allocate", onYarn(allocateFromZero)},
 	{"yarn-spark", onYarn(sparkStartUp)},
+	{"yarn-flink", onYarn(flinkStartUp)},
 	{"tasks", onCluster(tasksForAThousand)},
 	{"http", onCluster(acquireByHTTP)},
 	{"rate", onCluster(grantRate)},

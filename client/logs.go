@@ -183,7 +183,7 @@ func (r *route) results(ctx context.Context, dir string) error {
 // fromNodeOrManager turns to the manager, which reads the node's sandbox, if the node has gone or gives no answer.
 func (r *route) fromNodeOrManager(ctx context.Context, fromNode func(context.Context, api.NodeClient) error, fromManager func() error) error {
 	var final bool
-	_, err := r.retryBreaks(ctx, func() error {
+	err := r.retryRelayBreaks(ctx, func() error {
 		return r.callNode(ctx, func(ctx context.Context, node api.NodeClient) error {
 			err := fromNode(ctx, node)
 			// DATA_LOSS is from a node that no longer has the files, but may have given the manager a copy.
@@ -194,7 +194,7 @@ func (r *route) fromNodeOrManager(ctx context.Context, fromNode func(context.Con
 	if err == nil || final || ctx.Err() != nil {
 		return err
 	}
-	_, second := r.retryBreaks(ctx, fromManager)
+	second := r.retryRelayBreaks(ctx, fromManager)
 	if connect.CodeOf(second) == connect.CodeFailedPrecondition {
 		return err // The lease is still live, so the node's failure is the error to report.
 	}

@@ -84,7 +84,7 @@ func (c *Client) Start(ctx context.Context, lease string, command Command) (*Pro
 	return r.start(ctx, command, r.pollForEnd)
 }
 
-// Pid returns the process's id on its node. It is zero if the manager's relay broke before the node had said.
+// Pid returns the process's id on its node. It is zero if the connection broke before the node had said.
 func (p *Process) Pid() int { return int(p.pid) }
 
 // Channel returns the client's end of the command's channel, or nil if [Command.Channel] was not set.

@@ -9,7 +9,6 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/sluice-scheduler/sluice/internal/pause"
 	"github.com/sluice-scheduler/sluice/internal/relay"
 	"github.com/sluice-scheduler/sluice/internal/transport"
 )
@@ -37,48 +36,6 @@ func (d *nodeDialer) dialTo(lifetime context.Context, nodeURL string) transport.
 		}
 		return conn, nil
 	}
-}
-
-// maxBreaks ends the tries if it is the node, and not the relay, that breaks every connection.
-const maxBreaks = 8
-
-func (r *route) isRelayed() bool { return r.client.nodes.dialer.relayed.Load() }
-
-// retryBreaks repeats a relayed client's call whose connection broke, as all do when the manager restarts.
-// It also returns the errors of the tries that broke.
-func (r *route) retryBreaks(ctx context.Context, try func() error) (breaks []error, err error) {
-	if !r.isRelayed() {
-		return nil, try()
-	}
-	for waits := newBackoff(ctx); ; {
-		err = try()
-		if !isOutage(err) || !mayHaveArrived(err) || len(breaks) == maxBreaks || ctx.Err() != nil {
-			return breaks, err
-		}
-		breaks = append(breaks, err)
-		pause.For(ctx, waits.NextBackOff())
-	}
-}
-
-// startMain starts the command that ends the lease. That is safe to repeat, since a node refuses a second one.
-func (r *route) startMain(ctx context.Context, command Command, awaitEnd func(context.Context) bool) (p *Process, err error) {
-	breaks, err := r.retryBreaks(ctx, func() (err error) {
-		p, err = r.startOnce(ctx, command, awaitEnd)
-		return err
-	})
-	if len(breaks) == 0 {
-		return p, err
-	}
-	_, leaseEnded := errors.AsType[*EndedError](err)
-	// A node that is still waiting for an earlier try's files also refuses, and that command will never start.
-	running := connect.CodeOf(err) == connect.CodeAlreadyExists && len(command.Files) == 0
-	if !leaseEnded && !running {
-		return p, err
-	}
-	// An earlier try arrived. As after any break, the command's output is in its log.
-	p = &Process{route: r, done: make(chan struct{}), err: breaks[0]}
-	close(p.done)
-	return p, nil
 }
 
 // relayAdvice calls the manager, and notes whether that says to use its relay.

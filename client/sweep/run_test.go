@@ -86,6 +86,14 @@ func TestOutputIsReadFromTheLogIfTheStreamBreaksBeforeThePid(t *testing.T) {
 	r.want(t, r.run(t, nil), 0, "out\n", "")
 }
 
+func TestACommandThatRunsOnIsFollowedIfTheStreamBreaksBeforeThePid(t *testing.T) {
+	r := newRig(1, 1)
+	r.node.UnsentLog, r.node.RunsOn = "out\n", true
+	if status := r.run(t, nil); status != 0 || r.stdout.String() != "out\n" {
+		t.Errorf("got %d, %q, %q", status, &r.stdout, &r.stderr)
+	}
+}
+
 func TestEndingsOtherThanAnExitAreSaid(t *testing.T) {
 	for cause, want := range map[api.Ending_Cause]int{
 		api.Ending_OUT_OF_MEMORY: 137, api.Ending_KILLED: 137, api.Ending_LOST: 125, api.Ending_START_FAILED: 125,

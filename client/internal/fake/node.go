@@ -3,6 +3,7 @@ package fake
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"strings"
 	"sync"
@@ -21,7 +22,10 @@ type Node struct {
 	Program func(*Run) *api.Ending
 	// UnsentLog, if set, makes each command succeed with this in its log, and its stream break before the pid is sent.
 	UnsentLog string
+	// RunsOn makes such a command outlast the break: it ends only once its log is followed.
+	RunsOn bool
 
+	started sync.Map
 	lastPid atomic.Uint32
 	signals sync.Map
 }
@@ -78,6 +82,12 @@ func (n *Node) Exec(ctx context.Context, stream *connect.BidiStream[api.ExecRequ
 		}
 		run.Files.Write(request.GetFiles())
 	}
+	if n.RunsOn {
+		if _, again := n.started.LoadOrStore(run.Lease, true); again {
+			return connect.NewError(connect.CodeAlreadyExists, errors.New("the lease has its command"))
+		}
+		return connect.NewError(connect.CodeCanceled, io.ErrUnexpectedEOF)
+	}
 	if n.UnsentLog != "" {
 		n.Manager.End(run.Lease, Exit(0))
 		return connect.NewError(connect.CodeInternal, io.ErrUnexpectedEOF)
@@ -98,6 +108,9 @@ func (n *Node) Exec(ctx context.Context, stream *connect.BidiStream[api.ExecRequ
 func (n *Node) Logs(ctx context.Context, request *api.LogsRequest, stream *connect.ServerStream[api.Output]) error {
 	if n.UnsentLog == "" {
 		return n.UnimplementedNodeHandler.Logs(ctx, request, stream)
+	}
+	if n.RunsOn {
+		n.Manager.End(BearerToken(ctx), Exit(0))
 	}
 	return stream.Send(&api.Output{Stdout: []byte(n.UnsentLog)})
 }

@@ -63,10 +63,10 @@ bench-kubernetes: build ## Those of Kubernetes, on a throwaway control plane; ne
 	cd bench && go build -o ../bin/bench . && ../.ci/with-kubernetes --no-node ../bin/bench -only '^kubernetes-$(ONLY)'
 
 api-reference:
-	page=$$($(API_REFERENCE)) && printf '%s\n' "$$page" >docs/api-reference.md
+	page=$$($(API_REFERENCE)) && printf '%s\n' "$$page" >docs/reference/api.md
 
 check-api-reference:
-	@$(API_REFERENCE) | diff docs/api-reference.md - || { echo 'docs/api-reference.md is out of date: run make generate' >&2; exit 1; }
+	@$(API_REFERENCE) | diff docs/reference/api.md - || { echo 'docs/reference/api.md is out of date: run make generate' >&2; exit 1; }
 
 generate: api-reference ## Regenerate code and the API reference from the .proto files; needs protoc.
 	protoc --plugin=protoc-gen-go="$$(go tool -n protoc-gen-go)" \

@@ -26,7 +26,7 @@ func (c *connection) refusedPrincipal(ctx context.Context) error {
 	if id != c.config.Replace {
 		return fmt.Errorf("the framework %s is registered with another principal or none, and Mesos answers %q "+
 			"To go on, undo the change to --mesos-credential-file; or restart the manager with --replace-framework %[1]s, "+
-			`which ends the running leases and keeps all that is stored; or keep the leases too, as in "Changing the principal" in docs/mesos.md`,
+			`which ends the running leases and keeps all that is stored; or keep the leases too, as in "Changing the principal" in docs/operating/mesos.md`,
 			id, principalMessage)
 	}
 	// Only the old principal may subscribe, so the scheduler API's TEARDOWN is out of reach.

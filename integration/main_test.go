@@ -2,7 +2,7 @@
 //
 // With SLUICE_TEST_MESOS_MASTER=host:port the tests run on that Mesos, and not on the standalone one.
 // Under `.ci/with-kubernetes --no-node` they run on its control plane, but for those that are about Mesos itself.
-// docs/testing.md lists the other settings.
+// docs/project/testing.md lists the other settings.
 package integration
 
 import (

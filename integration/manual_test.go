@@ -42,9 +42,9 @@ func manual(me string) map[string]shown {
 	return map[string]shown{
 		"demo":    {page: "README.md", with: "--watch", only: "^bin/sluice dev", ownDev: true, want: []string{fourHellos, `(?s)hello.*capacity: 0 CPU`}},
 		"install": {page: "docs/install.md", with: "sluice version", ownDev: true, want: []string{fourHellos}},
-		"curl":    {page: "docs/api.md", with: "call Merge", needs: []string{"curl", "jq"}, want: []string{`"memMib": ?"128"`}},
+		"curl":    {page: "docs/frameworks/http.md", with: "call Merge", needs: []string{"curl", "jq"}, want: []string{`"memMib": ?"128"`}},
 		"grpcurl": {
-			page: "docs/api.md", with: "grpcurl", needs: []string{"grpcurl"},
+			page: "docs/frameworks/http.md", with: "grpcurl", needs: []string{"grpcurl"},
 			want: []string{`(?m)^sluice.v1.Backups$`, `(?m)^sluice.v1.Manager$`, "message AcquireRequest", `"admin": true`},
 		},
 		"api-examples": {
@@ -52,46 +52,46 @@ func manual(me string) map[string]shown {
 			want: []string{"resized: 250 mCPU, 128 MiB", "(ended: RELEASED\n){2}"},
 		},
 		"gang": {
-			page: "docs/cli.md", with: "--gang", dev: []string{"--agent-attributes", "rack:r2"}, needs: []string{"python3"},
+			page: "docs/reference/cli.md", with: "--gang", dev: []string{"--agent-attributes", "rack:r2"}, needs: []string{"python3"},
 			files: map[string]string{"train.py": `import os; print("on", os.environ["CUDA_VISIBLE_DEVICES"])`}, want: []string{`(\[\d\] on \d\n){8}`},
 		},
 		"detach": {
-			page: "docs/cli.md", with: "sweep.py", needs: []string{"python3"}, after: "ls results/*/out | wc -l",
+			page: "docs/reference/cli.md", with: "sweep.py", needs: []string{"python3"}, after: "ls results/*/out | wc -l",
 			files: map[string]string{"sweep.py": `open("out", "w"); print("swept")`}, want: []string{`\[99\] swept`, `(?m)^100$`},
 		},
 		"each-line": {
-			page: "docs/batch.md", with: "--each-line rates.txt", needs: []string{"python3"}, want: []string{`(?m)^1 +0\.01 +failed +1 `},
+			page: "docs/running/batch.md", with: "--each-line rates.txt", needs: []string{"python3"}, want: []string{`(?m)^1 +0\.01 +failed +1 `},
 			files: map[string]string{"rates.txt": "0.1\n0.01", "fit.py": `import sys; sys.exit(sys.argv[2] == "0.01")`},
 		},
 		"after": {
-			page: "docs/batch.md", with: "--after-any $train", want: []string{`(?m)^prepare\n(train\n){4}report$`},
+			page: "docs/running/batch.md", with: "--after-any $train", want: []string{`(?m)^prepare\n(train\n){4}report$`},
 			before: `for step in prepare train report; do printf '#!/bin/sh\necho %s >>done\n' $step >$step; chmod +x $step; done`, after: "cat done",
 		},
-		"reshape": {page: "docs/leases.md", with: "lease split", after: "sluice lease list -o json", want: []string{`"milli_cpu": ?2000`}},
+		"reshape": {page: "docs/frameworks/leases.md", with: "lease split", after: "sluice lease list -o json", want: []string{`"milli_cpu": ?2000`}},
 		"pool": {
-			page: "docs/pools.md", with: "pool create", needs: []string{"python3"}, before: `cp "$CHECKOUT/worker/sluice_worker.py" .`,
+			page: "docs/frameworks/pools.md", with: "pool create", needs: []string{"python3"}, before: `cp "$CHECKOUT/worker/sluice_worker.py" .`,
 			files: map[string]string{"app.py": "import sluice_worker\nsluice_worker.serve(lambda job: print(job.args))"},
 			want:  []string{`\['some', 'arguments'\]`},
 		},
 		"delegate": {
-			page: "docs/delegation.md", with: "lease delegate", before: aDaemon, fill: []string{"4242", "$daemon", "--to engine", "--to " + me},
+			page: "docs/frameworks/leases.md", with: "lease delegate", before: aDaemon, fill: []string{"4242", "$daemon", "--to engine", "--to " + me},
 			after: "cat delegation.json", want: []string{`"socket"`},
 		},
 		"tokens": {
-			page: "docs/security.md", with: "token revoke", fill: []string{"revoke ID", "revoke $(jq -r .token alice.json | cut -d_ -f2)"}, needs: []string{"jq"},
+			page: "docs/operating/security.md", with: "token revoke", fill: []string{"revoke ID", "revoke $(jq -r .token alice.json | cut -d_ -f2)"}, needs: []string{"jq"},
 			after: "SLUICE_TOKEN_FILE=alice.json sluice status || echo refused", want: []string{"alice +eng", "(?m)^refused$"},
 		},
-		"flex": {page: "docs/scaling.md", with: "flex up --profile", dev: []string{"--agent-attributes", "rack:r2"}, want: []string{"medium"}},
+		"flex": {page: "docs/operating/capacity.md", with: "flex up --profile", dev: []string{"--agent-attributes", "rack:r2"}, want: []string{"medium"}},
 		"drain": {
-			page: "docs/scaling.md", with: "sluice drain", dev: []string{"--agents", "7"}, before: "sluice lease acquire --cpu 1 --node agent7",
+			page: "docs/operating/capacity.md", with: "sluice drain", dev: []string{"--agents", "7"}, before: "sluice lease acquire --cpu 1 --node agent7",
 			after: "sluice nodes", want: []string{"agent7.*drain"},
 		},
 		"backup": {
-			page: "docs/failover.md", with: "sluice backup", only: "^sluice backup FILE", after: "sluice restore --dir restored FILE; ls restored",
+			page: "docs/operating/failover.md", with: "sluice backup", only: "^sluice backup FILE", after: "sluice restore --dir restored FILE; ls restored",
 			want: []string{"sluice.db"},
 		},
 		"myriad": {
-			page: "docs/myriad.md", with: "config import", only: "config import", after: "cat sluice.yaml", want: []string{"master:"},
+			page: "docs/operating/myriad.md", with: "config import", only: "config import", after: "cat sluice.yaml", want: []string{"master:"},
 			before: `cp "$CHECKOUT/internal/serve/config/testdata/myriad.yml" myriad-config-default.yml`,
 		},
 	}
@@ -140,21 +140,25 @@ func (s shown) script(t *testing.T) string {
 	return ""
 }
 
-// runAsReader runs a command in a directory that looks like a checkout after `make build`, with sluice on the PATH.
 func runAsReader(t *testing.T, dir string, env []string, argv ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+	defer cancel()
+	output, err := readerCommand(ctx, t, dir, env, argv...).CombinedOutput()
+	return string(output), err
+}
+
+// readerCommand runs in a directory that looks like a checkout after `make build`, with sluice on the PATH.
+func readerCommand(ctx context.Context, t *testing.T, dir string, env []string, argv ...string) *exec.Cmd {
 	checkout, bin := must(filepath.Abs(".."))(t), filepath.Join(dir, "bin")
 	check(t, os.Mkdir(bin, 0o755))
 	check(t, os.Symlink(binary, filepath.Join(bin, "sluice")))
 	check(t, os.Symlink(filepath.Join(checkout, "examples"), filepath.Join(dir, "examples")))
-	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
-	defer cancel()
 	command := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	// The system's Python comes first, since a version manager's is slow to start and needs the real HOME.
 	command.Env = append([]string{"PATH=" + bin + ":/usr/bin:" + os.Getenv("PATH"), "HOME=" + dir, "CHECKOUT=" + checkout, "GORACE=atexit_sleep_ms=0"}, env...)
 	command.Dir, command.WaitDelay, command.SysProcAttr = dir, patience, &syscall.SysProcAttr{Setpgid: true}
 	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGTERM) }
-	output, err := command.CombinedOutput()
-	return string(output), err
+	return command
 }
 
 func wantOutput(t *testing.T, output string, patterns ...string) {

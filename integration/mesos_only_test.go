@@ -10,7 +10,7 @@ import (
 func TestTheManualsRestartAndFailoverRun(t *testing.T) {
 	needStandalone(t)
 	run := func(t *testing.T, block shown) {
-		block.page = "docs/deploying.md"
+		block.page = "docs/operating/mesos.md"
 		script := block.script(t) + "\nwait"
 		output, err := runAsReader(t, sharedDir(t), nil, binary, "dev", "--mesos-only", "--", "bash", "-eu", "-c", script)
 		if err != nil {

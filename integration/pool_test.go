@@ -19,7 +19,7 @@ var workerSize = size(250, 64)
 // shellPool is a pool of the sh worker in the manual, which runs each job as a command.
 func shellPool(t *testing.T, least int) client.PoolSpec {
 	needPrograms(t, "jq")
-	_, rest, _ := strings.Cut(string(must(os.ReadFile("../docs/pools.md"))(t)), "```sh\n")
+	_, rest, _ := strings.Cut(string(must(os.ReadFile("../docs/frameworks/pools.md"))(t)), "```sh\n")
 	script, _, _ := strings.Cut(rest, "```")
 	if lines := strings.Count(script, "\n"); lines == 0 || lines > 10 {
 		t.Fatalf("the manual's worker has %d lines", lines)

@@ -37,7 +37,7 @@ func (c *cluster) followTheAdvice() {
 	c.serve.awaitLog(c.t, way)
 	eventually(c.t, func() string {
 		warnings := strings.Join(c.status().GetWarnings(), "\n")
-		return unless(strings.Contains(warnings, way) && strings.Contains(warnings, "docs/mesos.md"), "the warnings are %q", warnings)
+		return unless(strings.Contains(warnings, way) && strings.Contains(warnings, "docs/operating/mesos.md"), "the warnings are %q", warnings)
 	})
 }
 

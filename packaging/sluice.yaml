@@ -1,4 +1,4 @@
-# Settings of the Sluice resource manager. /usr/share/doc/sluice/docs/configuration.md lists them all.
+# Settings of the Sluice resource manager. /usr/share/doc/sluice/docs/reference/configuration.md lists them all.
 # Set the master, check this file with `sluice config check`, then run `systemctl enable --now sluice`.
 
 # HOST:PORT, several with commas, or a zk:// address.

@@ -15,7 +15,7 @@ import (
 )
 
 // simWorld is one run of the simulation: a real manager among models of all that it talks to.
-// docs/simulation.md describes it.
+// docs/project/testing.md describes it.
 type simWorld struct {
 	*rand.Rand
 	began, now time.Time

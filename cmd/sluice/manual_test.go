@@ -12,6 +12,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
+var manualPages = []string{"*.md", "docs/*.md", "docs/*/*.md", "examples/*/*.md"}
+
 var (
 	fencedBlock = regexp.MustCompile("(?ms)^ *```(\\w*)\n(.*?)^ *```")
 	codeSpan    = regexp.MustCompile("`([^`]+)`")
@@ -92,13 +94,13 @@ func read(t *testing.T, path string) string {
 }
 
 func TestTheManualShowsOnlyCommandsAndFlagsThatExist(t *testing.T) {
-	for _, pattern := range []string{"*.md", "docs/*.md", "examples/*/*.md"} {
+	for _, pattern := range manualPages {
 		pages, _ := filepath.Glob("../../" + pattern)
 		found := 0
 		for _, path := range pages {
 			path = strings.TrimPrefix(path, "../../")
 			commands := shownCommands(read(t, path))
-			if path == "docs/cli.md" {
+			if path == "docs/reference/cli.md" {
 				commands = append(commands, tabledCommands(read(t, path))...)
 			}
 			for _, command := range commands {
@@ -134,7 +136,7 @@ func TestWrongCommandsInAPageAreCaught(t *testing.T) {
 }
 
 func TestTheManualShowsThePackagesUnit(t *testing.T) {
-	if !strings.Contains(read(t, "docs/deploying.md"), "```ini\n"+read(t, "packaging/sluice.service")+"```") {
-		t.Error("the unit in docs/deploying.md is not packaging/sluice.service")
+	if !strings.Contains(read(t, "docs/operating/mesos.md"), "```ini\n"+read(t, "packaging/sluice.service")+"```") {
+		t.Error("the unit in docs/operating/mesos.md is not packaging/sluice.service")
 	}
 }

@@ -13,7 +13,7 @@ import (
 const (
 	OpenMasterWarning = "Mesos lets anyone register a framework, and so run tasks as any user: " +
 		"start the masters with --authenticate_http_frameworks --http_framework_authenticators=basic, " +
-		`but first read "Changing the principal" in docs/mesos.md, since Mesos refuses a running framework a new one`
+		`but first read "Changing the principal" in docs/operating/mesos.md, since Mesos refuses a running framework a new one`
 	OpenAgentsWarning = "Mesos lets any process on an agent pose as a node: " +
 		"start the agents with --authenticate_http_executors and --jwt_secret_key, " +
 		"each while it has no leases, since a node that started without a token is then refused"

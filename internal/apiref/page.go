@@ -10,7 +10,7 @@ import (
 )
 
 const head = "<!-- `make generate` writes this page from the comments in api/*.proto. -->\n# API reference\n\n" +
-	"[The HTTP API](api.md) says how to make a call. A request may spell a field `milli_cpu` or `milliCpu`; answers use the second.\n" +
+	"[The HTTP API](../frameworks/http.md) says how to make a call. A request may spell a field `milli_cpu` or `milliCpu`; answers use the second.\n" +
 	"`{}` is a message with no fields.\n"
 
 // wellKnown has the types that JSON writes as strings.
@@ -52,7 +52,7 @@ func render(files []protoreflect.FileDescriptor) string {
 func (p *page) service(service protoreflect.ServiceDescriptor) {
 	p.paragraph(fmt.Sprintf("## %s service", service.Name()))
 	p.paragraph(comment(service))
-	p.paragraph(fmt.Sprintf("Calls go to `/%s/CALL`. The source is [%[2]s](../%[2]s).", service.FullName(), service.ParentFile().Path()))
+	p.paragraph(fmt.Sprintf("Calls go to `/%s/CALL`. The source is [%[2]s](../../%[2]s).", service.FullName(), service.ParentFile().Path()))
 	stream := map[bool]string{true: "stream of "}
 	table(p, all(service.Methods()), func(m protoreflect.MethodDescriptor) []string {
 		return []string{stream[m.IsStreamingClient()] + link(m.Input()), stream[m.IsStreamingServer()] + link(m.Output())}

@@ -19,7 +19,7 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
-// docs/limits.md states these.
+// docs/reference/limits.md states these.
 const (
 	// MaxBytes bounds the sum of the files' sizes.
 	MaxBytes = 10 << 30

@@ -9,7 +9,7 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/pattern"
 )
 
-// maxDependencies is stated in docs/limits.md.
+// maxDependencies is stated in docs/reference/limits.md.
 const maxDependencies = 10_000
 
 // appIDPattern matches aliases too.

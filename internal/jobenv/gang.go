@@ -8,7 +8,7 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/resource"
 )
 
-// maxPeersBytes keeps SLUICE_PEERS below the 128 KiB that Linux allows one variable. docs/limits.md states it.
+// maxPeersBytes keeps SLUICE_PEERS below the 128 KiB that Linux allows one variable. docs/reference/limits.md states it.
 const maxPeersBytes = 120 << 10
 
 // rankNames are those that PyTorch's torchrun sets, and that its "env://" rendezvous and most training code read.

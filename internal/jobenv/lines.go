@@ -12,7 +12,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// docs/limits.md states these.
+// docs/reference/limits.md states these.
 const (
 	maxLineBytes  = 64 << 10
 	maxLinesBytes = 32 << 20

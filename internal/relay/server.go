@@ -17,7 +17,7 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// What one user may have of the relay. docs/limits.md states these.
+// What one user may have of the relay. docs/reference/limits.md states these.
 const (
 	maxClients     = 512
 	maxConnections = 2048

@@ -50,7 +50,7 @@ func (s *Server) loadStore(ctx context.Context) error {
 	return err
 }
 
-// formerFrameworksKept is how many frameworks back logs and results are looked for. docs/limits.md states it.
+// formerFrameworksKept is how many frameworks back logs and results are looked for. docs/reference/limits.md states it.
 const formerFrameworksKept = 100
 
 // replaceFramework sets the framework's id, which may be empty, and remembers the one that it had.

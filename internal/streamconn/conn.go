@@ -2,7 +2,7 @@
 // connection carries one call at a time, and is then reused.
 //
 // net/http's HTTP/2 passes each message through four goroutines. Here the sender writes to the socket and the receiver
-// reads from it; docs/performance.md says what that gains. The connection begins as an HTTP/1.1 upgrade, so a proxy
+// reads from it; docs/project/performance.md says what that gains. The connection begins as an HTTP/1.1 upgrade, so a proxy
 // that does not know the protocol refuses cleanly, and the call goes by HTTP/2.
 //
 // Each side then sends frames: a kind, a length of four bytes, and that much payload. A request or a response is a head,

@@ -24,7 +24,7 @@ import (
 	"github.com/sluice-scheduler/sluice/kubernetes/kubeapi"
 )
 
-// docs/limits.md states these.
+// docs/reference/limits.md states these.
 const (
 	loginsPerSecond, loginBurst = 10, 50
 	maxSecretBytes              = 128

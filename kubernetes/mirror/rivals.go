@@ -20,7 +20,7 @@ import (
 const (
 	// rivalsInterval is the least time between two matchings of waiting pods with machines.
 	rivalsInterval = 250 * time.Millisecond
-	// maxRivals is how many pods Sluice makes room for at once. docs/limits.md states it.
+	// maxRivals is how many pods Sluice makes room for at once. docs/reference/limits.md states it.
 	maxRivals = 200
 )
 

@@ -36,7 +36,7 @@ type freshGroup struct {
 
 // Supply makes the cgroups of leases. It makes one ahead, since that is a fifth of a command's start, and so they are
 // numbered: v2 cannot rename one after its lease. While leases come faster than that, it also reuses the v1 cgroups of
-// those that end; docs/performance.md has what that gains.
+// those that end; docs/project/performance.md has what that gains.
 type Supply struct {
 	container  *cgroup.Group
 	hardLimits bool

@@ -25,7 +25,7 @@ import (
 	"github.com/sluice-scheduler/sluice/internal/pause"
 )
 
-// docs/containers.md states these limits.
+// docs/reference/yarn.md states these limits.
 const (
 	// maxEntries is how many of the directory's entries are looked at.
 	maxEntries = 4096

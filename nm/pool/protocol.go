@@ -19,7 +19,7 @@ import (
 	"github.com/sluice-scheduler/sluice/nm/spawn"
 )
 
-// The node's side of the worker protocol, which docs/pools.md describes.
+// The node's side of the worker protocol, which docs/frameworks/pools.md describes.
 const (
 	workerFDEntry = leaseenv.WorkerFD + "=3"
 	wordReady     = "ready"

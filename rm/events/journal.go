@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// eventsKept is for each class. docs/limits.md states it.
+	// eventsKept is for each class. docs/reference/limits.md states it.
 	eventsKept = 10_000
 	// startsKept is how many managers back a cursor is placed exactly.
 	startsKept = 100

@@ -13,7 +13,7 @@ import (
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
-// How much of what has ended is remembered. docs/limits.md states these.
+// How much of what has ended is remembered. docs/reference/limits.md states these.
 const (
 	endedJobsKept = 10_000
 	// endedTriesKept is over all ended jobs. It has room for a job of the most copies, and one with more tries is kept until the next ends.

@@ -17,7 +17,7 @@ import (
 )
 
 // recentAppsKept is how many ended apps are remembered, besides those that are pinned or have leases that are.
-// docs/limits.md states it.
+// docs/reference/limits.md states it.
 const recentAppsKept = 10_000
 
 // An Owner is what an app's leases are for: a client's session, a detached job or a pool.

@@ -11,7 +11,7 @@ import (
 	"github.com/sluice-scheduler/sluice/rm/store"
 )
 
-// recentLeasesKept is how many ended leases are remembered, besides the pinned ones. docs/limits.md states it.
+// recentLeasesKept is how many ended leases are remembered, besides the pinned ones. docs/reference/limits.md states it.
 const recentLeasesKept = 100_000
 
 // A handle finds a lease in the leaseTable, from when it is listed until it is forgotten. Indexes hold handles and not

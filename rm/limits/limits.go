@@ -1,4 +1,4 @@
-// Package limits says what users may ask of the manager, and checks their requests. docs/limits.md states these figures.
+// Package limits says what users may ask of the manager, and checks their requests. docs/reference/limits.md states these figures.
 package limits
 
 import "time"

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// BytesKept bounds the records of ended runs and their apps, at about 200 bytes a run. docs/limits.md states it.
+	// BytesKept bounds the records of ended runs and their apps, at about 200 bytes a run. docs/reference/limits.md states it.
 	BytesKept = 32 << 20
 	// Past a burst, runs are stored in at most batchesPerSecond batches a second, however many there are.
 	batchesPerSecond = 50

@@ -8,7 +8,7 @@ import (
 	"sync"
 )
 
-// What callers may have, all together, before they have authenticated. docs/limits.md states these.
+// What callers may have, all together, before they have authenticated. docs/reference/limits.md states these.
 const (
 	maxUnauthenticatedConnections = 4096
 	maxUnauthenticatedJoins       = 8192

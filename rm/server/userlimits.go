@@ -15,7 +15,7 @@ import (
 	"github.com/sluice-scheduler/sluice/rm/refusal"
 )
 
-// What one user may have of the manager. docs/limits.md states these.
+// What one user may have of the manager. docs/reference/limits.md states these.
 const (
 	defaultCallRate = 50_000
 	// batchesPerCall is how many batches on sessions a user may send for each call that it may make.

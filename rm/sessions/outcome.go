@@ -16,7 +16,7 @@ import (
 // A client may take it on itself to say how its app ends. One that runs a framework knows better than the manager does:
 // a job can succeed although some of its leases failed, and fail although all their commands exited with status zero.
 
-// docs/limits.md states these.
+// docs/reference/limits.md states these.
 const (
 	diagnosticsBytes = 64 << 10
 	stderrTailBytes  = 4 << 10

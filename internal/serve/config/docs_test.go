@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/pflag"
 )
 
-var update = flag.Bool("update", false, "write the table of settings in docs/configuration.md")
+var update = flag.Bool("update", false, "write the table of settings in docs/reference/configuration.md")
 
 func TestTheManualListsEverySetting(t *testing.T) {
-	const page, header = "../../../docs/configuration.md", "| Key | Flag | Variable | Default | Meaning |\n"
+	const page, header = "../../../docs/reference/configuration.md", "| Key | Flag | Variable | Default | Meaning |\n"
 	s, table := New(Serve), header+"|---|---|---|---|---|\n"
 	s.flags.VisitAll(func(f *pflag.Flag) {
 		_, usage := pflag.UnquoteUsage(f)
@@ -38,7 +38,7 @@ func TestTheManualListsEverySetting(t *testing.T) {
 }
 
 func TestTheManualsExamplesLoad(t *testing.T) {
-	for _, page := range []string{"configuration", "scaling", "deploying"} {
+	for _, page := range []string{"reference/configuration", "operating/capacity", "operating/mesos"} {
 		text, err := os.ReadFile("../../../docs/" + page + ".md")
 		examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(text, -1)
 		if err != nil || len(examples) == 0 {

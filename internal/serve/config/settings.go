@@ -198,5 +198,5 @@ func variableOf(f *pflag.Flag) string {
 	return "SLUICE_" + strings.ToUpper(keyOf(f))
 }
 
-// defaultBlockBudget keeps an agent's recovery well inside Mesos's timeouts. docs/scaling.md has the measurements.
+// defaultBlockBudget keeps an agent's recovery well inside Mesos's timeouts. docs/operating/capacity.md has the measurements.
 const defaultBlockBudget = 50_000

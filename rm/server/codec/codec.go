@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// docs/limits.md states these.
+// docs/reference/limits.md states these.
 const (
 	// MaxMessageBytes bounds a user's message, except on a session.
 	MaxMessageBytes = 4 << 20

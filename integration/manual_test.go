@@ -52,11 +52,11 @@ func manual(me string) map[string]shown {
 			want: []string{"resized: 250 mCPU, 128 MiB", "(ended: RELEASED\n){2}"},
 		},
 		"gang": {
-			page: "docs/reference/cli.md", with: "--gang", dev: []string{"--agent-attributes", "rack:r2"}, needs: []string{"python3"},
+			page: "docs/running/commands.md", with: "--gang", dev: []string{"--agent-attributes", "rack:r2"}, needs: []string{"python3"},
 			files: map[string]string{"train.py": `import os; print("on", os.environ["CUDA_VISIBLE_DEVICES"])`}, want: []string{`(\[\d\] on \d\n){8}`},
 		},
 		"detach": {
-			page: "docs/reference/cli.md", with: "sweep.py", needs: []string{"python3"}, after: "ls results/*/out | wc -l",
+			page: "docs/running/batch.md", with: "sweep.py", needs: []string{"python3"}, after: "ls results/*/out | wc -l",
 			files: map[string]string{"sweep.py": `open("out", "w"); print("swept")`}, want: []string{`\[99\] swept`, `(?m)^100$`},
 		},
 		"each-line": {

@@ -40,25 +40,34 @@ const (
 	DashboardListAppsProcedure = "/sluice.v1.Dashboard/ListApps"
 	// DashboardListLeasesProcedure is the fully-qualified name of the Dashboard's ListLeases RPC.
 	DashboardListLeasesProcedure = "/sluice.v1.Dashboard/ListLeases"
+	// DashboardListCopiesProcedure is the fully-qualified name of the Dashboard's ListCopies RPC.
+	DashboardListCopiesProcedure = "/sluice.v1.Dashboard/ListCopies"
 	// DashboardWhyProcedure is the fully-qualified name of the Dashboard's Why RPC.
 	DashboardWhyProcedure = "/sluice.v1.Dashboard/Why"
 	// DashboardLogsProcedure is the fully-qualified name of the Dashboard's Logs RPC.
 	DashboardLogsProcedure = "/sluice.v1.Dashboard/Logs"
+	// DashboardDownloadProcedure is the fully-qualified name of the Dashboard's Download RPC.
+	DashboardDownloadProcedure = "/sluice.v1.Dashboard/Download"
 )
 
 // DashboardClient is a client for the sluice.v1.Dashboard service.
 type DashboardClient interface {
 	// The manager's status, and how it came about.
 	Status(context.Context, *TimelineRequest) (*TimelineResponse, error)
-	// Searches hosts, node and agent ids, profiles and attributes' values. Unless scheduling is load-aware, `load` has only `leases`.
+	// Searches hosts, node and agent ids, states, notes, profiles and attributes, as in "rack:r1".
+	// Unless scheduling is load-aware, `load` has only `leases`.
 	ListNodes(context.Context, *SearchRequest) (*ListNodesResponse, error)
-	// Searches ids, names, users and queues.
+	// Searches ids, names, users, queues, states and the causes of waiting.
 	ListApps(context.Context, *SearchRequest) (*ListAppsResponse, error)
-	// Searches ids, hosts, and the names, users and queues of their apps.
+	// Searches ids, hosts, states, and the names, users and queues of their apps.
 	ListLeases(context.Context, *SearchRequest) (*ListLeasesResponse, error)
+	// A job's copies, those that failed first. Searches indexes, lines, states and hosts. It is for the owner or an administrator.
+	ListCopies(context.Context, *SearchRequest) (*ListCopiesResponse, error)
 	Why(context.Context, *WhyRequest) (*Inspection, error)
 	// The end of a lease's output, live or ended, for the owner or an administrator.
 	Logs(context.Context, *LeaseLogsRequest) (*LogTail, error)
+	// All of that output, as it was written.
+	Download(context.Context, *LeaseLogsRequest) (*connect.ServerStreamForClient[Chunk], error)
 }
 
 // NewDashboardClient constructs a client for the sluice.v1.Dashboard service. By default, it uses
@@ -96,6 +105,12 @@ func NewDashboardClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(dashboardMethods.ByName("ListLeases")),
 			connect.WithClientOptions(opts...),
 		),
+		listCopies: connect.NewClient[SearchRequest, ListCopiesResponse](
+			httpClient,
+			baseURL+DashboardListCopiesProcedure,
+			connect.WithSchema(dashboardMethods.ByName("ListCopies")),
+			connect.WithClientOptions(opts...),
+		),
 		why: connect.NewClient[WhyRequest, Inspection](
 			httpClient,
 			baseURL+DashboardWhyProcedure,
@@ -108,6 +123,12 @@ func NewDashboardClient(httpClient connect.HTTPClient, baseURL string, opts ...c
 			connect.WithSchema(dashboardMethods.ByName("Logs")),
 			connect.WithClientOptions(opts...),
 		),
+		download: connect.NewClient[LeaseLogsRequest, Chunk](
+			httpClient,
+			baseURL+DashboardDownloadProcedure,
+			connect.WithSchema(dashboardMethods.ByName("Download")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -117,8 +138,10 @@ type dashboardClient struct {
 	listNodes  *connect.Client[SearchRequest, ListNodesResponse]
 	listApps   *connect.Client[SearchRequest, ListAppsResponse]
 	listLeases *connect.Client[SearchRequest, ListLeasesResponse]
+	listCopies *connect.Client[SearchRequest, ListCopiesResponse]
 	why        *connect.Client[WhyRequest, Inspection]
 	logs       *connect.Client[LeaseLogsRequest, LogTail]
+	download   *connect.Client[LeaseLogsRequest, Chunk]
 }
 
 // Status calls sluice.v1.Dashboard.Status.
@@ -157,6 +180,15 @@ func (c *dashboardClient) ListLeases(ctx context.Context, req *SearchRequest) (*
 	return nil, err
 }
 
+// ListCopies calls sluice.v1.Dashboard.ListCopies.
+func (c *dashboardClient) ListCopies(ctx context.Context, req *SearchRequest) (*ListCopiesResponse, error) {
+	response, err := c.listCopies.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // Why calls sluice.v1.Dashboard.Why.
 func (c *dashboardClient) Why(ctx context.Context, req *WhyRequest) (*Inspection, error) {
 	response, err := c.why.CallUnary(ctx, connect.NewRequest(req))
@@ -175,19 +207,29 @@ func (c *dashboardClient) Logs(ctx context.Context, req *LeaseLogsRequest) (*Log
 	return nil, err
 }
 
+// Download calls sluice.v1.Dashboard.Download.
+func (c *dashboardClient) Download(ctx context.Context, req *LeaseLogsRequest) (*connect.ServerStreamForClient[Chunk], error) {
+	return c.download.CallServerStream(ctx, connect.NewRequest(req))
+}
+
 // DashboardHandler is an implementation of the sluice.v1.Dashboard service.
 type DashboardHandler interface {
 	// The manager's status, and how it came about.
 	Status(context.Context, *TimelineRequest) (*TimelineResponse, error)
-	// Searches hosts, node and agent ids, profiles and attributes' values. Unless scheduling is load-aware, `load` has only `leases`.
+	// Searches hosts, node and agent ids, states, notes, profiles and attributes, as in "rack:r1".
+	// Unless scheduling is load-aware, `load` has only `leases`.
 	ListNodes(context.Context, *SearchRequest) (*ListNodesResponse, error)
-	// Searches ids, names, users and queues.
+	// Searches ids, names, users, queues, states and the causes of waiting.
 	ListApps(context.Context, *SearchRequest) (*ListAppsResponse, error)
-	// Searches ids, hosts, and the names, users and queues of their apps.
+	// Searches ids, hosts, states, and the names, users and queues of their apps.
 	ListLeases(context.Context, *SearchRequest) (*ListLeasesResponse, error)
+	// A job's copies, those that failed first. Searches indexes, lines, states and hosts. It is for the owner or an administrator.
+	ListCopies(context.Context, *SearchRequest) (*ListCopiesResponse, error)
 	Why(context.Context, *WhyRequest) (*Inspection, error)
 	// The end of a lease's output, live or ended, for the owner or an administrator.
 	Logs(context.Context, *LeaseLogsRequest) (*LogTail, error)
+	// All of that output, as it was written.
+	Download(context.Context, *LeaseLogsRequest, *connect.ServerStream[Chunk]) error
 }
 
 // NewDashboardHandler builds an HTTP handler from the service implementation. It returns the path
@@ -221,6 +263,12 @@ func NewDashboardHandler(svc DashboardHandler, opts ...connect.HandlerOption) (s
 		connect.WithSchema(dashboardMethods.ByName("ListLeases")),
 		connect.WithHandlerOptions(opts...),
 	)
+	dashboardListCopiesHandler := connect.NewUnaryHandlerSimple(
+		DashboardListCopiesProcedure,
+		svc.ListCopies,
+		connect.WithSchema(dashboardMethods.ByName("ListCopies")),
+		connect.WithHandlerOptions(opts...),
+	)
 	dashboardWhyHandler := connect.NewUnaryHandlerSimple(
 		DashboardWhyProcedure,
 		svc.Why,
@@ -233,6 +281,12 @@ func NewDashboardHandler(svc DashboardHandler, opts ...connect.HandlerOption) (s
 		connect.WithSchema(dashboardMethods.ByName("Logs")),
 		connect.WithHandlerOptions(opts...),
 	)
+	dashboardDownloadHandler := connect.NewServerStreamHandlerSimple(
+		DashboardDownloadProcedure,
+		svc.Download,
+		connect.WithSchema(dashboardMethods.ByName("Download")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/sluice.v1.Dashboard/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case DashboardStatusProcedure:
@@ -243,10 +297,14 @@ func NewDashboardHandler(svc DashboardHandler, opts ...connect.HandlerOption) (s
 			dashboardListAppsHandler.ServeHTTP(w, r)
 		case DashboardListLeasesProcedure:
 			dashboardListLeasesHandler.ServeHTTP(w, r)
+		case DashboardListCopiesProcedure:
+			dashboardListCopiesHandler.ServeHTTP(w, r)
 		case DashboardWhyProcedure:
 			dashboardWhyHandler.ServeHTTP(w, r)
 		case DashboardLogsProcedure:
 			dashboardLogsHandler.ServeHTTP(w, r)
+		case DashboardDownloadProcedure:
+			dashboardDownloadHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -272,10 +330,18 @@ func (UnimplementedDashboardHandler) ListLeases(context.Context, *SearchRequest)
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Dashboard.ListLeases is not implemented"))
 }
 
+func (UnimplementedDashboardHandler) ListCopies(context.Context, *SearchRequest) (*ListCopiesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Dashboard.ListCopies is not implemented"))
+}
+
 func (UnimplementedDashboardHandler) Why(context.Context, *WhyRequest) (*Inspection, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Dashboard.Why is not implemented"))
 }
 
 func (UnimplementedDashboardHandler) Logs(context.Context, *LeaseLogsRequest) (*LogTail, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Dashboard.Logs is not implemented"))
+}
+
+func (UnimplementedDashboardHandler) Download(context.Context, *LeaseLogsRequest, *connect.ServerStream[Chunk]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("sluice.v1.Dashboard.Download is not implemented"))
 }

@@ -74,7 +74,11 @@ type TimelineResponse struct {
 	// Oldest first, and at most 300. They go back no further than the manager's start.
 	Points []*TimelinePoint `protobuf:"bytes,2,rep,name=points,proto3" json:"points,omitempty"`
 	// The length of one point.
-	Step          *durationpb.Duration `protobuf:"bytes,3,opt,name=step,proto3" json:"step,omitempty"`
+	Step *durationpb.Duration `protobuf:"bytes,3,opt,name=step,proto3" json:"step,omitempty"`
+	// The latest sample by itself, whatever the span.
+	Latest *TimelinePoint `protobuf:"bytes,4,opt,name=latest,proto3" json:"latest,omitempty"`
+	// The manager's clock, by which ages are to be worked out.
+	Now           *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=now,proto3" json:"now,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -130,7 +134,21 @@ func (x *TimelineResponse) GetStep() *durationpb.Duration {
 	return nil
 }
 
-// CPU and memory over one step: the mean of samples a second apart, and for `offered` the largest of them.
+func (x *TimelineResponse) GetLatest() *TimelinePoint {
+	if x != nil {
+		return x.Latest
+	}
+	return nil
+}
+
+func (x *TimelineResponse) GetNow() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Now
+	}
+	return nil
+}
+
+// One step of samples a second apart. CPU and memory are their mean. Whole units, and all of `offered`, are their largest.
 type TimelinePoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	At    *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=at,proto3" json:"at,omitempty"`
@@ -217,7 +235,16 @@ type SearchRequest struct {
 	// For apps and leases: the recently ended too.
 	Ended bool `protobuf:"varint,3,opt,name=ended,proto3" json:"ended,omitempty"`
 	// For apps: only those that wait for something.
-	Waiting       bool `protobuf:"varint,4,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	Waiting bool `protobuf:"varint,4,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	// Each of these that is set must match exactly. A queue takes in those beneath it.
+	// The host is for nodes and leases, and the user and queue are for apps and leases.
+	Host  string `protobuf:"bytes,5,opt,name=host,proto3" json:"host,omitempty"`
+	User  string `protobuf:"bytes,6,opt,name=user,proto3" json:"user,omitempty"`
+	Queue string `protobuf:"bytes,7,opt,name=queue,proto3" json:"queue,omitempty"`
+	// For apps.
+	NewestFirst bool `protobuf:"varint,8,opt,name=newest_first,json=newestFirst,proto3" json:"newest_first,omitempty"`
+	// For copies: the job.
+	App           string `protobuf:"bytes,9,opt,name=app,proto3" json:"app,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -280,12 +307,48 @@ func (x *SearchRequest) GetWaiting() bool {
 	return false
 }
 
+func (x *SearchRequest) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *SearchRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *SearchRequest) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *SearchRequest) GetNewestFirst() bool {
+	if x != nil {
+		return x.NewestFirst
+	}
+	return false
+}
+
+func (x *SearchRequest) GetApp() string {
+	if x != nil {
+		return x.App
+	}
+	return ""
+}
+
 type Inspection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Why   *WhyResponse           `protobuf:"bytes,1,opt,name=why,proto3" json:"why,omitempty"`
 	// What the caller may do with it.
 	MayKill       bool `protobuf:"varint,2,opt,name=may_kill,json=mayKill,proto3" json:"may_kill,omitempty"`
 	MayReadLogs   bool `protobuf:"varint,3,opt,name=may_read_logs,json=mayReadLogs,proto3" json:"may_read_logs,omitempty"`
+	MayRetry      bool `protobuf:"varint,4,opt,name=may_retry,json=mayRetry,proto3" json:"may_retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -341,14 +404,25 @@ func (x *Inspection) GetMayReadLogs() bool {
 	return false
 }
 
+func (x *Inspection) GetMayRetry() bool {
+	if x != nil {
+		return x.MayRetry
+	}
+	return false
+}
+
 type LogTail struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The last 64 KiB of the request's `file`, or else of all output, with a heading wherever that turns to another file.
 	Output []byte `protobuf:"bytes,1,opt,name=output,proto3" json:"output,omitempty"`
-	// How many bytes came before those.
+	// How many bytes of the log came before those.
 	Omitted uint64 `protobuf:"varint,2,opt,name=omitted,proto3" json:"omitted,omitempty"`
 	// The names that `file` can have, if the lease has a log directory with files in it.
-	Files         []string `protobuf:"bytes,3,rep,name=files,proto3" json:"files,omitempty"`
+	Files []string `protobuf:"bytes,3,rep,name=files,proto3" json:"files,omitempty"`
+	// The same output as a terminal would show it, up to its last 2,000 lines.
+	Lines []*LogLine `protobuf:"bytes,4,rep,name=lines,proto3" json:"lines,omitempty"`
+	// Set if some of the output is known to be lost.
+	Problem       string `protobuf:"bytes,5,opt,name=problem,proto3" json:"problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -404,45 +478,204 @@ func (x *LogTail) GetFiles() []string {
 	return nil
 }
 
+func (x *LogTail) GetLines() []*LogLine {
+	if x != nil {
+		return x.Lines
+	}
+	return nil
+}
+
+func (x *LogTail) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+type LogLine struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The offsets in the log between which the line was written. A line that is still the same has the same end in a later call.
+	Start uint64        `protobuf:"varint,1,opt,name=start,proto3" json:"start,omitempty"`
+	End   uint64        `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
+	Parts []*StyledText `protobuf:"bytes,3,rep,name=parts,proto3" json:"parts,omitempty"`
+	// Set if it is from a container's log directory.
+	File          string `protobuf:"bytes,4,opt,name=file,proto3" json:"file,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogLine) Reset() {
+	*x = LogLine{}
+	mi := &file_api_dashboard_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogLine) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogLine) ProtoMessage() {}
+
+func (x *LogLine) ProtoReflect() protoreflect.Message {
+	mi := &file_api_dashboard_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogLine.ProtoReflect.Descriptor instead.
+func (*LogLine) Descriptor() ([]byte, []int) {
+	return file_api_dashboard_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *LogLine) GetStart() uint64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *LogLine) GetEnd() uint64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+func (x *LogLine) GetParts() []*StyledText {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
+func (x *LogLine) GetFile() string {
+	if x != nil {
+		return x.File
+	}
+	return ""
+}
+
+type StyledText struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Text  string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	// Any of "bold", "faint", "italic", "underline" and "inverse"; a colour such as "red"; and a background such as "on-red".
+	Styles        []string `protobuf:"bytes,2,rep,name=styles,proto3" json:"styles,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StyledText) Reset() {
+	*x = StyledText{}
+	mi := &file_api_dashboard_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StyledText) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StyledText) ProtoMessage() {}
+
+func (x *StyledText) ProtoReflect() protoreflect.Message {
+	mi := &file_api_dashboard_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StyledText.ProtoReflect.Descriptor instead.
+func (*StyledText) Descriptor() ([]byte, []int) {
+	return file_api_dashboard_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *StyledText) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *StyledText) GetStyles() []string {
+	if x != nil {
+		return x.Styles
+	}
+	return nil
+}
+
 var File_api_dashboard_proto protoreflect.FileDescriptor
 
 const file_api_dashboard_proto_rawDesc = "" +
 	"\n" +
-	"\x13api/dashboard.proto\x12\tsluice.v1\x1a\x11api/manager.proto\x1a\x0fapi/types.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"@\n" +
+	"\x13api/dashboard.proto\x12\tsluice.v1\x1a\x11api/manager.proto\x1a\x0eapi/node.proto\x1a\x0fapi/types.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"@\n" +
 	"\x0fTimelineRequest\x12-\n" +
-	"\x04span\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x04span\"\xa6\x01\n" +
+	"\x04span\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x04span\"\x86\x02\n" +
 	"\x10TimelineResponse\x121\n" +
 	"\x06status\x18\x01 \x01(\v2\x19.sluice.v1.StatusResponseR\x06status\x120\n" +
 	"\x06points\x18\x02 \x03(\v2\x18.sluice.v1.TimelinePointR\x06points\x12-\n" +
-	"\x04step\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04step\"\xed\x01\n" +
+	"\x04step\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04step\x120\n" +
+	"\x06latest\x18\x04 \x01(\v2\x18.sluice.v1.TimelinePointR\x06latest\x12,\n" +
+	"\x03now\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\"\xed\x01\n" +
 	"\rTimelinePoint\x12*\n" +
 	"\x02at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12.\n" +
 	"\aoffered\x18\x02 \x01(\v2\x14.sluice.v1.ResourcesR\aoffered\x12(\n" +
 	"\x04held\x18\x03 \x01(\v2\x14.sluice.v1.ResourcesR\x04held\x12,\n" +
 	"\x06leased\x18\x04 \x01(\v2\x14.sluice.v1.ResourcesR\x06leased\x12(\n" +
-	"\x04used\x18\x05 \x01(\v2\x14.sluice.v1.ResourcesR\x04used\"x\n" +
+	"\x04used\x18\x05 \x01(\v2\x14.sluice.v1.ResourcesR\x04used\"\xeb\x01\n" +
 	"\rSearchRequest\x12#\n" +
 	"\x04page\x18\x01 \x01(\v2\x0f.sluice.v1.PageR\x04page\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x14\n" +
 	"\x05ended\x18\x03 \x01(\bR\x05ended\x12\x18\n" +
-	"\awaiting\x18\x04 \x01(\bR\awaiting\"u\n" +
+	"\awaiting\x18\x04 \x01(\bR\awaiting\x12\x12\n" +
+	"\x04host\x18\x05 \x01(\tR\x04host\x12\x12\n" +
+	"\x04user\x18\x06 \x01(\tR\x04user\x12\x14\n" +
+	"\x05queue\x18\a \x01(\tR\x05queue\x12!\n" +
+	"\fnewest_first\x18\b \x01(\bR\vnewestFirst\x12\x10\n" +
+	"\x03app\x18\t \x01(\tR\x03app\"\x92\x01\n" +
 	"\n" +
 	"Inspection\x12(\n" +
 	"\x03why\x18\x01 \x01(\v2\x16.sluice.v1.WhyResponseR\x03why\x12\x19\n" +
 	"\bmay_kill\x18\x02 \x01(\bR\amayKill\x12\"\n" +
-	"\rmay_read_logs\x18\x03 \x01(\bR\vmayReadLogs\"Q\n" +
+	"\rmay_read_logs\x18\x03 \x01(\bR\vmayReadLogs\x12\x1b\n" +
+	"\tmay_retry\x18\x04 \x01(\bR\bmayRetry\"\x95\x01\n" +
 	"\aLogTail\x12\x16\n" +
 	"\x06output\x18\x01 \x01(\fR\x06output\x12\x18\n" +
 	"\aomitted\x18\x02 \x01(\x04R\aomitted\x12\x14\n" +
-	"\x05files\x18\x03 \x03(\tR\x05files2\x8b\x03\n" +
+	"\x05files\x18\x03 \x03(\tR\x05files\x12(\n" +
+	"\x05lines\x18\x04 \x03(\v2\x12.sluice.v1.LogLineR\x05lines\x12\x18\n" +
+	"\aproblem\x18\x05 \x01(\tR\aproblem\"r\n" +
+	"\aLogLine\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\x04R\x05start\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\x04R\x03end\x12+\n" +
+	"\x05parts\x18\x03 \x03(\v2\x15.sluice.v1.StyledTextR\x05parts\x12\x12\n" +
+	"\x04file\x18\x04 \x01(\tR\x04file\"8\n" +
+	"\n" +
+	"StyledText\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\x12\x16\n" +
+	"\x06styles\x18\x02 \x03(\tR\x06styles2\x8f\x04\n" +
 	"\tDashboard\x12A\n" +
 	"\x06Status\x12\x1a.sluice.v1.TimelineRequest\x1a\x1b.sluice.v1.TimelineResponse\x12C\n" +
 	"\tListNodes\x12\x18.sluice.v1.SearchRequest\x1a\x1c.sluice.v1.ListNodesResponse\x12A\n" +
 	"\bListApps\x12\x18.sluice.v1.SearchRequest\x1a\x1b.sluice.v1.ListAppsResponse\x12E\n" +
 	"\n" +
-	"ListLeases\x12\x18.sluice.v1.SearchRequest\x1a\x1d.sluice.v1.ListLeasesResponse\x123\n" +
+	"ListLeases\x12\x18.sluice.v1.SearchRequest\x1a\x1d.sluice.v1.ListLeasesResponse\x12E\n" +
+	"\n" +
+	"ListCopies\x12\x18.sluice.v1.SearchRequest\x1a\x1d.sluice.v1.ListCopiesResponse\x123\n" +
 	"\x03Why\x12\x15.sluice.v1.WhyRequest\x1a\x15.sluice.v1.Inspection\x127\n" +
-	"\x04Logs\x12\x1b.sluice.v1.LeaseLogsRequest\x1a\x12.sluice.v1.LogTailB(Z&github.com/sluice-scheduler/sluice/apib\x06proto3"
+	"\x04Logs\x12\x1b.sluice.v1.LeaseLogsRequest\x1a\x12.sluice.v1.LogTail\x12;\n" +
+	"\bDownload\x12\x1b.sluice.v1.LeaseLogsRequest\x1a\x10.sluice.v1.Chunk0\x01B(Z&github.com/sluice-scheduler/sluice/apib\x06proto3"
 
 var (
 	file_api_dashboard_proto_rawDescOnce sync.Once
@@ -456,7 +689,7 @@ func file_api_dashboard_proto_rawDescGZIP() []byte {
 	return file_api_dashboard_proto_rawDescData
 }
 
-var file_api_dashboard_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_api_dashboard_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_api_dashboard_proto_goTypes = []any{
 	(*TimelineRequest)(nil),       // 0: sluice.v1.TimelineRequest
 	(*TimelineResponse)(nil),      // 1: sluice.v1.TimelineResponse
@@ -464,47 +697,59 @@ var file_api_dashboard_proto_goTypes = []any{
 	(*SearchRequest)(nil),         // 3: sluice.v1.SearchRequest
 	(*Inspection)(nil),            // 4: sluice.v1.Inspection
 	(*LogTail)(nil),               // 5: sluice.v1.LogTail
-	(*durationpb.Duration)(nil),   // 6: google.protobuf.Duration
-	(*StatusResponse)(nil),        // 7: sluice.v1.StatusResponse
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
-	(*Resources)(nil),             // 9: sluice.v1.Resources
-	(*Page)(nil),                  // 10: sluice.v1.Page
-	(*WhyResponse)(nil),           // 11: sluice.v1.WhyResponse
-	(*WhyRequest)(nil),            // 12: sluice.v1.WhyRequest
-	(*LeaseLogsRequest)(nil),      // 13: sluice.v1.LeaseLogsRequest
-	(*ListNodesResponse)(nil),     // 14: sluice.v1.ListNodesResponse
-	(*ListAppsResponse)(nil),      // 15: sluice.v1.ListAppsResponse
-	(*ListLeasesResponse)(nil),    // 16: sluice.v1.ListLeasesResponse
+	(*LogLine)(nil),               // 6: sluice.v1.LogLine
+	(*StyledText)(nil),            // 7: sluice.v1.StyledText
+	(*durationpb.Duration)(nil),   // 8: google.protobuf.Duration
+	(*StatusResponse)(nil),        // 9: sluice.v1.StatusResponse
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(*Resources)(nil),             // 11: sluice.v1.Resources
+	(*Page)(nil),                  // 12: sluice.v1.Page
+	(*WhyResponse)(nil),           // 13: sluice.v1.WhyResponse
+	(*WhyRequest)(nil),            // 14: sluice.v1.WhyRequest
+	(*LeaseLogsRequest)(nil),      // 15: sluice.v1.LeaseLogsRequest
+	(*ListNodesResponse)(nil),     // 16: sluice.v1.ListNodesResponse
+	(*ListAppsResponse)(nil),      // 17: sluice.v1.ListAppsResponse
+	(*ListLeasesResponse)(nil),    // 18: sluice.v1.ListLeasesResponse
+	(*ListCopiesResponse)(nil),    // 19: sluice.v1.ListCopiesResponse
+	(*Chunk)(nil),                 // 20: sluice.v1.Chunk
 }
 var file_api_dashboard_proto_depIdxs = []int32{
-	6,  // 0: sluice.v1.TimelineRequest.span:type_name -> google.protobuf.Duration
-	7,  // 1: sluice.v1.TimelineResponse.status:type_name -> sluice.v1.StatusResponse
+	8,  // 0: sluice.v1.TimelineRequest.span:type_name -> google.protobuf.Duration
+	9,  // 1: sluice.v1.TimelineResponse.status:type_name -> sluice.v1.StatusResponse
 	2,  // 2: sluice.v1.TimelineResponse.points:type_name -> sluice.v1.TimelinePoint
-	6,  // 3: sluice.v1.TimelineResponse.step:type_name -> google.protobuf.Duration
-	8,  // 4: sluice.v1.TimelinePoint.at:type_name -> google.protobuf.Timestamp
-	9,  // 5: sluice.v1.TimelinePoint.offered:type_name -> sluice.v1.Resources
-	9,  // 6: sluice.v1.TimelinePoint.held:type_name -> sluice.v1.Resources
-	9,  // 7: sluice.v1.TimelinePoint.leased:type_name -> sluice.v1.Resources
-	9,  // 8: sluice.v1.TimelinePoint.used:type_name -> sluice.v1.Resources
-	10, // 9: sluice.v1.SearchRequest.page:type_name -> sluice.v1.Page
-	11, // 10: sluice.v1.Inspection.why:type_name -> sluice.v1.WhyResponse
-	0,  // 11: sluice.v1.Dashboard.Status:input_type -> sluice.v1.TimelineRequest
-	3,  // 12: sluice.v1.Dashboard.ListNodes:input_type -> sluice.v1.SearchRequest
-	3,  // 13: sluice.v1.Dashboard.ListApps:input_type -> sluice.v1.SearchRequest
-	3,  // 14: sluice.v1.Dashboard.ListLeases:input_type -> sluice.v1.SearchRequest
-	12, // 15: sluice.v1.Dashboard.Why:input_type -> sluice.v1.WhyRequest
-	13, // 16: sluice.v1.Dashboard.Logs:input_type -> sluice.v1.LeaseLogsRequest
-	1,  // 17: sluice.v1.Dashboard.Status:output_type -> sluice.v1.TimelineResponse
-	14, // 18: sluice.v1.Dashboard.ListNodes:output_type -> sluice.v1.ListNodesResponse
-	15, // 19: sluice.v1.Dashboard.ListApps:output_type -> sluice.v1.ListAppsResponse
-	16, // 20: sluice.v1.Dashboard.ListLeases:output_type -> sluice.v1.ListLeasesResponse
-	4,  // 21: sluice.v1.Dashboard.Why:output_type -> sluice.v1.Inspection
-	5,  // 22: sluice.v1.Dashboard.Logs:output_type -> sluice.v1.LogTail
-	17, // [17:23] is the sub-list for method output_type
-	11, // [11:17] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	8,  // 3: sluice.v1.TimelineResponse.step:type_name -> google.protobuf.Duration
+	2,  // 4: sluice.v1.TimelineResponse.latest:type_name -> sluice.v1.TimelinePoint
+	10, // 5: sluice.v1.TimelineResponse.now:type_name -> google.protobuf.Timestamp
+	10, // 6: sluice.v1.TimelinePoint.at:type_name -> google.protobuf.Timestamp
+	11, // 7: sluice.v1.TimelinePoint.offered:type_name -> sluice.v1.Resources
+	11, // 8: sluice.v1.TimelinePoint.held:type_name -> sluice.v1.Resources
+	11, // 9: sluice.v1.TimelinePoint.leased:type_name -> sluice.v1.Resources
+	11, // 10: sluice.v1.TimelinePoint.used:type_name -> sluice.v1.Resources
+	12, // 11: sluice.v1.SearchRequest.page:type_name -> sluice.v1.Page
+	13, // 12: sluice.v1.Inspection.why:type_name -> sluice.v1.WhyResponse
+	6,  // 13: sluice.v1.LogTail.lines:type_name -> sluice.v1.LogLine
+	7,  // 14: sluice.v1.LogLine.parts:type_name -> sluice.v1.StyledText
+	0,  // 15: sluice.v1.Dashboard.Status:input_type -> sluice.v1.TimelineRequest
+	3,  // 16: sluice.v1.Dashboard.ListNodes:input_type -> sluice.v1.SearchRequest
+	3,  // 17: sluice.v1.Dashboard.ListApps:input_type -> sluice.v1.SearchRequest
+	3,  // 18: sluice.v1.Dashboard.ListLeases:input_type -> sluice.v1.SearchRequest
+	3,  // 19: sluice.v1.Dashboard.ListCopies:input_type -> sluice.v1.SearchRequest
+	14, // 20: sluice.v1.Dashboard.Why:input_type -> sluice.v1.WhyRequest
+	15, // 21: sluice.v1.Dashboard.Logs:input_type -> sluice.v1.LeaseLogsRequest
+	15, // 22: sluice.v1.Dashboard.Download:input_type -> sluice.v1.LeaseLogsRequest
+	1,  // 23: sluice.v1.Dashboard.Status:output_type -> sluice.v1.TimelineResponse
+	16, // 24: sluice.v1.Dashboard.ListNodes:output_type -> sluice.v1.ListNodesResponse
+	17, // 25: sluice.v1.Dashboard.ListApps:output_type -> sluice.v1.ListAppsResponse
+	18, // 26: sluice.v1.Dashboard.ListLeases:output_type -> sluice.v1.ListLeasesResponse
+	19, // 27: sluice.v1.Dashboard.ListCopies:output_type -> sluice.v1.ListCopiesResponse
+	4,  // 28: sluice.v1.Dashboard.Why:output_type -> sluice.v1.Inspection
+	5,  // 29: sluice.v1.Dashboard.Logs:output_type -> sluice.v1.LogTail
+	20, // 30: sluice.v1.Dashboard.Download:output_type -> sluice.v1.Chunk
+	23, // [23:31] is the sub-list for method output_type
+	15, // [15:23] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_api_dashboard_proto_init() }
@@ -513,6 +758,7 @@ func file_api_dashboard_proto_init() {
 		return
 	}
 	file_api_manager_proto_init()
+	file_api_node_proto_init()
 	file_api_types_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -520,7 +766,7 @@ func file_api_dashboard_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_api_dashboard_proto_rawDesc), len(file_api_dashboard_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

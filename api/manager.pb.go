@@ -2371,7 +2371,9 @@ func (x *KillRequest) GetReason() string {
 }
 
 type KillResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It had ended before this call, which changed nothing.
+	AlreadyEnded  bool `protobuf:"varint,1,opt,name=already_ended,json=alreadyEnded,proto3" json:"already_ended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2406,6 +2408,13 @@ func (*KillResponse) Descriptor() ([]byte, []int) {
 	return file_api_manager_proto_rawDescGZIP(), []int{28}
 }
 
+func (x *KillResponse) GetAlreadyEnded() bool {
+	if x != nil {
+		return x.AlreadyEnded
+	}
+	return false
+}
+
 type LeaseLogsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Lease string                 `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
@@ -2413,6 +2422,7 @@ type LeaseLogsRequest struct {
 	Tail          *uint64 `protobuf:"varint,2,opt,name=tail,proto3,oneof" json:"tail,omitempty"`
 	Offset        uint64  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
 	File          string  `protobuf:"bytes,4,opt,name=file,proto3" json:"file,omitempty"`
+	TailBytes     uint64  `protobuf:"varint,5,opt,name=tail_bytes,json=tailBytes,proto3" json:"tail_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2473,6 +2483,13 @@ func (x *LeaseLogsRequest) GetFile() string {
 		return x.File
 	}
 	return ""
+}
+
+func (x *LeaseLogsRequest) GetTailBytes() uint64 {
+	if x != nil {
+		return x.TailBytes
+	}
+	return 0
 }
 
 type LeaseLogFilesRequest struct {
@@ -4607,13 +4624,16 @@ const file_api_manager_proto_rawDesc = "" +
 	"\bfile_set\x18\x12 \x01(\fR\afileSet\"5\n" +
 	"\vKillRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"\x0e\n" +
-	"\fKillResponse\"v\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"3\n" +
+	"\fKillResponse\x12#\n" +
+	"\ralready_ended\x18\x01 \x01(\bR\falreadyEnded\"\x95\x01\n" +
 	"\x10LeaseLogsRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\x04tail\x18\x02 \x01(\x04H\x00R\x04tail\x88\x01\x01\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x04R\x06offset\x12\x12\n" +
-	"\x04file\x18\x04 \x01(\tR\x04fileB\a\n" +
+	"\x04file\x18\x04 \x01(\tR\x04file\x12\x1d\n" +
+	"\n" +
+	"tail_bytes\x18\x05 \x01(\x04R\ttailBytesB\a\n" +
 	"\x05_tail\",\n" +
 	"\x14LeaseLogFilesRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\"+\n" +

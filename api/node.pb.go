@@ -725,7 +725,9 @@ type LogsRequest struct {
 	// Without `tail`, begin after this many bytes, counting both streams and what was dropped. It resumes a call that broke.
 	Offset uint64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
 	// Only this one of the names that ListLogFiles gives. `tail` then counts its lines alone.
-	File          string `protobuf:"bytes,4,opt,name=file,proto3" json:"file,omitempty"`
+	File string `protobuf:"bytes,4,opt,name=file,proto3" json:"file,omitempty"`
+	// With `tail`, if above zero: begin no more than this many bytes before the end, even within a line.
+	TailBytes     uint64 `protobuf:"varint,5,opt,name=tail_bytes,json=tailBytes,proto3" json:"tail_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -786,6 +788,13 @@ func (x *LogsRequest) GetFile() string {
 		return x.File
 	}
 	return ""
+}
+
+func (x *LogsRequest) GetTailBytes() uint64 {
+	if x != nil {
+		return x.TailBytes
+	}
+	return 0
 }
 
 type ListLogFilesRequest struct {
@@ -1051,12 +1060,14 @@ const file_api_node_proto_rawDesc = "" +
 	"\x15ResizeTerminalRequest\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\rR\x03pid\x12+\n" +
 	"\x04size\x18\x02 \x01(\v2\x17.sluice.v1.TerminalSizeR\x04size\"\x18\n" +
-	"\x16ResizeTerminalResponse\"s\n" +
+	"\x16ResizeTerminalResponse\"\x92\x01\n" +
 	"\vLogsRequest\x12\x16\n" +
 	"\x06follow\x18\x01 \x01(\bR\x06follow\x12\x17\n" +
 	"\x04tail\x18\x02 \x01(\x04H\x00R\x04tail\x88\x01\x01\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x04R\x06offset\x12\x12\n" +
-	"\x04file\x18\x04 \x01(\tR\x04fileB\a\n" +
+	"\x04file\x18\x04 \x01(\tR\x04file\x12\x1d\n" +
+	"\n" +
+	"tail_bytes\x18\x05 \x01(\x04R\ttailBytesB\a\n" +
 	"\x05_tail\"\x15\n" +
 	"\x13ListLogFilesRequest\"@\n" +
 	"\x14ListLogFilesResponse\x12(\n" +

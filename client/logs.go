@@ -26,6 +26,8 @@ type LogOptions struct {
 	Follow bool
 	// Tail, if set, begins that many lines before the end, counting standard output and error together.
 	Tail *uint64
+	// TailBytes, if above zero, shortens the Tail to that many bytes, even within a line. A node of an older Sluice ignores it.
+	TailBytes uint64
 	// File, if set, is the only one to copy of those that LogFiles names. Tail then counts its lines alone.
 	File string
 	// Files, if set, returns the writers for what a container wrote to a file in its log directory.
@@ -33,6 +35,8 @@ type LogOptions struct {
 	Files func(name string) (stdout, stderr io.Writer)
 	// Dropped, if set, is called at each place where output is missing: lost, or dropped by a service's log, which rotates.
 	Dropped func(bytes uint64)
+	// At, if set, is called before each piece of output is written, with how many bytes of the log come before it.
+	At func(offset uint64)
 }
 
 // Logs copies the kept output of the lease's commands, also after the lease has ended.
@@ -99,10 +103,14 @@ func (r *route) logsFrom(ctx context.Context, shown uint64, options LogOptions) 
 			return errNoTail
 		}
 		skip = skipOutput(piece, skip)
-		shown += piece.GetDropped() + uint64(len(piece.GetStdout())+len(piece.GetStderr()))
+		shown += piece.GetDropped()
 		if piece.GetDropped() > 0 && options.Dropped != nil {
 			options.Dropped(piece.GetDropped())
 		}
+		if options.At != nil {
+			options.At(shown)
+		}
+		shown += uint64(piece.Len())
 		return options.write(piece)
 	}
 	tap := &output.Tap{Write: write}
@@ -120,7 +128,8 @@ func (r *route) logsFrom(ctx context.Context, shown uint64, options LogOptions) 
 		return cmp.Or(tap.Err(), stream.Err())
 	}
 	return r.fromNodeOrManager(ctx, func(ctx context.Context, node api.NodeClient) error {
-		return show(node.Logs(withBodyWrapper(ctx, tap.Wrap), &api.LogsRequest{Follow: options.Follow, Tail: tail, Offset: shown, File: file}))
+		request := &api.LogsRequest{Follow: options.Follow, Tail: tail, TailBytes: options.TailBytes, Offset: shown, File: file}
+		return show(node.Logs(withBodyWrapper(ctx, tap.Wrap), request))
 	}, func() error {
 		if options.Follow {
 			if err := r.client.relayedLogs.Acquire(ctx, 1); err != nil {
@@ -128,7 +137,7 @@ func (r *route) logsFrom(ctx context.Context, shown uint64, options LogOptions) 
 			}
 			defer r.client.relayedLogs.Release(1)
 		}
-		return show(r.client.manager.Logs(ctx, &api.LeaseLogsRequest{Lease: r.lease, Tail: tail, Offset: shown, File: file}))
+		return show(r.client.manager.Logs(ctx, &api.LeaseLogsRequest{Lease: r.lease, Tail: tail, TailBytes: options.TailBytes, Offset: shown, File: file}))
 	})
 }
 

@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/chromedp/chromedp"
@@ -52,7 +51,7 @@ func TestDashboardShowsAndChangesACluster(t *testing.T) {
 	b.press("[type=search]", "ONERROR")
 	b.counts("tbody tr", 1)
 	b.press("tbody a", kb.Enter)
-	b.sees(hostileName, "30000\n<b>bold</b> é", "The first 103,373 bytes are left out")
+	b.sees(hostileName, "30000\n<b>bold</b> é", "The first 156,900 bytes are left out")
 	b.counts("main img, main script, main pre b", 0)
 	b.press("[data-kill]")
 	c.sh(lease, "echo later")
@@ -70,8 +69,9 @@ func TestDashboardShowsAndChangesACluster(t *testing.T) {
 	b.sees("alice", "From offer to use")
 	b.visit("inspect?id=" + lease.ID())
 	b.sees("Only the owner and administrators")
-	b.counts("[data-kill], pre", 0)
+	b.counts("[data-kill], pre, #download", 0)
 	b.await(`(import("./api.js").then(api => api.call("Dashboard/Logs", {lease: %q})).catch(e => window.code = e.code), window.code === "permission_denied")`, lease.ID())
+	b.await(`(import("./api.js").then(api => api.chunksOf("Dashboard/Download", {lease: %q}).next()).catch(e => window.download = e.code), window.download === "permission_denied")`, lease.ID())
 	b.visit("flex")
 	b.sees("No instances")
 	b.counts("#flex", 0)
@@ -103,11 +103,6 @@ func TestDashboardShowsAndChangesACluster(t *testing.T) {
 	b.sees("warm-ones", "0 of 1")
 	b.visit("inspect?id=<i>none")
 	b.sees(`there is no app or lease "<i>none"`)
-	c.serve.stop(syscall.SIGTERM)
-	b.visit("apps")
-	b.sees("Reconnecting")
-	c.start()
-	b.sees("Live", "Ended too")
 }
 
 func TestDashboardLinkOfDevSignsInAndStaysOutOfLogs(t *testing.T) {

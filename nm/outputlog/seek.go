@@ -1,8 +1,10 @@
 package outputlog
 
 import (
+	"cmp"
 	"errors"
 	"io"
+	"math"
 	"slices"
 
 	"github.com/sluice-scheduler/sluice/api"
@@ -22,6 +24,8 @@ var errDamaged = errors.New("a file of the log is damaged, so it can be read onl
 type Start struct {
 	// Tail, if set, is how many lines before the end. Both streams count, in the order in which they were written.
 	Tail *uint64
+	// TailBytes, if above zero, shortens the Tail to that many bytes.
+	TailBytes uint64
 	// Offset is otherwise how many bytes of output to pass over, including those that were dropped.
 	Offset uint64
 	// File, if set, is the only one of the log's files to read, and to count the Tail in.
@@ -51,7 +55,7 @@ func (r *reader) seek(segments []segment, start Start) error {
 	}
 	find := func(rec record) (uint64, bool) { return start.Offset, rec.position <= start.Offset }
 	if start.Tail != nil {
-		find = findTail(*start.Tail, start.File)
+		find = findTail(*start.Tail, cmp.Or(start.TailBytes, math.MaxUint64), start.File)
 	} else {
 		r.position = start.Offset
 	}
@@ -61,8 +65,8 @@ func (r *reader) seek(segments []segment, start Start) error {
 	return r.send(&api.Output{Offset: new(r.position)})
 }
 
-// findTail returns a search, to be given each record from the last one back, for the position of the last lines.
-func findTail(lines uint64, file string) func(record) (position uint64, found bool) {
+// findTail returns a search, to be given each record from the last one back, for the position of the last lines or bytes, whichever is later.
+func findTail(lines, bytes uint64, file string) func(record) (position uint64, found bool) {
 	atEnd := true
 	return func(rec record) (uint64, bool) {
 		if lines == 0 {
@@ -77,9 +81,10 @@ func findTail(lines uint64, file string) func(record) (position uint64, found bo
 				lines--
 			}
 			atEnd = false
-			if lines == 0 {
+			if lines == 0 || bytes == 0 {
 				return rec.position + uint64(i) + 1, true
 			}
+			bytes--
 		}
 		return 0, false
 	}

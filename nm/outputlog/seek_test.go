@@ -125,6 +125,7 @@ func TestALogIsReadFromAnyLineOrOffset(t *testing.T) {
 				for _, read := range []func(Start, func(*api.Output) error) error{r.readLive, r.readStored} {
 					for _, lines := range []uint64{0, 1, 10, 5000, 1 << 40} {
 						r.want(read, Start{Tail: &lines}, r.tailOffset(lines))
+						r.want(read, Start{Tail: &lines, TailBytes: 70_000}, max(r.tailOffset(lines), len(r.all)-70_000))
 					}
 					for _, offset := range []int{1, len(r.all)/2 + 1, len(r.all)} {
 						r.want(read, Start{Offset: uint64(offset)}, offset)

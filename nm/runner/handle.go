@@ -92,7 +92,7 @@ func (h Handle) Signal(pid int, name string) error {
 
 // Logs sends the lease's output so far and, if asked to follow, the rest as it comes.
 func (h Handle) Logs(ctx context.Context, request *api.LogsRequest, send func(*api.Output) error) error {
-	start := outputlog.Start{Tail: request.Tail, Offset: request.GetOffset(), File: request.GetFile()}
+	start := outputlog.Start{Tail: request.Tail, TailBytes: request.GetTailBytes(), Offset: request.GetOffset(), File: request.GetFile()}
 	f, err := h.files(ctx)
 	switch {
 	case err != nil:

@@ -58,17 +58,22 @@ func State(a *ledger.App, rules jobstate.Rules, c Copy) api.Copy_State {
 	return api.Copy_FAILED
 }
 
-// Scan calls found for each copy of a page that is in a state that keep passes. A page's After is the next index.
-func Scan(a *ledger.App, page *ledger.Page, keep func(api.Copy_State) bool, found func(Copy, api.Copy_State)) {
+// A Filter chooses copies.
+type Filter func(Copy, api.Copy_State) bool
+
+// Scan goes through the copies once for each of the passes, and calls found for those that it chooses and the page has room for.
+// A page's After counts the copies that have been looked at, over all passes.
+func Scan(a *ledger.App, page *ledger.Page, passes []Filter, found func(Copy, api.Copy_State)) {
 	job := Of(a)
 	rules := job.Rules()
-	for effort := page.Effort; page.After < uint64(rules.Copies); page.After++ {
+	count := uint64(rules.Copies)
+	for effort := page.Effort; page.After < count*uint64(len(passes)); page.After++ {
 		if effort == 0 {
 			return
 		}
 		effort--
-		c := job.Copy(int(page.After))
-		if state := State(a, rules, c); keep(state) {
+		keep, c := passes[page.After/count], job.Copy(int(page.After%count))
+		if state := State(a, rules, c); keep(c, state) {
 			if page.Room == 0 {
 				page.Full = true
 				return

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"iter"
 	"math"
 	"slices"
 	"sort"
@@ -71,6 +72,8 @@ func (s *sequence[T]) sweep() {
 type Page struct {
 	// After is the serial to go on from. It is zero at the start, and again once the list has been read to its end.
 	After uint64
+	// Backward reads from the highest serial down.
+	Backward bool
 	// Effort is how many entries may be looked at, and Room how many may be returned.
 	Effort, Room int
 	// Full is set once an entry has been met for which there is no room.
@@ -78,28 +81,64 @@ type Page struct {
 }
 
 func (s *sequence[T]) scan(page *Page, keep func(T) bool) (values []T) {
-	isNew := func(e entry[T]) bool { return e.serial > page.After }
-	first := sort.Search(len(s.chunks), func(i int) bool { return isNew(s.chunks[i][len(s.chunks[i])-1]) })
 	effort := page.Effort
-	for _, chunk := range s.chunks[first:] {
-		for _, e := range chunk[sort.Search(len(chunk), func(i int) bool { return isNew(chunk[i]) }):] {
-			if effort == 0 {
+	for e := range s.entries(page.After, page.Backward) {
+		if effort == 0 {
+			return values
+		}
+		effort--
+		if !s.isStale(e) && keep(e.value) {
+			if page.Room == 0 {
+				page.Full = true
 				return values
 			}
-			effort--
-			if !s.isStale(e) && keep(e.value) {
-				if page.Room == 0 {
-					page.Full = true
-					return values
-				}
-				page.Room--
-				values = append(values, e.value)
-			}
-			page.After = e.serial
+			page.Room--
+			values = append(values, e.value)
 		}
+		page.After = e.serial
 	}
 	page.After = 0
 	return values
+}
+
+// entries goes on from a serial, in either direction, or starts at that direction's beginning if the serial is zero.
+func (s *sequence[T]) entries(after uint64, backward bool) iter.Seq[entry[T]] {
+	return func(yield func(entry[T]) bool) {
+		if backward {
+			// Zero wraps around to the highest serial of all.
+			chunk, at := s.firstAbove(after - 1)
+			for i := min(chunk, len(s.chunks)-1); i >= 0; i-- {
+				entries := s.chunks[i]
+				if i == chunk {
+					entries = entries[:at]
+				}
+				for _, e := range slices.Backward(entries) {
+					if !yield(e) {
+						return
+					}
+				}
+			}
+			return
+		}
+		chunk, at := s.firstAbove(after)
+		for _, entries := range s.chunks[chunk:] {
+			for _, e := range entries[at:] {
+				if !yield(e) {
+					return
+				}
+			}
+			at = 0
+		}
+	}
+}
+
+// firstAbove finds the first entry with a higher serial. If there is none, chunk is past the last.
+func (s *sequence[T]) firstAbove(serial uint64) (chunk, at int) {
+	chunk = sort.Search(len(s.chunks), func(i int) bool { return s.chunks[i][len(s.chunks[i])-1].serial > serial })
+	if chunk < len(s.chunks) {
+		at = sort.Search(len(s.chunks[chunk]), func(i int) bool { return s.chunks[chunk][i].serial > serial })
+	}
+	return chunk, at
 }
 
 // Whole returns a page that takes in a whole list.

@@ -89,6 +89,32 @@ func TestEachPageOfAChangingSequenceGoesOnFromTheLast(t *testing.T) {
 	}
 }
 
+func TestASequenceIsReadBackwardAPageAtATime(t *testing.T) {
+	for _, size := range []int{0, 1, chunkSize, 3*chunkSize + 7} {
+		dice, n := rand.New(rand.NewPCG(uint64(size), 0)), newNumbered()
+		for range size {
+			n.push()
+		}
+		for range size / 3 {
+			n.removeAt(dice.IntN(len(n.want)))
+		}
+		want := slices.Clone(n.want)
+		var got []*uint64
+		for page := (&Page{Backward: true}); ; {
+			page.Effort, page.Room = 1+dice.IntN(chunkSize), 1+dice.IntN(chunkSize/2)
+			got = append(got, n.scan(page, list.All)...)
+			if page.After == 0 {
+				break
+			}
+			n.push() // What is newer than the first page is in none of the later ones.
+		}
+		slices.Reverse(got)
+		if !slices.Equal(got, want) {
+			t.Errorf("of %d: got %d values, not %d, or in another order", size, len(got), len(want))
+		}
+	}
+}
+
 func TestASequenceKeepsFewStaleEntries(t *testing.T) {
 	for name, pick := range removalOrders {
 		for _, size := range []int{1, 50, chunkSize, 6 * chunkSize} {

@@ -19,7 +19,7 @@ const (
 
 var timelineSpans = [...]time.Duration{timelinePoints * SamplePeriod, time.Hour, 24 * time.Hour}
 
-// A Sample is what the dashboard draws of one moment. Only CPU and memory count.
+// A Sample is what the dashboard draws of one moment.
 type Sample struct {
 	At time.Time
 	// Offered is the most that was on offer since the last sample.
@@ -29,7 +29,7 @@ type Sample struct {
 	UsedKnown bool
 }
 
-// A point is one sample or several. Of those, offered is the largest and the rest are sums.
+// A point is one sample or several. Of those, offered is the largest, and the rest are as accumulate leaves them.
 type point struct {
 	at                          time.Time
 	offered, held, leased, used resource.Vector
@@ -38,14 +38,21 @@ type point struct {
 }
 
 func (p *point) add(s Sample) {
-	p.offered = p.offered.Max(s.Offered.CPUAndMemory())
-	p.held = p.held.Add(s.Held)
-	p.leased = p.leased.Add(s.Leased)
+	p.offered = p.offered.Max(s.Offered)
+	p.held = accumulate(p.held, s.Held)
+	p.leased = accumulate(p.leased, s.Leased)
 	p.samples++
 	if s.UsedKnown {
-		p.used = p.used.Add(s.Used)
+		p.used = accumulate(p.used, s.Used)
 		p.measured++
 	}
+}
+
+// accumulate sums CPU and memory. Of whole units such as GPUs it keeps the largest, since their mean would round down to nothing.
+func accumulate(soFar, sample resource.Vector) resource.Vector {
+	next := soFar.Max(sample)
+	next.MilliCPU, next.MemMiB = soFar.MilliCPU+sample.MilliCPU, soFar.MemMiB+sample.MemMiB
+	return next
 }
 
 func (p point) proto() *api.TimelinePoint {
@@ -53,7 +60,8 @@ func (p point) proto() *api.TimelinePoint {
 		if count == 0 {
 			return nil
 		}
-		return &api.Resources{MilliCpu: sum.MilliCPU / count, MemMib: sum.MemMiB / count}
+		sum.MilliCPU, sum.MemMiB = sum.MilliCPU/count, sum.MemMiB/count
+		return sum.Proto()
 	}
 	return &api.TimelinePoint{
 		At: timestamppb.New(p.at), Offered: p.offered.Proto(),
@@ -65,12 +73,14 @@ func (p point) proto() *api.TimelinePoint {
 type Timeline struct {
 	mu     sync.Mutex
 	points [len(timelineSpans)][]point
+	latest Sample
 }
 
 // Add enters a sample in each span.
 func (t *Timeline) Add(sample Sample) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.latest = sample
 	for i, span := range timelineSpans {
 		points, at := t.points[i], sample.At.Truncate(span/timelinePoints)
 		// A clock that was set back adds to the last point, so that the points stay in order.
@@ -92,4 +102,13 @@ func (t *Timeline) Over(wanted time.Duration) (points []*api.TimelinePoint, step
 		points = append(points, p.proto())
 	}
 	return points, timelineSpans[i] / timelinePoints
+}
+
+// Latest returns the last sample as a point of its own.
+func (t *Timeline) Latest() *api.TimelinePoint {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := point{at: t.latest.At}
+	p.add(t.latest)
+	return p.proto()
 }

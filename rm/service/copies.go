@@ -44,9 +44,15 @@ type listedCopy struct {
 
 // ListCopies returns a page of a job's copies.
 func (s *Service) ListCopies(ctx context.Context, request *api.ListCopiesRequest) (*api.ListCopiesResponse, error) {
+	return s.listCopies(ctx, request.GetApp(), request.GetPage(), func(_ copies.Copy, state api.Copy_State) bool {
+		return !request.GetFailed() || state == api.Copy_FAILED || state == api.Copy_SKIPPED
+	})
+}
+
+func (s *Service) listCopies(ctx context.Context, id string, page *api.Page, passes ...copies.Filter) (*api.ListCopiesResponse, error) {
 	var app local[*ledger.App]
 	_, err := loop.Call(s.loop, func(c *core.Core) (_ any, err error) {
-		a, err := findJob(ctx, c, request.GetApp())
+		a, err := findJob(ctx, c, id)
 		if err == nil && mayLackLeases(c, a) {
 			err = notHeardOf(a.ID)
 		}
@@ -56,11 +62,8 @@ func (s *Service) ListCopies(ctx context.Context, request *api.ListCopiesRequest
 	if err != nil {
 		return nil, err
 	}
-	keep := func(state api.Copy_State) bool {
-		return !request.GetFailed() || state == api.Copy_FAILED || state == api.Copy_SKIPPED
-	}
-	found, next, err := paged(ctx, s, request.GetPage(), func(c *core.Core, page *ledger.Page) (found []listedCopy) {
-		copies.Scan(*app.In(c), page, keep, func(one copies.Copy, state api.Copy_State) {
+	found, next, err := paged(ctx, s, page, func(c *core.Core, page *ledger.Page) (found []listedCopy) {
+		copies.Scan(*app.In(c), page, passes, func(one copies.Copy, state api.Copy_State) {
 			listed := listedCopy{Copy: &api.Copy{Index: uint32(one.Index), Line: one.Line, State: state}}
 			if one.Lease != nil {
 				listed.lease = views.Snapshot(one.Lease, false)

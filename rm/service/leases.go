@@ -102,16 +102,20 @@ func (s *Service) Kill(ctx context.Context, request *api.KillRequest) (*api.Kill
 			err = pools.CheckNotPools(a)
 		}
 		ending := c.Env.Ending(api.Ending_KILLED, "%s", killMessage(auth.Caller(ctx).GetUser(), a, request.GetReason()))
+		response := new(api.KillResponse)
 		switch {
 		case server.GoneAlready(ctx, err):
+			response.AlreadyEnded = true
 		case err != nil:
 			return nil, err
 		case l != nil:
+			response.AlreadyEnded = !l.Live()
 			l.Release(ending)
 		default:
+			response.AlreadyEnded = !a.Live()
 			a.Kill(ending)
 		}
-		return &api.KillResponse{}, nil
+		return response, nil
 	})
 }
 

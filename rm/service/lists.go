@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-scheduler/sluice/rm/core"
 	"github.com/sluice-scheduler/sluice/rm/events"
 	"github.com/sluice-scheduler/sluice/rm/fair"
+	"github.com/sluice-scheduler/sluice/rm/jobs"
 	"github.com/sluice-scheduler/sluice/rm/ledger"
 	"github.com/sluice-scheduler/sluice/rm/limits"
 	"github.com/sluice-scheduler/sluice/rm/loop"
@@ -53,10 +54,9 @@ func (s *Service) listNodes(ctx context.Context, page *api.Page, keep func(*ledg
 	return &api.ListNodesResponse{Nodes: nodes, Next: next}, err
 }
 
-func (s *Service) listApps(ctx context.Context, page *api.Page, ended bool, keep func(*ledger.App) bool) (*api.ListAppsResponse, error) {
+func (s *Service) listApps(ctx context.Context, page *api.Page, scan func(*core.Core, *ledger.Page) []*ledger.App) (*api.ListAppsResponse, error) {
 	apps, next, err := paged(ctx, s, page, func(c *core.Core, page *ledger.Page) []*api.App {
-		found := c.Ledger.Apps(page, func(a *ledger.App) bool { return (ended || a.Live()) && keep(a) })
-		return list.Map(found, func(a *ledger.App) *api.App { return c.Views.App(auth.Caller(ctx), a, asksInList) })
+		return list.Map(scan(c, page), func(a *ledger.App) *api.App { return c.Views.App(auth.Caller(ctx), a, asksInList) })
 	})
 	return &api.ListAppsResponse{Apps: apps, Next: next}, err
 }
@@ -88,7 +88,10 @@ func (s *Service) ListApps(ctx context.Context, request *api.ListAppsRequest) (*
 	if err != nil {
 		return nil, refusal.Invalid(err)
 	}
-	return s.listApps(ctx, request.GetPage(), filter.WantsEnded(), filter.Keeps)
+	ended := filter.WantsEnded()
+	return s.listApps(ctx, request.GetPage(), func(c *core.Core, page *ledger.Page) []*ledger.App {
+		return c.Ledger.Apps(page, func(a *ledger.App) bool { return (ended || a.Live()) && filter.Keeps(a) })
+	})
 }
 
 // ListLeases returns a page of the leases, or of one app's.
@@ -163,7 +166,11 @@ func (s *Service) inspect(ctx context.Context, id string) (*api.Inspection, erro
 		if l != nil {
 			why.Lease, killable = views.Lease(caller, l).Proto(c.Env.Now), l.Live()
 		}
-		return &api.Inspection{Why: why, MayKill: killable && c.Rules.MayManage(caller, a.User, a.Queue), MayReadLogs: mayReadLogs}, nil
+		job := jobs.Of(a)
+		return &api.Inspection{
+			Why: why, MayKill: killable && c.Rules.MayManage(caller, a.User, a.Queue), MayReadLogs: mayReadLogs,
+			MayRetry: l == nil && job != nil && a.User == caller.GetUser() && job.CheckRetry() == nil,
+		}, nil
 	})
 }
 

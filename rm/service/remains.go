@@ -25,7 +25,7 @@ const sandboxPatience = 30 * time.Second
 
 // Logs sends an ended lease's output, from what its node left on its host or uploaded.
 func (s *Service) Logs(ctx context.Context, request *api.LeaseLogsRequest, stream *connect.ServerStream[api.Output]) error {
-	start := outputlog.Start{Tail: request.Tail, Offset: request.GetOffset(), File: request.GetFile()}
+	start := outputlog.Start{Tail: request.Tail, TailBytes: request.GetTailBytes(), Offset: request.GetOffset(), File: request.GetFile()}
 	return s.readRemains(ctx, request.GetLease(), nodelink.Upload_LOGS, func(l remains.Lease) error { return l.LogsFrom(start, stream.Send) })
 }
 

@@ -3,6 +3,7 @@ package views
 import (
 	"testing"
 
+	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/rm/ledger"
 	"github.com/sluice-scheduler/sluice/rm/message"
 )
@@ -14,7 +15,7 @@ func TestALeaseIsFoundByItsIDHostOrApp(t *testing.T) {
 		"": true, "ABC.12": true, "12": true, ".7": true, "bc": true, "alice": true, " night ": true, "root.e": true, "agent9": true,
 		"13": false, "abc.7": false, "bob": false,
 	} {
-		if s, err := NewSearch(text); err != nil || s.findsLease(l) != want {
+		if s, err := NewSearch(&api.SearchRequest{Text: text}); err != nil || s.findsLease(l) != want {
 			t.Errorf("%q: got the error %v, or not %v", text, err, want)
 		}
 	}

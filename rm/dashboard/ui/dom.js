@@ -30,7 +30,7 @@ const kindOf = (node) => `${node.nodeName} ${node instanceof Element ? (node.get
 
 /**
  * Keeps the nodes that it can, and so focus, selection, scrolling and what was typed.
- * An element with a data-key is only ever reused for the same key.
+ * An element with a data-key is only ever reused for the same key. One with data-drawn-apart keeps the content that it has.
  * @param {Element} live @param {Element} fresh
  */
 export function patch(live, fresh) {
@@ -42,9 +42,11 @@ export function patch(live, fresh) {
     if (old instanceof Element && node instanceof Element) {
       for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
       for (const { name, value } of node.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-      patch(old, node);
-    } else if (old && old.nodeValue !== node.nodeValue) {
-      old.nodeValue = node.nodeValue;
+      if (!old.hasAttribute("data-drawn-apart")) patch(old, node);
+    } else if (old instanceof Text && node instanceof Text && old.data !== node.data) {
+      // Adding to a text keeps a selection within it, which replacing it would not.
+      if (node.data.startsWith(old.data)) old.appendData(node.data.slice(old.length));
+      else old.data = node.data;
     }
     return old ?? node;
   });

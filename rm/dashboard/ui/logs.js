@@ -1,47 +1,111 @@
+// A lease's output. It is read and drawn apart from the rest of the page, so that a node that hangs holds up nothing else.
+
 /** @import { Lease } from "../types.js" */
-import { call, messageOf } from "./api.js";
-import { h } from "./dom.js";
-import { count } from "./format.js";
+/** @import { Line } from "./lines.js" */
+import { call, chunksOf, messageOf } from "./api.js";
+import { h, patch } from "./dom.js";
+import { count, now, span } from "./format.js";
+import { join, linesElement, startOf } from "./lines.js";
 import { hrefWith, route } from "./route.js";
-import { aside, card, notice } from "./widgets.js";
+import { report } from "./toast.js";
+import { aside, card, empty, notice, problem } from "./widgets.js";
 
-/** A node sends a log from its start, so a long one is read less often: a second for each of these. */
-const bytesPerSecond = 1 << 20;
-const longestPauseMs = 30_000;
+/** How many lines are kept while the reader is at the end, and how many before the log waits for a reader who is not. */
+const [linesKept, mostLines] = [2000, 20_000];
+/** The last words of a lease may come this long after its ending. */
+const lastWordsMs = 30_000;
+/** A reading that takes this long is worth telling the reader about. */
+const slowMs = 3000;
 
-const nothing = { id: "", file: "", files: /** @type {string[]} */ ([]), text: "", omitted: 0, problem: "", staleAt: 0 };
-let last = nothing;
+/** @param {string} lease @param {string} file */
+const newLog = (lease, file) => ({
+  lease, file,
+  lines: /** @type {Line[]} */ ([]),
+  files: /** @type {string[]} */ ([]),
+  problem: "",
+  /** When the reading that is under way began, or zero. */
+  readingSince: 0,
+  wasRead: false,
+  isComplete: false,
+});
 
-export function forgetLog() {
-  last = nothing;
+let log = newLog("", "");
+addEventListener("signedout", () => (log = newLog("", "")));
+
+const box = () => document.querySelector("#output .log");
+
+/** Reports whether the reader has neither scrolled up nor selected anything. */
+function isFollowing() {
+  const [shown, selection] = [box(), getSelection()];
+  if (!shown) return true;
+  const isSelecting = selection && !selection.isCollapsed && selection.containsNode(shown, true);
+  return !isSelecting && shown.scrollHeight - shown.scrollTop - shown.clientHeight < 4;
 }
 
-/** @param {Lease} lease @param {string} file */
-async function read({ id, ending }, file) {
-  try {
-    const tail = await call("Dashboard/Logs", { lease: id, file });
-    const text = new TextDecoder().decode(Uint8Array.from(atob(tail.output ?? ""), (c) => c.charCodeAt(0)));
-    const omitted = Number(tail.omitted ?? 0);
-    // The last words of a lease may come after its ending.
-    const settled = ending?.at && Date.now() - Date.parse(ending.at) > longestPauseMs;
-    const pause = settled ? Infinity : Math.min(longestPauseMs, (1000 * omitted) / bytesPerSecond);
-    // eslint-disable-next-line no-control-regex -- These are a terminal's colours.
-    const plain = text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "");
-    return { id, file, files: tail.files ?? [], text: plain, omitted, problem: "", staleAt: Date.now() + pause };
-  } catch (error) {
-    return { ...(last.id === id && last.file === file ? last : nothing), id, file, problem: messageOf(error) };
-  }
-}
-
-/** @param {Lease} lease */
-export async function logCard(lease) {
-  const file = route().params.get("file") ?? "";
-  if (last.id !== lease.id || last.file !== file || Date.now() >= last.staleAt) last = await read(lease, file);
-  const { files, text, omitted, problem } = last;
-  return card("Output", omitted > 0 && aside(`The first ${count(omitted)} bytes are left out. See sluice logs ${lease.id}`),
-    files.length > 0 && h("p", { class: "files" }, ["", ...files].map((name) =>
+function content() {
+  const { file, files, lines } = log;
+  const waitedMs = log.readingSince && Date.now() - log.readingSince;
+  const tools = [
+    startOf(lines[0]) > 0 && !file && aside(`The first ${count(startOf(lines[0]))} bytes are left out.`),
+    file && lines.length > 0 && aside("This is the end of the file."),
+    h("button", { id: "download" }, "Download all"),
+  ];
+  return card("Output", tools,
+    files.length > 0 && h("p", { class: "files", "data-key": "files" }, ["", ...files].map((name) =>
       (name === file ? h("strong", {}, name || "All") : h("a", { href: hrefWith({ file: name }) }, name || "All")))),
-    problem && notice(problem),
-    text ? h("div", { class: "log", tabindex: 0, role: "region", "aria-label": "Output" }, h("pre", {}, text))
-      : !problem && h("p", { class: "empty" }, "No output."));
+    lines.length > 0 ? h("div", { class: "log", tabindex: 0, role: "region", "aria-label": "Output" }, linesElement(lines))
+      : !log.problem && empty(log.wasRead ? "No output." : "Reading…"),
+    log.problem && problem(log.problem),
+    waitedMs > slowMs && notice(`The lease's node has not answered for ${span(waitedMs)}, so there may be more output.`),
+    lines.length >= mostLines && notice("There is more. Scroll to the end, with nothing selected, to go on."));
 }
+
+function draw() {
+  const [live, following] = [document.getElementById("output"), isFollowing()];
+  if (live?.dataset.key !== `${log.lease} ${log.file}`) return;
+  if (following) log.lines = log.lines.slice(-linesKept);
+  patch(live, h("div", {}, content()));
+  if (following) box()?.scrollTo(0, box()?.scrollHeight ?? 0);
+}
+
+/** @param {typeof log} into @param {Lease} lease */
+async function read(into, { ending }) {
+  into.readingSince = Date.now();
+  const isLast = Boolean(ending?.at && now() - Date.parse(ending.at) > lastWordsMs);
+  try {
+    const tail = await call("Dashboard/Logs", { lease: into.lease, file: into.file });
+    Object.assign(into, { lines: join(into.lines, tail.lines ?? []), files: tail.files ?? [], problem: tail.problem ?? "", wasRead: true, isComplete: isLast });
+  } catch (error) {
+    into.problem = `The output cannot be read: ${messageOf(error)}`;
+  }
+  into.readingSince = 0;
+  draw();
+}
+
+/** Returns the place for a lease's output, and sets about filling it. @param {Lease} lease */
+export function logCard(lease) {
+  const file = route().params.get("file") ?? "";
+  if (log.lease !== lease.id || log.file !== file) log = newLog(lease.id, file);
+  if (!log.readingSince && !log.isComplete && log.lines.length < mostLines) read(log, lease);
+  // By then the page has the element that is returned.
+  setTimeout(draw);
+  return h("div", { id: "output", "data-key": `${lease.id} ${file}`, "data-drawn-apart": true });
+}
+
+/** Saves what could be read, even if the rest cannot. @param {typeof log} from */
+async function download({ lease, file }) {
+  /** Blobs, unlike arrays, can be moved to disk by the browser. @type {Blob[]} */
+  const parts = [];
+  try {
+    for await (const chunk of chunksOf("Dashboard/Download", { lease, file })) parts.push(new Blob([chunk]));
+  } finally {
+    const url = URL.createObjectURL(new Blob(parts, { type: "text/plain" }));
+    if (parts.length > 0) h("a", { href: url, download: `${lease}${file && "-"}${file}.log` }).dispatchEvent(new MouseEvent("click"));
+    URL.revokeObjectURL(url);
+  }
+  return parts.length > 0 ? `Downloaded ${count(new Blob(parts).size)} bytes.` : "There is no output to download.";
+}
+
+addEventListener("click", ({ target }) => {
+  if (target instanceof Element && target.id === "download") report(download(log), "Could not download all of the output");
+});

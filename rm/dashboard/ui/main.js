@@ -1,25 +1,38 @@
+// Draws the view that the address names, again and again.
+
 /** @import { Timeline } from "../types.js" */
 /** @import { Content } from "./dom.js" */
-import * as actions from "./actions.js";
-import { Refusal, call, forgetToken, isSignedIn, keepToken, messageOf } from "./api.js";
+import { listenForActions } from "./actions.js";
+import { call, codeOf, isSignedIn, messageOf } from "./api.js";
 import { chosenSpan } from "./chart.js";
-import { flex, nodes, pools, queues } from "./cluster.js";
+import { flex, nodes, pools } from "./cluster.js";
 import { byId, h, patch } from "./dom.js";
-import { forgetLog } from "./logs.js";
+import { setClock } from "./format.js";
+import { markFailing, markFresh } from "./freshness.js";
+import { inspect } from "./inspect.js";
+import { listenForKeys } from "./keys.js";
+import { changesOf, showFilters } from "./lists.js";
 import { overview } from "./overview.js";
+import { queues } from "./queues.js";
 import { href, hrefWith, route } from "./route.js";
-import { notice } from "./widgets.js";
-import { apps, inspect, leases, waiting } from "./work.js";
+import { noteNavigation, scrollAfterDrawing } from "./scroll.js";
+import { signIn, signOut } from "./signin.js";
+import { empty, problem } from "./widgets.js";
+import { apps, leases, waiting } from "./work.js";
 
 const refreshMs = 2000;
 const typingMs = 200;
-const maxFileBytes = 1 << 20;
+/** How long the last view may stay on the screen under the next one's address. */
+const lingerMs = 500;
 
 /** @type {Record<string, (timeline: Timeline) => Promise<Content>>} */
 const views = {
-  overview, queues: () => queues(), nodes, apps, leases, waiting: () => waiting(), pools, flex: ({ status }) => flex(status), inspect,
+  overview, queues, nodes, apps: ({ status }) => apps(status), leases, waiting: () => waiting(), pools, flex: ({ status }) => flex(status), inspect,
 };
 const tabs = Object.keys(views).filter((view) => view !== "inspect");
+
+/** With these the manager has answered, and what it has said is that there is nothing to show. */
+const finalCodes = ["not_found", "invalid_argument", "permission_denied", "failed_precondition"];
 
 /** @param {string} word */
 const capital = (word) => word[0].toUpperCase() + word.slice(1);
@@ -30,81 +43,73 @@ let turn = 0;
 /** The view, and the app or lease, that is on the screen. */
 let shown = "";
 
-/** @param {string} problem */
-function signOut(problem = "") {
-  forgetToken();
-  forgetLog();
-  turn++;
-  byId("view").replaceChildren();
-  byId("problem").replaceChildren();
-  byId("refused").textContent = problem;
-  document.body.className = "out";
-  byId("token").focus();
+/** @param {Content} content */
+function drawInstead(content) {
+  shown = "";
+  patch(byId("view"), h("div", {}, content));
 }
 
-/** @param {string} text */
-function signIn(text) {
-  /** @type {HTMLFormElement} */ (byId("sign-in")).reset();
+/** @param {string} page @param {Content} content */
+function draw(page, content) {
+  const isNew = page !== shown;
+  shown = page;
+  patch(byId("view"), h("div", {}, h("div", { "data-key": page }, content)));
+  byId("problem").replaceChildren();
+  scrollAfterDrawing(isNew);
+  if (isNew && document.activeElement === document.body) byId("view").focus({ preventScroll: true });
+}
+
+/** @param {string} view @param {Timeline} timeline */
+async function contentOf(view, timeline) {
   try {
-    keepToken(text);
-    forgetLog();
-    refresh();
+    return await views[view](timeline);
   } catch (error) {
-    signOut(messageOf(error));
+    if (!finalCodes.includes(codeOf(error))) throw error;
+    return problem(messageOf(error));
   }
 }
-
-/** @param {string} state @param {string} text */
-const showLink = (state, text) => patch(byId("link"), h("span", {}, h("i", { class: state }), text));
 
 async function refresh() {
   clearTimeout(timer);
   if (!isSignedIn()) return;
-  const mine = ++turn;
+  const [mine, began] = [++turn, Date.now()];
   const { view: named, params } = route();
   const view = Object.hasOwn(views, named) ? named : "overview";
   const page = `${view} ${params.get("id")}`;
   document.title = `${capital(view)} · Sluice`;
+  document.body.className = "in";
   patch(byId("tabs"), h("nav", {}, tabs.map((tab) => h("a", { href: href(tab), "aria-current": tab === view && "page" }, capital(tab)))));
+  timer = setTimeout(() => page !== shown && drawInstead(empty("Waiting for the manager…")), lingerMs);
   try {
     const timeline = await call("Dashboard/Status", { span: chosenSpan() });
-    const content = await views[view](timeline);
+    setClock(timeline.now);
+    const content = await contentOf(view, timeline);
     if (mine !== turn) return;
-    const { status } = timeline;
-    byId("user").textContent = status.user;
-    byId("link").title = `Sluice ${status.version}, ${status.outerManager} at ${status.master}`;
-    showLink(status.subscribed ? "good" : "warn", status.subscribed ? "Live" : `No ${status.outerManager}`);
-    byId("problem").replaceChildren();
-    patch(byId("view"), h("div", {}, h("div", { "data-key": page }, view === "overview" && status.warnings?.map(notice), content)));
+    draw(page, content);
+    markFresh(timeline.status, began);
   } catch (error) {
     if (mine !== turn) return;
-    const code = error instanceof Refusal ? error.code : "";
-    if (code === "unauthenticated") return signOut(messageOf(error));
-    if (code === "unavailable") showLink("bad", "Reconnecting");
-    if (page !== shown) byId("view").replaceChildren();
-    patch(byId("problem"), h("div", {}, notice(messageOf(error))));
+    if (codeOf(error) === "unauthenticated") return signOut(messageOf(error));
+    markFailing();
+    if (page !== shown) drawInstead(undefined);
+    patch(byId("problem"), h("div", {}, problem(messageOf(error))));
   }
-  document.body.className = "in";
-  if (page !== shown) {
-    scrollTo(0, 0);
-    if (shown && document.activeElement === document.body) byId("view").focus({ preventScroll: true });
-  }
-  shown = page;
+  clearTimeout(timer);
   if (!document.hidden) timer = setTimeout(refresh, refreshMs);
+}
+
+function stopRefreshing() {
+  clearTimeout(timer);
+  turn++;
 }
 
 function navigate() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (token !== null) {
-    history.replaceState(null, "", href("overview"));
-    return signIn(token);
-  }
+  if (token !== null) history.replaceState(null, "", href("overview"));
+  noteNavigation();
+  if (token !== null) return signIn(token);
   if (!isSignedIn()) return signOut();
-  const { params } = route();
-  for (const input of byId("view").querySelectorAll("input")) {
-    if (input.type === "search") input.value = params.get("q") ?? "";
-    if (input.type === "checkbox") input.checked = params.has("ended");
-  }
+  showFilters();
   refresh();
 }
 
@@ -116,49 +121,26 @@ function setTheme(theme) {
 
 addEventListener("hashchange", navigate);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
+addEventListener("signedin", refresh);
+addEventListener("signedout", () => {
+  stopRefreshing();
+  drawInstead(undefined);
+  byId("problem").replaceChildren();
+});
 
 addEventListener("input", ({ target }) => {
   if (!(target instanceof HTMLInputElement) || !target.dataset.param) return;
-  const value = target.type === "checkbox" ? (target.checked ? "1" : "") : target.value;
-  history.replaceState(null, "", hrefWith({ [target.dataset.param]: value, after: "" }));
-  clearTimeout(timer);
-  turn++;
+  history.replaceState(history.state, "", hrefWith(changesOf(target)));
+  stopRefreshing();
   timer = setTimeout(refresh, typingMs);
 });
 
-addEventListener("click", ({ target }) => {
-  if (target instanceof HTMLElement && target.dataset.kill) actions.kill(target.dataset.kill).then(refresh);
-});
-
-addEventListener("submit", (event) => {
-  const form = /** @type {HTMLFormElement} */ (event.target);
-  if (form.method === "dialog") return;
-  event.preventDefault();
-  if (form.id === "flex") actions.flex(form, event.submitter?.getAttribute("value") === "up").then(refresh);
-  else signIn(String(new FormData(form).get("token")));
-});
-
-addEventListener("keydown", (event) => {
-  const busy = event.target instanceof Element && event.target.closest("input:not([type=checkbox]), select, dialog");
-  if (busy && event.key === "Escape") byId("view").focus({ preventScroll: true });
-  if (busy || event.ctrlKey || event.metaKey || event.altKey || !isSignedIn()) return;
-  const [tab, search] = [tabs[Number(event.key) - 1], document.querySelector("input[type=search]")];
-  if (tab) location.hash = href(tab);
-  if (event.key === "/" && search instanceof HTMLElement) {
-    event.preventDefault();
-    search.focus();
-  }
-});
-
-byId("file").addEventListener("change", async () => {
-  const file = /** @type {HTMLInputElement} */ (byId("file")).files?.[0];
-  if (file) signIn(await file.slice(0, maxFileBytes).text());
-});
-byId("sign-out").addEventListener("click", () => signOut());
 byId("theme").addEventListener("click", () => {
   const dark = matchMedia("(prefers-color-scheme: dark)").matches;
   setTheme((document.documentElement.dataset.theme || (dark ? "dark" : "light")) === "dark" ? "light" : "dark");
 });
 
+listenForActions(refresh);
+listenForKeys(tabs);
 setTheme(localStorage.getItem("sluice-theme") ?? "");
 navigate();

@@ -1,42 +1,54 @@
-// The views of what users run: apps, leases and the asks that wait.
+// The lists of what users run: apps, leases and the asks that wait.
 
-/** @import { App, Lease } from "../types.js" */
+/** @import { App, Lease, Status } from "../types.js" */
 /** @import { Content } from "./dom.js" */
 import { call } from "./api.js";
 import { h } from "./dom.js";
-import { clock, count, elapsed, size } from "./format.js";
-import { logCard } from "./logs.js";
-import { href, route } from "./route.js";
-import { aside, badge, card, filters, linkTo, name, pager, table, wanted } from "./widgets.js";
+import { count, deadline, elapsed, size } from "./format.js";
+import { exactFiltersSet, filters, isOn, nothing, pager, toggle, wanted } from "./lists.js";
+import { href, hrefWith } from "./route.js";
+import { aside, badge, card, linkTo, name, table } from "./widgets.js";
+
+/** @param {string} view @param {string} filter @param {string} [value] */
+export const filterLink = (view, filter, value = "") => h("a", { href: href(view, { [filter]: value }) }, name(value));
 
 /** @type {Record<string, (app: App) => Content>} */
-const aboutApp = {
+export const aboutApp = {
   State: ({ state, job }) => [badge(state),
-    job && aside(`${count(job.succeeded)} of ${count(job.copies)} done`, Boolean(job.failed) && `, ${count(job.failed)} failed`)],
-  User: (a) => name(a.user),
-  Queue: (a) => name(a.queue),
+    job && aside(`${count(job.succeeded)} of ${count(job.copies)} succeeded`, Boolean(job.failed) && `, ${count(job.failed)} failed`)],
+  User: (a) => filterLink("apps", "user", a.user),
+  Queue: (a) => filterLink("apps", "queue", a.queue),
   Leases: (a) => count(a.leases),
   Leased: (a) => size(a.leased),
   Time: (a) => elapsed(a.startedAt, a.endedAt),
 };
 
+/** The manager's search knows these states too. @param {Lease} lease */
+function stateOf({ ending, preemptAt }) {
+  if (!ending) return [badge(preemptAt ? "UNDER_NOTICE" : "RUNNING"), preemptAt && aside(deadline(preemptAt))];
+  const { cause, exitCode } = ending;
+  return [badge(cause === "EXITED" && exitCode ? "FAILED" : cause), Boolean(exitCode) && aside(`status ${exitCode}`)];
+}
+
+/** The numbers in a lease's id count asks and grants, and say nothing of this. @param {Lease} lease */
+export const tryOf = ({ attempt }) => attempt && `copy ${attempt.copy ?? 0}, try ${(attempt.try ?? 0) + 1}`;
+
 /** @type {Record<string, (lease: Lease) => Content>} */
-const aboutLease = {
-  State: ({ ending, preemptAt }) => (ending
-    ? [badge(ending.cause), Boolean(ending.exitCode) && aside(`status ${ending.exitCode}`)]
-    : [badge(preemptAt ? "UNDER_NOTICE" : "RUNNING"), preemptAt && aside(`until ${clock(preemptAt)}`)]),
+export const aboutLease = {
+  State: stateOf,
   User: (l) => name(l.user),
   Queue: (l) => name(l.queue),
-  Host: (l) => h("a", { href: href("nodes", { q: l.host ?? "" }) }, name(l.host)),
+  Host: (l) => filterLink("nodes", "host", l.host),
   Size: (l) => size(l.size),
   Time: (l) => elapsed(l.grantedAt, l.ending?.at),
 };
 
-/** @param {Lease[]} [rows] */
-const leaseTable = (rows) => table(rows, (l) => l.id, { Lease: (l) => [linkTo(l.id), l.alias && aside(l.alias)], ...aboutLease }, "No leases to show.");
+/** @param {Lease[] | undefined} rows @param {Content} ifEmpty */
+export const leaseTable = (rows, ifEmpty) =>
+  table(rows, (l) => l.id, { Lease: (l) => [linkTo(l.id), [l.alias, tryOf(l)].map((text) => text && aside(text))], ...aboutLease }, ifEmpty);
 
-/** @param {App[]} list */
-function waitTable(list = []) {
+/** @param {App[]} list @param {string} ifEmpty */
+export function waitTable(list = [], ifEmpty = "Nothing waits.") {
   const rows = list.flatMap((app) => (app.waiting ?? []).map((ask) => ({ app, ...ask })));
   return table(rows, (w) => `${w.app.id} ${w.ask} ${w.grows}`, {
     App: ({ app }) => [linkTo(app.id, app.name), aside(name(app.queue))],
@@ -45,65 +57,35 @@ function waitTable(list = []) {
     Cause: (w) => badge(w.cause),
     Why: (w) => h("div", { class: "prose" }, w.reason, w.help && aside(`What would help: ${w.help}`),
       (w.ahead ?? []).map((r) => aside("Ahead: ", name(r.name), `, with ${size(r.holding)} of a share of ${size(r.fairShare)}`))),
-  }, "Nothing waits.");
+  }, ifEmpty);
 }
 
-export async function apps() {
-  const { apps: rows, next } = await call("Dashboard/ListApps", wanted());
-  return card("Apps", filters("name, id, user or queue", true),
+/** @param {Status} status */
+export async function apps({ user }) {
+  // A link to a queue or a user is to all of its apps.
+  const isFiltered = exactFiltersSet().length > 0;
+  const mine = !isFiltered && isOn("mine", true);
+  const { apps: rows, next } = await call("Dashboard/ListApps", { ...wanted(), ...(mine && { user }), ended: isOn("ended", true), newestFirst: true });
+  return card("Apps", filters("name, id, user, queue or state", !isFiltered && toggle("mine", "Only mine", true), toggle("ended", "Ended too", true)),
     table(rows, (a) => a.id, {
       App: (a) => [linkTo(a.id, a.name), a.name && aside(a.id)],
       ...aboutApp,
       Waiting: (a) => a.waiting && badge(a.waiting[0].cause),
-    }, "No apps to show."),
+    }, mine ? [nothing("apps of yours"), h("a", { href: hrefWith({ mine: "0", after: "" }) }, "Show everyone's")] : nothing("apps")),
     pager(next));
 }
 
 export async function leases() {
-  const { leases: rows, next } = await call("Dashboard/ListLeases", wanted());
-  return card("Leases", filters("id, app, user, queue or host", true), leaseTable(rows), pager(next));
+  const ended = isOn("ended");
+  const { leases: rows, next } = await call("Dashboard/ListLeases", { ...wanted(), ended });
+  const withEnded = h("a", { href: hrefWith({ ended: "1", after: "" }) }, "Include those that have ended");
+  return card("Leases", filters("id, app, user, queue, host or state", toggle("ended", "Ended too")),
+    leaseTable(rows, ended ? nothing("leases") : [nothing("live leases"), withEnded]), pager(next));
 }
 
 /** @param {number} [first] If set, only this many apps are shown. */
 export async function waiting(first) {
   const { apps: list, next } = await call("Dashboard/ListApps", { ...(first ? { page: { size: first } } : wanted()), waiting: true });
-  return card("Waiting", !first && filters("app, user or queue"), waitTable(list),
+  return card("Waiting", !first && filters("app, user, queue or cause"), waitTable(list, wanted().text ? nothing("waiting apps") : undefined),
     first ? next && h("a", { class: "more", href: href("waiting") }, "All that waits") : pager(next));
-}
-
-/** @template Thing @param {Thing} thing @param {Record<string, (thing: Thing) => Content>} about */
-const facts = (thing, about) => h("dl", { class: "facts" }, Object.entries(about).map(([label, fact]) => {
-  const value = fact(thing);
-  return Boolean(value) && h("div", {}, h("dt", {}, label), h("dd", {}, value));
-}));
-
-/** One app, or one lease. */
-export async function inspect() {
-  const id = route().params.get("id") ?? "";
-  const { why: { app, lease }, mayKill, mayReadLogs } = await call("Dashboard/Why", { id });
-  const kill = mayKill && h("button", { class: "danger", "data-kill": id }, lease ? "Kill lease" : "Kill app");
-  const message = lease ? lease.ending?.message : app.outcome?.diagnostics ?? app.message;
-  const said = message && h("p", { class: "said" }, message);
-  if (lease) {
-    return [
-      card(`Lease ${id}`, kill, facts(lease, {
-        App: () => linkTo(app.id, app.name),
-        Alias: (l) => l.alias,
-        ...aboutLease,
-        Expires: (l) => l.expiresAt && new Date(l.expiresAt).toLocaleString(),
-        GPUs: (l) => l.devices?.join(", "),
-        Ports: (l) => l.ports?.join(", "),
-      }), said),
-      mayReadLogs ? await logCard(lease) : card("Output", undefined, h("p", { class: "empty" }, "Only the owner and administrators may read it.")),
-    ];
-  }
-  const { page, ended } = wanted();
-  const { leases: rows, next } = await call("Manager/ListLeases", { app: id, page, ended: ended || !app.leases });
-  return [
-    card(`App ${id}`, kill, facts(app, { Name: (a) => a.name && name(a.name), Alias: (a) => a.alias, ...aboutApp }), said),
-    app.outcome?.stderrTail && card("Standard error", undefined,
-      h("div", { class: "log", tabindex: 0, role: "region", "aria-label": "Standard error" }, h("pre", {}, app.outcome.stderrTail))),
-    app.waiting && card("Waiting", undefined, waitTable([app])),
-    card("Leases", Boolean(app.leases) && filters("", true), leaseTable(rows), pager(next)),
-  ];
 }

@@ -24,7 +24,7 @@ import (
 const fileMiB, filesKept = 100, 10
 
 // readOnly lists the calls that are left out of the audit log. So a new call is in it until someone decides otherwise.
-var readOnly = setOf("GetLease Wait WaitStopped RenewApp Why Logs ListLogFiles Status ListQueues ListNodes ListApps ListLeases ListPools ListInstances ListTokens " +
+var readOnly = setOf("GetLease Wait WaitStopped RenewApp Why Logs Download ListLogFiles Status ListQueues ListNodes ListApps ListLeases ListPools ListInstances ListTokens " +
 	"ListCopies ListEvents Usage Examine ServerReflectionInfo metrics relay " +
 	// This one only fills in what AnnounceFileSet began, and comes thousands of times for one job.
 	"PutChunk")

@@ -45,7 +45,7 @@ func TestDashboardShowsAJobByItsCopies(t *testing.T) {
 	b.follow("Output")
 	b.sees("copy 3, try 2", "ran 3")
 	b.follow("sweep")
-	b.sees("Retry 1 unfinished")
+	b.sees("Retry 1 copy")
 	b.press("[data-retry]:not([data-copy])", kb.Enter)
 	b.sees("4 of 4 succeeded")
 	b.counts("[data-retry]", 0)

@@ -99,7 +99,8 @@ func TestDashboardShowsTheFiguresThatTheCommandLineDoes(t *testing.T) {
 	b.showsLeased(0, "2")
 	b.showsLeased(2, "4")
 	b.sees("2 CPU · 64 MiB · 4 GPUs")
-	// The agent's 64 CPUs have been on offer.
+	// The agent's GPUs and its 64 CPUs have been on offer.
+	b.await(`[...document.querySelectorAll("polyline.offered")].at(-1).points[0].y === 0`)
 	b.await(`Number(document.querySelector(".plot .y span").innerText) <= 4`)
 	b.await(`[...document.querySelectorAll("polyline")].every(line => [...line.points].every(point => point.y >= 0))`)
 

@@ -199,7 +199,7 @@ func (p *Provider) sampleOffers(list []offers.Offer) {
 	together := make(map[string]resource.Vector, len(list))
 	for _, offer := range list {
 		size := offers.Sum(offer.Parts)
-		together[offer.Agent] = together[offer.Agent].Add(size.CPUAndMemory())
+		together[offer.Agent] = together[offer.Agent].Add(size.WithoutPorts())
 	}
 	for agent, size := range together {
 		p.offered[agent] = p.offered[agent].Max(size)

@@ -240,7 +240,7 @@ func (p *Provider) Status() capacity.Status { return p.status }
 // SampleAvailable implements capacity.Provider.
 func (p *Provider) SampleAvailable() (sum resource.Vector) {
 	for _, h := range p.hosts {
-		sum = sum.Add(h.Room().Available.CPUAndMemory())
+		sum = sum.Add(h.Room().Available.WithoutPorts())
 	}
 	return sum
 }

@@ -21,7 +21,7 @@ func Caller(ctx context.Context) *api.TokenInfo {
 // RequireAdmin refuses a caller who is not an administrator. does names the action for the message, as in "drains nodes".
 func RequireAdmin(ctx context.Context, does string) error {
 	if caller := Caller(ctx); !caller.GetAdmin() {
-		return connect.NewError(connect.CodePermissionDenied, fmt.Errorf("only an administrator %s, and %s's token is not one's", does, caller.GetUser()))
+		return connect.NewError(connect.CodePermissionDenied, fmt.Errorf("only an administrator %s, and %s's token is not an administrator's", does, caller.GetUser()))
 	}
 	return nil
 }

@@ -190,7 +190,7 @@ func (ps *Pools) Managed(caller *api.TokenInfo, pool string) (*Pool, error) {
 		user, pool = owner, rest
 	}
 	denied := refusal.New(connect.CodePermissionDenied,
-		"only an administrator changes a shared pool or another user's, and %s's token is not one's", caller.GetUser())
+		"only an administrator changes a shared pool or another user's, and %s's token is not an administrator's", caller.GetUser())
 	if !admission.Owns(caller, user) {
 		return nil, denied
 	}

@@ -45,6 +45,8 @@ type Screen struct {
 	// position is the offset in the log of the byte that is being read, and file its file.
 	position uint64
 	file     string
+	// unshown is the offset from which the bytes have changed no line. The codes there belong to the next.
+	unshown uint64
 }
 
 type stream struct {
@@ -56,8 +58,9 @@ type stream struct {
 
 // Write takes the bytes that a source wrote at an offset in the log.
 func (s *Screen) Write(from Source, offset uint64, data []byte) {
-	if from.File != s.file {
+	if from.File != s.file || s.streams == nil {
 		s.startFreshLine()
+		s.unshown = offset
 	}
 	in := s.streamOf(from)
 	s.position, s.file = offset-uint64(len(in.unfinished)), from.File
@@ -101,13 +104,10 @@ func (s *Screen) streamOf(source Source) *stream {
 // edit returns the cursor's line, and notes that the byte being read has changed it.
 func (s *Screen) edit() *line {
 	if s.row == len(s.lines) {
-		start := s.position
-		if s.row > 0 && s.lines[s.row-1].file == s.file {
-			start = min(start, s.lines[s.row-1].end)
-		}
-		s.lines = append(s.lines, &line{start: start, file: s.file})
+		s.lines = append(s.lines, &line{start: s.unshown, file: s.file})
 	}
-	s.lines[s.row].end = s.position + 1
+	s.unshown = s.position + 1
+	s.lines[s.row].end = s.unshown
 	return s.lines[s.row]
 }
 

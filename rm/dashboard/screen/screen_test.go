@@ -76,12 +76,12 @@ func TestStreamsThatTakeTurnsKeepTheirOwnCharactersAndStyles(t *testing.T) {
 
 func TestLinesSayWhereTheyWereWritten(t *testing.T) {
 	var s Screen
-	s.Write(Source{}, 100, []byte("ab\n\x1b[1mc\nd"))
+	s.Write(Source{}, 100, []byte("\x1b[1mab\n\x1b[mc\nd"))
 	var got string
-	for _, l := range s.Last(2) {
+	for _, l := range s.Last(3) {
 		got += fmt.Sprintf("%d-%d ", l.GetStart(), l.GetEnd())
 	}
-	if want := "103-109 109-110 "; got != want {
+	if want := "100-107 107-112 112-113 "; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

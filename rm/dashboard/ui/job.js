@@ -27,7 +27,7 @@ function retryAll({ id, job, endedAt }, mayRetry) {
   if (!endedAt || left === 0) return undefined;
   // Only the client that ran an attached job has its command.
   if (job?.attached) return aside("To retry, use ", h("code", {}, `sluice retry ${id}`), " where the job was run.");
-  return mayRetry && h("button", { class: "primary", "data-retry": id }, `Retry ${count(left)} unfinished`);
+  return mayRetry && h("button", { class: "primary", "data-retry": id }, `Retry ${count(left)} ${left === 1 ? "copy" : "copies"}`);
 }
 
 /** @param {App} app @param {boolean} mayRetry */

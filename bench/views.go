@@ -36,6 +36,8 @@ func viewsOfAHugeCluster(ctx context.Context, s *simulated) (rows []row, err err
 		{"its leases", dashboard + "ListLeases", "{" + page + "}"},
 		{"its search of leases for a name that none has", dashboard + "ListLeases", `{"text":"nobody",` + page + "}"},
 		{"its search of leases for an id that none has", dashboard + "ListLeases", `{"text":"` + app + `.0.0",` + page + "}"},
+		{"its leases of one host", dashboard + "ListLeases", `{"host":"nowhere",` + page + "}"},
+		{"its search of leases for a state that none is in", dashboard + "ListLeases", `{"text":"under notice",` + page + "}"},
 		{"its search of nodes", dashboard + "ListNodes", `{"text":"nowhere",` + page + "}"},
 	} {
 		try := s.timedCall(ctx, view[1], view[2])

@@ -60,6 +60,10 @@ func TestDashboardShowsAJobByItsCopies(t *testing.T) {
 	b.hasRows("^0 failed", "^1 failed")
 	b.sees("sluice retry ")
 
+	submit(client.Job{App: client.AppSpec{Name: "limping"}, Copies: 2}, `[ $SLUICE_INDEX = 1 ] && sleep 600`)
+	b.visit("apps?q=failed")
+	b.hasRows("^limping .* running .* 1 failed", "^attached .* failed")
+
 	// Another user sees which copy each lease ran, but not its line.
 	b.signIn(c.login.Addr, alice.Token)
 	b.visit("inspect?id=" + job)

@@ -100,7 +100,7 @@ func TestDashboardShowsTheFiguresThatTheCommandLineDoes(t *testing.T) {
 	b.showsLeased(2, "4")
 	b.sees("2 CPU · 64 MiB · 4 GPUs")
 	// The agent's GPUs and its 64 CPUs have been on offer.
-	b.await(`[...document.querySelectorAll("polyline.offered")].at(-1).points[0].y === 0`)
+	b.await(`[...[...document.querySelectorAll("polyline.offered")].at(-1).points].some(point => point.y === 0)`)
 	b.await(`Number(document.querySelector(".plot .y span").innerText) <= 4`)
 	b.await(`[...document.querySelectorAll("polyline")].every(line => [...line.points].every(point => point.y >= 0))`)
 

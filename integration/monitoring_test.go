@@ -94,6 +94,10 @@ func TestOnlyAdministratorsTakeProfiles(t *testing.T) {
 			}
 		}
 	}
+	eventually(t, func() string {
+		audit := string(must(os.ReadFile(filepath.Join(c.dir, "audit.log")))(t))
+		return unless(strings.Count(audit, `"outcome":"permission_denied"`) == 2 && !strings.Contains(audit, "invalid_argument"), "the audit log is %s", audit)
+	})
 }
 
 func TestAManagerWithoutMesosIsHealthyAndNotReady(t *testing.T) {

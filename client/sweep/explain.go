@@ -102,9 +102,10 @@ func DescribeRival(rival *api.Rival) string {
 }
 
 // NoteQueue says so if an app is not in the queue that it named, which a typing mistake would otherwise cause in silence.
+// A name may leave out the first parts of a queue's path.
 func NoteQueue(to *console.Console, named, placed string) {
 	named = strings.TrimSpace(named)
-	if named != "" && placed != named && placed != "root."+named {
+	if named != "" && placed != named && !strings.HasSuffix(placed, "."+named) {
 		to.Sayf("this is charged to %s and not to %q, by the queue file's placement rules", placed, named)
 	}
 }

@@ -65,6 +65,9 @@ func (c *call) abortWrites() {
 	}
 }
 
+// noteOutcome follows the return of the call's method.
+func (c *call) noteOutcome(err error) { c.reachedMethod, c.err = true, err }
+
 func (c *call) audited() bool { return c.server.audit.Covers(c.method()) }
 
 func (c *call) auditEntry(event string) audit.Entry {
@@ -93,8 +96,7 @@ func (outcomeRecorder) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
 		response, err := next(ctx, request)
 		c := callOf(ctx)
-		c.reachedMethod = true
-		c.err = err
+		c.noteOutcome(err)
 		if c.audited() {
 			c.named = audit.Named(request.Any().(proto.Message))
 			if err == nil {
@@ -107,10 +109,9 @@ func (outcomeRecorder) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
 
 func (outcomeRecorder) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
 	return func(ctx context.Context, stream connect.StreamingHandlerConn) error {
-		c := callOf(ctx)
-		c.reachedMethod = true
-		c.err = next(ctx, stream)
-		return c.err
+		err := next(ctx, stream)
+		callOf(ctx).noteOutcome(err)
+		return err
 	}
 }
 

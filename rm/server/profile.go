@@ -13,7 +13,9 @@ import (
 // ProfileRoute serves Go's profiles to administrators, for `go tool pprof`.
 func ProfileRoute(...connect.HandlerOption) (string, http.Handler) {
 	return "GET /debug/pprof/{name}", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := auth.RequireAdmin(r.Context(), "takes profiles"); err != nil {
+		err := auth.RequireAdmin(r.Context(), "takes profiles")
+		callOf(r.Context()).noteOutcome(err)
+		if err != nil {
 			http.Error(w, refusal.Message(err), http.StatusForbidden)
 		} else if name := r.PathValue("name"); name == "profile" {
 			pprof.Profile(w, r)

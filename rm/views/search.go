@@ -72,7 +72,7 @@ func NewSearch(request *api.SearchRequest) (*Search, error) {
 		return nil, refusal.Invalid(err)
 	}
 	s := &Search{request: request, owner: owner, text: strings.ToLower(text), inNumbers: strings.Contains(text, ".") || isDigits(text)}
-	s.inLeaseState = s.finds(leaseRunning, leaseUnderNotice) || request.GetEnded() && (s.finds(leaseFailed) || s.findsAnyOf(api.Ending_Cause_name))
+	s.inLeaseState = s.finds(leaseRunning, leaseUnderNotice) || request.GetEnded() && (s.finds(failed) || s.findsAnyOf(api.Ending_Cause_name))
 	return s, nil
 }
 
@@ -94,8 +94,12 @@ func (s *Search) isOnHost(n *ledger.Node) bool {
 // FindsNode looks at its ids, host, state, notes, enforcement, profile and attributes.
 func (s *Search) FindsNode(node *ledger.Node) bool {
 	n, h := fleet.NodeOf(node), fleet.HostOf(node.On)
-	return s.isOnHost(node) && (s.finds(n.Host, n.ID, n.HostID, h.Profile, n.FormerProfile, n.Enforcement, n.GPUProblem, n.Drain.GetReason()) ||
-		s.findsConstant(api.NodeInfo_State_name[int32(n.State())]) || s.finds(h.Capacity.Status().Problem, attributesOf(h)))
+	if !s.isOnHost(node) {
+		return false
+	}
+	return s.finds(n.Host, n.ID, n.HostID, h.Profile, n.FormerProfile, n.Enforcement, n.GPUProblem, n.Drain.GetReason()) ||
+		s.findsConstant(api.NodeInfo_State_name[int32(n.State())]) || s.finds(h.Capacity.Status().Problem, attributesOf(h)) ||
+		!h.Window().Start.IsZero() && s.finds("maintenance") || !n.OutdatedAt.IsZero() && s.finds("to be replaced")
 }
 
 // attributesOf writes them as "rack:r1 ssd:1".
@@ -113,7 +117,7 @@ func (s *Search) FindsCopy(c copies.Copy, state api.Copy_State) bool {
 	return s.text == "" || s.finds(strconv.Itoa(c.Index), string(c.Line), api.Copy_State_name[int32(state)]) || c.Lease != nil && s.findsHost(c.Lease.Node)
 }
 
-// Apps returns a page of the apps that it finds by their names, their state, or the cause of their waiting.
+// Apps returns a page of the apps that it finds by their names, their state, their failed copies, or the cause of their waiting.
 func (s *Search) Apps(v *Views, page *ledger.Page) []*ledger.App {
 	inCause := s.text != "" && s.findsAnyOf(api.AskWaiting_Cause_name)
 	if inCause {
@@ -126,6 +130,7 @@ func (s *Search) Apps(v *Views, page *ledger.Page) []*ledger.App {
 			return false
 		}
 		return s.findsNames(a) || s.findsConstant(api.App_State_name[int32(sessions.StateOf(a))]) ||
+			s.finds(failed) && copies.Of(a) != nil && v.App(nil, a, 0).GetJob().GetFailed() > 0 ||
 			inCause && a.Waits() && slices.ContainsFunc(v.App(nil, a, 1).GetWaiting(), findsCause)
 	})
 }
@@ -194,8 +199,8 @@ func (s *Search) findsLease(l *ledger.Lease) bool {
 		s.inNumbers && l.LeaseID().Contains(s.text) || l.Ask == s.aliased.Ask && l.LeaseID() == s.aliased
 }
 
-// The pages show a lease in one of these states, or else by the cause of its ending.
-const leaseRunning, leaseUnderNotice, leaseFailed = "running", "under notice", "failed"
+// The pages show a lease in one of these states, or else by the cause of its ending. They count a job's copies by the last.
+const leaseRunning, leaseUnderNotice, failed = "running", "under notice", "failed"
 
 func (s *Search) findsStateOf(l *ledger.Lease) bool {
 	switch {
@@ -204,7 +209,7 @@ func (s *Search) findsStateOf(l *ledger.Lease) bool {
 	case l.Live():
 		return s.finds(leaseRunning)
 	case l.Ending.GetCause() == api.Ending_EXITED && l.Ending.GetExitCode() != 0:
-		return s.finds(leaseFailed)
+		return s.finds(failed)
 	}
 	return s.findsConstant(api.Ending_Cause_name[int32(l.Ending.GetCause())])
 }

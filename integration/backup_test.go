@@ -66,7 +66,7 @@ func TestAnOldBackupKeepsItsNodesAndRunsNoJobAgain(t *testing.T) {
 	parallel(t)
 	c, file := startCluster(t), filepath.Join(t.TempDir(), "backup")
 	app := c.open()
-	lease, job := c.acquire(app, size(250, 64), 1)[0], c.submitGated(3)
+	lease, job := c.acquire(app, size(250, 64), 1)[0], c.submitGated()
 	check(t, c.operate("backup", file))
 	if mode := must(os.Stat(file))(t).Mode(); mode != 0o600 {
 		t.Errorf("the backup has mode %v", mode)

@@ -152,7 +152,7 @@ func TestDashboardSaysWhatAnActionDid(t *testing.T) {
 	b.visit("inspect?id=gone")
 	b.counts("#view .notice.bad", 1)
 
-	job := c.submitGated(3)
+	job := c.submitGated()
 	b.visit("inspect?id=" + job.id)
 	b.press("[data-kill]", kb.Enter)
 	b.counts("dialog[open]", 1)

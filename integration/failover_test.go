@@ -69,15 +69,15 @@ func (c *cluster) standby() (*process, string) {
 	return p, address
 }
 
-// gatedJob notes each copy's start, and runs it until the gate opens.
+// gatedJob has three copies. It notes each one's start, and runs it until the gate opens.
 type gatedJob struct {
 	*cluster
 	id, dir string
 }
 
-func (c *cluster) submitGated(copies int) gatedJob {
+func (c *cluster) submitGated() gatedJob {
 	j := gatedJob{cluster: c, dir: sharedDir(c.t)}
-	j.id = must(c.Submit(c.ctx, client.Job{Size: size(250, 64), Copies: copies, Parallel: 1, Command: client.Command{
+	j.id = must(c.Submit(c.ctx, client.Job{Size: size(250, 64), Copies: 3, Parallel: 1, Command: client.Command{
 		Args: []string{"sh", "-c", "echo $SLUICE_INDEX >>started; until [ -e go ]; do sleep 0.05; done"}, Dir: j.dir,
 	}}))(c.t).GetId()
 	eventually(c.t, func() string { return unless(j.started() == "0", "started: %q", j.started()) })
@@ -103,7 +103,7 @@ func (c *cluster) underWork(disturb func()) {
 	c.t.Helper()
 	app, framework := c.open(), c.status().GetFrameworkId()
 	lease := c.acquire(app, size(250, 64), 1)[0]
-	pid, job, node := c.sleeper(lease), c.submitGated(3), c.nodes()[0].GetId()
+	pid, job, node := c.sleeper(lease), c.submitGated(), c.nodes()[0].GetId()
 	most := size(c.status().GetTotal().GetMilliCpu()*6/10, 64)
 	hog := c.acquire(app, most, 1)[0]
 	// It is larger, so that the node must grow for it.

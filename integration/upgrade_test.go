@@ -208,7 +208,7 @@ func TestTheReleasesBackupRestoresWhole(t *testing.T) {
 	old.run("wait", ended)
 	must(c.CreatePool(c.ctx, shellPool(t, 1)))(t)
 	c.awaitPool("", hasReady(1))
-	job, backup := c.submitGated(3), filepath.Join(t.TempDir(), "backup")
+	job, backup := c.submitGated(), filepath.Join(t.TempDir(), "backup")
 	old.run("backup", backup)
 
 	c.serve.stop(syscall.SIGKILL)

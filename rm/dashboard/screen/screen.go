@@ -67,12 +67,12 @@ func (s *Screen) Write(from Source, offset uint64, data []byte) {
 	data = append(in.unfinished, data...)
 	for utf8.FullRune(data) {
 		char, size := utf8.DecodeRune(data)
-		switch {
-		case char == '\n':
+		switch char {
+		case '\n':
 			// A code that is never finished would otherwise swallow all that follows.
 			in.parser.Reset()
 			s.newLine()
-		case char == utf8.RuneError:
+		case utf8.RuneError:
 			in.parser.Parse([]byte(string(utf8.RuneError))) // The parser would take some stray bytes for codes.
 		default:
 			in.parser.Parse(data[:size])

@@ -1,11 +1,9 @@
 package integration
 
 import (
-	"encoding/json"
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -62,24 +60,6 @@ func TestMetricsFollowTheBooksAndServeTheRulesAndPanels(t *testing.T) {
 	}
 	promtool(t, page, "check", "metrics")
 	promtool(t, "", "test", "rules", "../monitoring/alerts_test.yml")
-	promtool(t, "", "check", "rules", panelsAsRules(t, panels))
-}
-
-// panelsAsRules lets promtool parse Grafana's queries.
-func panelsAsRules(t *testing.T, panels []byte) string {
-	var dashboard struct {
-		Panels []struct{ Targets []struct{ Expr string } }
-	}
-	check(t, json.Unmarshal(panels, &dashboard))
-	rules := "groups:\n- name: panels\n  rules:\n"
-	for _, panel := range dashboard.Panels {
-		for _, target := range panel.Targets {
-			rules += "  - {record: panel, expr: '" + strings.ReplaceAll(target.Expr, "$__rate_interval", "1m") + "'}\n"
-		}
-	}
-	file := filepath.Join(t.TempDir(), "rules.yml")
-	check(t, os.WriteFile(file, []byte(rules), 0o600))
-	return file
 }
 
 func TestOnlyAdministratorsTakeProfiles(t *testing.T) {

@@ -2,7 +2,7 @@ groups:
   - name: sluice
     rules:
       - alert: SluiceHasNoLeader
-        expr: absent(sluice_leading) or max(sluice_leading) == 0
+        expr: absent(sluice_leading) or max by (job) (sluice_leading) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -12,7 +12,7 @@ groups:
         for: 3m
         labels: {severity: critical}
         annotations:
-          summary: The manager has no connection to Mesos, and cannot grow. `sluice doctor` says why.
+          summary: The manager has no connection to Mesos or Kubernetes, and cannot grow. `sluice doctor` says why.
       - alert: SluiceQueueFileRejected
         expr: sluice_queue_file_rejected == 1
         for: 5m

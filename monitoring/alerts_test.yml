@@ -31,3 +31,12 @@ tests:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 45m
         exp_samples: [{labels: "{}", value: 7}]
+  - name: the leader of one cluster does not hide that another has none
+    interval: 1m
+    input_series:
+      - {series: 'sluice_leading{job="east"}', values: 1+0x10}
+      - {series: 'sluice_leading{job="west"}', values: 0+0x10}
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="SluiceHasNoLeader", job="west"}', value: 1}]

@@ -22,7 +22,8 @@ func residentFileBytes(t *testing.T) uint64 {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return status.RssFile
+	// A program on tmpfs, as /tmp often is, counts as shared memory.
+	return status.RssFile + status.RssShmem
 }
 
 // sumOfProgram reads every page that releaseProgram would unmap.

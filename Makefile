@@ -10,7 +10,7 @@ HADOOP_PROTOS = RpcHeader IpcConnectionContext ProtobufRpcEngine2 Security yarn_
 TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 API_REFERENCE = protoc --include_source_info --include_imports --descriptor_set_out=/dev/stdout $(sort $(wildcard api/*.proto)) | go run ./internal/apiref
 
-.PHONY: build dist image demo test test-cgroup2 test-kubernetes test-install test-wheel soak lint bench bench-kubernetes generate api-reference check-api-reference
+.PHONY: build dist image demo test test-cgroup2 test-kubernetes test-install test-wheel test-systemd test-arm64 soak lint bench bench-kubernetes generate api-reference check-api-reference
 
 build: ## One static binary, bin/sluice.
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/sluice ./cmd/sluice
@@ -38,6 +38,12 @@ test-install: dist ## Installs from dist/ and with `go install`, runs the main j
 
 test-wheel: build ## Builds the Python package, installs it outside the checkout, and runs the README's example.
 	.ci/test-wheel
+
+test-systemd: ## Installs, runs, upgrades and removes the Debian package under systemd; needs root and QEMU. Not in CI.
+	.ci/test-systemd
+
+test-arm64: ## The main job and the node's tests on an arm64 kernel; needs QEMU. Not in CI.
+	.ci/test-arm64
 
 soak: ## The simulation on 10,000 seeds, and real processes killed 200 times.
 	go test ./simulation -run 'Simulation$$' -timeout 0 -sim.seeds 10000

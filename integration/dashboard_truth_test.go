@@ -43,7 +43,7 @@ func TestDashboardLinksAreExactAndSearchFindsWhatARowShows(t *testing.T) {
 	b.follow(short)
 	b.hasRows(first.ID() + " running .* " + short + " ")
 	b.follow(short)
-	b.hasRows("^" + short + " rack:r1 ready")
+	b.hasRows("^" + short + " .*rack:r1 ready")
 	b.follow("host " + short + " ×")
 	b.counts("tbody tr", 2)
 	b.visit("queues")

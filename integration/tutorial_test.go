@@ -89,10 +89,10 @@ func startTypist(t *testing.T, dir, first string) typist {
 	return reader
 }
 
-// goCaches lets a reader with a new home directory compile Go without fetching anything.
+// goCaches lets a reader with a new home directory compile Go without fetching anything, and reuse what `make build` compiled.
 func goCaches(t *testing.T) []string {
 	values := strings.Fields(outputOf(t, exec.Command("go", "env", "GOCACHE", "GOMODCACHE")))
-	return []string{"GOCACHE=" + values[0], "GOMODCACHE=" + values[1], "GOPROXY=off", "GOFLAGS=-buildvcs=false"}
+	return []string{"GOCACHE=" + values[0], "GOMODCACHE=" + values[1], "GOPROXY=off", "GOFLAGS=-buildvcs=false -trimpath", "CGO_ENABLED=0"}
 }
 
 func (r typist) next() string {

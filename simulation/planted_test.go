@@ -63,7 +63,9 @@ func buildPlanted(t *testing.T) (binary string) {
 	if err := errors.Join(append(problems, err, os.WriteFile(overlayFile, overlay, 0o600))...); err != nil {
 		t.Fatal(err)
 	}
-	if output, err := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", "-overlay", overlayFile, "-o", binary).CombinedOutput(); err != nil {
+	build := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", "-overlay", overlayFile, "-o", binary)
+	build.Env = append(os.Environ(), "CGO_ENABLED=0") // As in `make build`, whose compiled dependencies then serve.
+	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 	return binary

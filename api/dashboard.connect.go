@@ -61,7 +61,7 @@ type DashboardClient interface {
 	ListApps(context.Context, *SearchRequest) (*ListAppsResponse, error)
 	// Searches ids, hosts, states, and the names, users and queues of their apps.
 	ListLeases(context.Context, *SearchRequest) (*ListLeasesResponse, error)
-	// A job's copies, those that failed first. Searches indexes, lines, states and hosts. It is for the owner or an administrator.
+	// A job's copies, those that failed first. Searches indexes, lines, states, endings and hosts. It is for the owner or an administrator.
 	ListCopies(context.Context, *SearchRequest) (*ListCopiesResponse, error)
 	Why(context.Context, *WhyRequest) (*Inspection, error)
 	// The end of a lease's output, live or ended, for the owner or an administrator.
@@ -223,7 +223,7 @@ type DashboardHandler interface {
 	ListApps(context.Context, *SearchRequest) (*ListAppsResponse, error)
 	// Searches ids, hosts, states, and the names, users and queues of their apps.
 	ListLeases(context.Context, *SearchRequest) (*ListLeasesResponse, error)
-	// A job's copies, those that failed first. Searches indexes, lines, states and hosts. It is for the owner or an administrator.
+	// A job's copies, those that failed first. Searches indexes, lines, states, endings and hosts. It is for the owner or an administrator.
 	ListCopies(context.Context, *SearchRequest) (*ListCopiesResponse, error)
 	Why(context.Context, *WhyRequest) (*Inspection, error)
 	// The end of a lease's output, live or ended, for the owner or an administrator.

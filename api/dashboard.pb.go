@@ -346,9 +346,11 @@ type Inspection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Why   *WhyResponse           `protobuf:"bytes,1,opt,name=why,proto3" json:"why,omitempty"`
 	// What the caller may do with it.
-	MayKill       bool `protobuf:"varint,2,opt,name=may_kill,json=mayKill,proto3" json:"may_kill,omitempty"`
-	MayReadLogs   bool `protobuf:"varint,3,opt,name=may_read_logs,json=mayReadLogs,proto3" json:"may_read_logs,omitempty"`
-	MayRetry      bool `protobuf:"varint,4,opt,name=may_retry,json=mayRetry,proto3" json:"may_retry,omitempty"`
+	MayKill     bool `protobuf:"varint,2,opt,name=may_kill,json=mayKill,proto3" json:"may_kill,omitempty"`
+	MayReadLogs bool `protobuf:"varint,3,opt,name=may_read_logs,json=mayReadLogs,proto3" json:"may_read_logs,omitempty"`
+	MayRetry    bool `protobuf:"varint,4,opt,name=may_retry,json=mayRetry,proto3" json:"may_retry,omitempty"`
+	// The job runs again only as a whole.
+	Gang          bool `protobuf:"varint,5,opt,name=gang,proto3" json:"gang,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -411,6 +413,13 @@ func (x *Inspection) GetMayRetry() bool {
 	return false
 }
 
+func (x *Inspection) GetGang() bool {
+	if x != nil {
+		return x.Gang
+	}
+	return false
+}
+
 type LogTail struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The last 64 KiB of the request's `file`, or else of all output, with a heading wherever that turns to another file.
@@ -419,9 +428,9 @@ type LogTail struct {
 	Omitted uint64 `protobuf:"varint,2,opt,name=omitted,proto3" json:"omitted,omitempty"`
 	// The names that `file` can have, if the lease has a log directory with files in it.
 	Files []string `protobuf:"bytes,3,rep,name=files,proto3" json:"files,omitempty"`
-	// The same output as a terminal would show it, up to its last 2,000 lines.
+	// The same output as a terminal would show it, up to its last 2,000 lines. If it redraws earlier lines, the last 1 MiB is used.
 	Lines []*LogLine `protobuf:"bytes,4,rep,name=lines,proto3" json:"lines,omitempty"`
-	// Set if some of the output is known to be lost.
+	// Set if some of the output is known to be lost, or cannot be shown.
 	Problem       string `protobuf:"bytes,5,opt,name=problem,proto3" json:"problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -643,13 +652,14 @@ const file_api_dashboard_proto_rawDesc = "" +
 	"\x04user\x18\x06 \x01(\tR\x04user\x12\x14\n" +
 	"\x05queue\x18\a \x01(\tR\x05queue\x12!\n" +
 	"\fnewest_first\x18\b \x01(\bR\vnewestFirst\x12\x10\n" +
-	"\x03app\x18\t \x01(\tR\x03app\"\x92\x01\n" +
+	"\x03app\x18\t \x01(\tR\x03app\"\xa6\x01\n" +
 	"\n" +
 	"Inspection\x12(\n" +
 	"\x03why\x18\x01 \x01(\v2\x16.sluice.v1.WhyResponseR\x03why\x12\x19\n" +
 	"\bmay_kill\x18\x02 \x01(\bR\amayKill\x12\"\n" +
 	"\rmay_read_logs\x18\x03 \x01(\bR\vmayReadLogs\x12\x1b\n" +
-	"\tmay_retry\x18\x04 \x01(\bR\bmayRetry\"\x95\x01\n" +
+	"\tmay_retry\x18\x04 \x01(\bR\bmayRetry\x12\x12\n" +
+	"\x04gang\x18\x05 \x01(\bR\x04gang\"\x95\x01\n" +
 	"\aLogTail\x12\x16\n" +
 	"\x06output\x18\x01 \x01(\fR\x06output\x12\x18\n" +
 	"\aomitted\x18\x02 \x01(\x04R\aomitted\x12\x14\n" +

@@ -4,7 +4,9 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
+	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/sluice-scheduler/sluice/client"
@@ -29,6 +31,8 @@ func TestDashboardShowsAJobByItsCopies(t *testing.T) {
 	b.hasRows("^sweep ", "^gate ")
 	b.press("[data-param=mine]", " ")
 	b.hasRows("^hers ", "^sweep ", "^gate ")
+	b.visit("waiting?q=dependency")
+	b.hasRows("^sweep .* dependency")
 	b.follow("sweep")
 	b.hasRows("dependency", gate+" success waiting", "^0 fine waiting 0", "^1 é<b> waiting", "^2 ", "^3 ")
 
@@ -51,6 +55,8 @@ func TestDashboardShowsAJobByItsCopies(t *testing.T) {
 	b.counts("[data-retry]", 0)
 	b.press("[data-param=tries]", " ")
 	b.sees("copy 1, try 1", "copy 1, try 2")
+	b.visit("leases?ended=1&q=copy+3,+try+1")
+	b.hasRows("copy 3, try 1 failed status 1")
 
 	if output, err := c.cli(c.login, "run", "--name", "attached", "--cpu", "0.1", "--mem", "32", "-n", "2", "--", "false").CombinedOutput(); err == nil {
 		t.Fatalf("false succeeded: %s", output)
@@ -71,6 +77,31 @@ func TestDashboardShowsAJobByItsCopies(t *testing.T) {
 	b.lacks("worse", "Retry")
 }
 
+func TestDashboardSaysWhyCopiesDoNotRun(t *testing.T) {
+	parallel(t)
+	b, c := startBrowser(t), startClusterOn(t, oneAgent(t))
+	b.signIn(c.login.Addr, c.login.Token)
+	open := func(job client.Job, argv ...string) string {
+		job.Size, job.Command.Args = size(100, 64), argv
+		id := must(c.Submit(c.ctx, job))(t).GetId()
+		b.visit("inspect?id=" + id)
+		b.sees("Job " + id)
+		return id
+	}
+	gang := open(client.Job{Copies: 2, Gang: true}, "false")
+	b.sees("Retry the gang")
+	b.counts("[data-copy]", 0)
+
+	open(client.Job{After: []string{gang}}, "true")
+	b.press("[data-retry]", kb.Enter)
+	b.sees("The job has failed again")
+
+	open(client.Job{Copies: 2, Parallel: 1}, "sleep", "600")
+	b.hasRows("^0 running", "^1 waiting .*--parallel")
+	must(c.Drain(c.ctx, c.nodes()[0].GetId(), time.Hour))(t)
+	b.hasRows(`^0 under notice until .* 59m \d+s from now`, "^1 waiting")
+}
+
 func TestDashboardKeepsThePlaceInALongList(t *testing.T) {
 	parallel(t)
 	b, c := startBrowser(t), startClusterOn(t, oneAgent(t))
@@ -87,5 +118,7 @@ func TestDashboardKeepsThePlaceInALongList(t *testing.T) {
 	b.sees("Lease " + leases[80].ID())
 	b.await("(history.back(), true)")
 	b.sees("Page 2")
+	b.await("scrollY === 700")
+	b.do(chromedp.Reload())
 	b.await("scrollY === 700")
 }

@@ -53,12 +53,17 @@ func TestDashboardShowsOutputAsATerminalWouldAndKeepsTheReadersPlace(t *testing.
 	b.await(logText + `.match(/^more 1$/gm).length === 1`)
 	b.await(`(getSelection().removeAllRanges(), ` + logBox + `.scrollTop = 1e9)`)
 
-	// A progress bar that is longer than a reading stays one line.
-	for last := 5000; last <= 15_000; last += 5000 {
-		c.sh(lease, fmt.Sprintf(`seq -f 'é %%g' %d %d | tr '\n' '\r'`, last-4999, last))
-		b.await(logText+`.endsWith("\né %d\n") && `+logText+`.match(/é/g).length === 1`, last)
+	// A progress bar that is longer than a reading stays one line, and a smaller window goes on following.
+	for _, span := range []string{"1 9000", "9001 12000"} {
+		c.sh(lease, `seq -f 'é %g' `+span+` | tr '\n' '\r'`)
+		b.await(logText+`.endsWith("\né %s\n") && `+logText+`.match(/é/g).length === 1`, strings.Fields(span)[1])
+		b.await("%s", atEnd)
+		b.do(chromedp.EmulateViewport(600, 500))
 	}
-	b.await("%s", atEnd)
+
+	// Rows that are redrawn for longer than a reading stay whole too, even one that is not touched again.
+	c.sh(lease, `printf '\nidle\nbusy\nquiet\n'; seq 6000 | sed 's/.*/\x1b[2Abusy &\r\x1b[2B/' | tr -d '\n'`)
+	b.await(logText + `.endsWith("\nidle\nbusy 6000\nquiet\n")`)
 }
 
 func TestDashboardShowsTheEndOfALargeLogAndDownloadsAllOfIt(t *testing.T) {

@@ -141,6 +141,23 @@ func TestDashboardSaysWhatAnActionDid(t *testing.T) {
 		t.Errorf("a double click added %d", len(instances))
 	}
 
+	// The manager does what it is asked, and its answer is lost. The repeat must add nothing, and a later request must.
+	b.await(`(real => window.fetch = async (url, request) => {
+		const response = await real(url, request);
+		if (url.endsWith("FlexUp")) throw (window.fetch = real, new TypeError());
+		return response;
+	})(window.fetch)`)
+	b.press("#flex [name=instances]", kb.ArrowUp, kb.Enter)
+	b.sees("may or may not have been done")
+	b.press("#flex [name=instances]", kb.Enter)
+	b.sees("Added 3 of")
+	b.counts("tbody tr", 5)
+	b.press("#flex [value=down]", kb.Enter)
+	b.press("#yes", kb.Enter)
+	b.counts("tbody tr", 2)
+	b.press("#flex [name=instances]", kb.Enter)
+	b.counts("tbody tr", 5)
+
 	b.press("#flex [name=constraint]", "(", kb.Enter)
 	b.counts("#toast .bad[role=alert]", 1)
 	b.sees("Could not flex up.")

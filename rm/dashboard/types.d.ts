@@ -42,7 +42,7 @@ export interface Lease {
 
 export interface Copy { index?: number; line?: string; state?: string; lease?: Lease }
 
-export interface Inspection { why: { app: App; lease?: Lease }; mayKill?: boolean; mayReadLogs?: boolean; mayRetry?: boolean }
+export interface Inspection { why: { app: App; lease?: Lease }; mayKill?: boolean; mayReadLogs?: boolean; mayRetry?: boolean; gang?: boolean }
 
 export interface LogLine { start?: string; end?: string; file?: string; parts?: { text: string; styles?: string[] }[] }
 

@@ -169,7 +169,7 @@ func (s *Service) inspect(ctx context.Context, id string) (*api.Inspection, erro
 		job := jobs.Of(a)
 		return &api.Inspection{
 			Why: why, MayKill: killable && c.Rules.MayManage(caller, a.User, a.Queue), MayReadLogs: mayReadLogs,
-			MayRetry: l == nil && job != nil && a.User == caller.GetUser() && job.CheckRetry() == nil,
+			MayRetry: l == nil && job != nil && a.User == caller.GetUser() && job.CheckRetry() == nil, Gang: job != nil && job.Rules().Gang,
 		}, nil
 	})
 }

@@ -1,6 +1,8 @@
 package views
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -27,8 +29,8 @@ type Search struct {
 	request *api.SearchRequest
 	owner   AppFilter
 	text    string
-	// inLeaseState says that the text is part of some state of a lease.
-	inLeaseState bool
+	// These say that the text is part of some state of a lease, or begins as a note on one does.
+	inLeaseState, inLeaseNotes bool
 	// inNumbers says that the text could be in a lease's id without being in its app's.
 	inNumbers bool
 	// aliased is the lease whose whole alias the text is, if there is one.
@@ -73,6 +75,7 @@ func NewSearch(request *api.SearchRequest) (*Search, error) {
 	}
 	s := &Search{request: request, owner: owner, text: strings.ToLower(text), inNumbers: strings.Contains(text, ".") || isDigits(text)}
 	s.inLeaseState = s.finds(leaseRunning, leaseUnderNotice) || request.GetEnded() && (s.finds(failed) || s.findsAnyOf(api.Ending_Cause_name))
+	s.inLeaseNotes = strings.HasPrefix(s.text, "copy ") || strings.HasPrefix(s.text, "status ")
 	return s, nil
 }
 
@@ -112,9 +115,15 @@ func attributesOf(h *fleet.Host) string {
 	return strings.Join(pairs, " ")
 }
 
-// FindsCopy looks at its index, line, state and host.
+// FindsCopy looks at its index, line, state, ending and host. A number is an index or part of a line, since most hosts and endings have some.
 func (s *Search) FindsCopy(c copies.Copy, state api.Copy_State) bool {
-	return s.text == "" || s.finds(strconv.Itoa(c.Index), string(c.Line), api.Copy_State_name[int32(state)]) || c.Lease != nil && s.findsHost(c.Lease.Node)
+	switch {
+	case s.text == "" || s.text == strconv.Itoa(c.Index) || s.finds(string(c.Line), api.Copy_State_name[int32(state)]):
+		return true
+	case c.Lease == nil || isDigits(s.text):
+		return false
+	}
+	return s.findsHost(c.Lease.Node) || state != api.Copy_SUCCEEDED && s.finds(c.Lease.Ending.GetMessage()) || c.Lease.Live() && s.findsStateOf(c.Lease)
 }
 
 // Apps returns a page of the apps that it finds by their names, their state, their failed copies, or the cause of their waiting.
@@ -126,12 +135,13 @@ func (s *Search) Apps(v *Views, page *ledger.Page) []*ledger.App {
 	findsCause := func(w *api.AskWaiting) bool { return s.findsConstant(w.GetCause().String()) }
 	page.Backward = s.request.GetNewestFirst()
 	return v.Ledger.Apps(page, func(a *ledger.App) bool {
-		if !s.request.GetEnded() && !a.Live() || s.request.GetWaiting() && !a.Waits() || !s.owner.Keeps(a) {
+		waits := a.Waits() || a.Live() && a.Deferred
+		if !s.request.GetEnded() && !a.Live() || s.request.GetWaiting() && !waits || !s.owner.Keeps(a) {
 			return false
 		}
 		return s.findsNames(a) || s.findsConstant(api.App_State_name[int32(sessions.StateOf(a))]) ||
 			s.finds(failed) && copies.Of(a) != nil && v.App(nil, a, 0).GetJob().GetFailed() > 0 ||
-			inCause && a.Waits() && slices.ContainsFunc(v.App(nil, a, 1).GetWaiting(), findsCause)
+			inCause && waits && slices.ContainsFunc(v.App(nil, a, 1).GetWaiting(), findsCause)
 	})
 }
 
@@ -157,7 +167,7 @@ type leaseScan func(page *ledger.Page, withEnded bool, keep func(*ledger.Lease) 
 // narrow chooses the leases to look at. Apps and nodes are far fewer, and often show that only one app's can match, or none.
 func (s *Search) narrow(books *ledger.Ledger, effort int, withEnded bool) leaseScan {
 	// An ended lease may be of a node that is no longer listed, and a lease of any app may be in a state.
-	if withEnded || s.inLeaseState {
+	if withEnded || s.inLeaseState || s.inLeaseNotes {
 		return books.Leases
 	}
 	nodePage, appPage := &ledger.Page{Effort: effort}, &ledger.Page{Effort: effort, Room: 1}
@@ -195,7 +205,7 @@ func (s *Search) findsLease(l *ledger.Lease) bool {
 	}
 	return s.apps.on(l.App, l.App.Serial, s.findsNames) ||
 		s.hosts.on(l.Node, l.Node.Serial, s.findsHost) ||
-		s.inLeaseState && s.findsStateOf(l) ||
+		s.inLeaseState && s.findsStateOf(l) || s.inLeaseNotes && s.findsNotesOn(l) ||
 		s.inNumbers && l.LeaseID().Contains(s.text) || l.Ask == s.aliased.Ask && l.LeaseID() == s.aliased
 }
 
@@ -212,4 +222,11 @@ func (s *Search) findsStateOf(l *ledger.Lease) bool {
 		return s.finds(failed)
 	}
 	return s.findsConstant(api.Ending_Cause_name[int32(l.Ending.GetCause())])
+}
+
+// findsNotesOn looks at the exit status and the try, as the pages word them.
+func (s *Search) findsNotesOn(l *ledger.Lease) bool {
+	attempt := cmp.Or(sessions.TryOf(l).GetAttempt(), l.Attempt)
+	return l.Ending.GetExitCode() != 0 && s.finds(fmt.Sprint("status ", l.Ending.GetExitCode())) ||
+		attempt != nil && s.finds(fmt.Sprintf("copy %d, try %d", attempt.GetCopy(), attempt.GetTry()+1))
 }

@@ -3,6 +3,7 @@ package logtail
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"slices"
@@ -16,10 +17,9 @@ import (
 	"github.com/sluice-scheduler/sluice/rm/dashboard/screen"
 )
 
-// api/dashboard.proto states the first two.
 const (
-	maxBytes = 64 << 10
-	maxLines = 2000
+	// api/dashboard.proto states these two. The second is read only for output that redraws lines from before the first.
+	usualBytes, mostBytes = 64 << 10, 1 << 20
 	// maxFiles is how many of a log's files a page offers.
 	maxFiles = 200
 	// maxSkipped is how far to look for the end of a line whose beginning has been cut off.
@@ -28,22 +28,41 @@ const (
 
 // Read returns the end of one of the lease's files, or of all its output if file is empty.
 func Read(ctx context.Context, c *client.Client, lease, file string) (*api.LogTail, error) {
-	var kept tail
-	writers := func(name string) (stdout, stderr io.Writer) {
-		return writer{&kept, screen.Source{File: name}}, writer{&kept, screen.Source{File: name, Stderr: true}}
-	}
-	options := client.LogOptions{File: file, Tail: new(uint64(maxBytes)), TailBytes: maxBytes, Files: writers, At: kept.moveTo, Dropped: kept.forget}
-	options.Stdout, options.Stderr = writers("")
-	err := c.Logs(ctx, lease, options)
-	answer := kept.proto(file == "")
-	switch {
-	case connect.CodeOf(err) == connect.CodeNotFound && kept.size > 0:
-		answer.Problem = err.Error() // Some of the output was lost, and the rest is still worth showing.
-	case err != nil:
+	kept, err := read(ctx, c, lease, file, usualBytes)
+	if err != nil {
 		return nil, err
+	}
+	answer := &api.LogTail{Omitted: kept.start(), Output: kept.join(file == "")}
+	shown := kept.show()
+	if shown.LacksLines {
+		kept, err = read(ctx, c, lease, file, mostBytes)
+		if err != nil {
+			return nil, err
+		}
+		shown = kept.show()
+	}
+	answer.Lines, answer.Problem = shown.Lines(), kept.loss
+	if shown.LacksLines {
+		answer.Problem = cmp.Or(kept.loss, "The command redraws lines that began too far back, so some of those may be missing or out of date.")
 	}
 	answer.Files, err = listFiles(ctx, c, lease)
 	return answer, err
+}
+
+func read(ctx context.Context, c *client.Client, lease, file string, count int) (*tail, error) {
+	kept := &tail{room: count}
+	writers := func(name string) (stdout, stderr io.Writer) {
+		return writer{kept, screen.Source{File: name}}, writer{kept, screen.Source{File: name, Stderr: true}}
+	}
+	// There cannot be more lines than bytes.
+	options := client.LogOptions{File: file, Tail: new(uint64(count)), TailBytes: uint64(count), Files: writers, At: kept.moveTo, Dropped: kept.forget}
+	options.Stdout, options.Stderr = writers("")
+	err := c.Logs(ctx, lease, options)
+	if connect.CodeOf(err) == connect.CodeNotFound && kept.size > 0 {
+		kept.loss = err.Error() // The rest is still worth showing.
+		return kept, nil
+	}
+	return kept, err
 }
 
 // listFiles returns the names to choose from, or none if the lease has only its streams.
@@ -62,10 +81,12 @@ func listFiles(ctx context.Context, c *client.Client, id string) ([]string, erro
 	return names, err
 }
 
-// tail keeps the last maxBytes that were written with no gap among them.
+// tail keeps the last bytes that were written with no gap among them.
 type tail struct {
-	pieces []piece
-	size   int
+	pieces     []piece
+	size, room int
+	// loss says so if some of the log is known to be lost.
+	loss string
 	// position is the offset in the log of the next byte to be written.
 	position uint64
 }
@@ -86,7 +107,7 @@ func (w writer) Write(p []byte) (int, error) {
 	w.position += uint64(len(p))
 	w.size += len(p)
 	// A node of an older Sluice may send more than it was asked for.
-	w.drop(w.size - maxBytes)
+	w.drop(w.size - w.room)
 	return len(p), nil
 }
 
@@ -107,20 +128,24 @@ func (t *tail) drop(count int) {
 	}
 }
 
-func (t *tail) proto(withHeadings bool) *api.LogTail {
-	answer := &api.LogTail{Omitted: t.position, Output: t.join(withHeadings)}
-	if len(t.pieces) > 0 {
-		answer.Omitted = t.pieces[0].offset
+// start returns the offset in the log of the first byte that is kept.
+func (t *tail) start() uint64 {
+	if len(t.pieces) == 0 {
+		return t.position
 	}
-	if t.size == maxBytes {
+	return t.pieces[0].offset
+}
+
+// show draws what is kept, less any fragment at its beginning.
+func (t *tail) show() *screen.Screen {
+	shown := &screen.Screen{IsCut: t.size == t.room}
+	if shown.IsCut {
 		t.drop(fragmentOf(t.join(false)))
 	}
-	var shown screen.Screen
 	for _, p := range t.pieces {
 		shown.Write(p.Source, p.offset, p.data)
 	}
-	answer.Lines = shown.Last(maxLines)
-	return answer
+	return shown
 }
 
 // join returns the bytes, with a heading wherever they turn to another file if that is wanted.

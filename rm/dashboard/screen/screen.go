@@ -1,9 +1,10 @@
 // Package screen turns output into the lines that a terminal would show: redrawn, coloured, and without its escape codes.
 //
-// Unlike a terminal it has no size. A long line stays one line, for the browser to wrap, and nothing scrolls away.
+// Unlike a terminal it has no width. A long line stays one line, for the browser to wrap.
 package screen
 
 import (
+	"slices"
 	"unicode"
 	"unicode/utf8"
 
@@ -14,8 +15,10 @@ import (
 
 const (
 	tabColumns = 8
-	// maxJump is the furthest column that a code can move to beyond a line's text, so that a few bytes cannot make a huge line.
-	maxJump = 256
+	// maxLines is how many lines are kept. api/dashboard.proto states it.
+	maxLines = 2000
+	// These bound how far a code moves the cursor beyond the text, so that a few bytes cannot make a huge screen.
+	maxJumpColumns, maxJumpRows = 256, 64
 )
 
 // Source is one stream of a log. Streams take turns at any byte, so each has its own unfinished character, code and style.
@@ -38,16 +41,24 @@ func (s Source) Name() string {
 
 // Screen is empty as its zero value.
 type Screen struct {
-	lines []*line
-	// row and column are the cursor. row is len(lines) while nothing has been written to the next line.
-	row, column int
-	streams     map[Source]*stream
+	// IsCut says that there was output before what the screen is given.
+	IsCut bool
+	// LacksLines is set once the output has gone back to redraw a line that began before the cut.
+	LacksLines bool
+
+	lines []line
+	// cursor's row is len(lines) while nothing has been written to the next line.
+	cursor
+	saved   cursor
+	streams map[Source]*stream
 	// position is the offset in the log of the byte that is being read, and file its file.
 	position uint64
 	file     string
 	// unshown is the offset from which the bytes have changed no line. The codes there belong to the next.
 	unshown uint64
 }
+
+type cursor struct{ row, column int }
 
 type stream struct {
 	parser *ansi.Parser
@@ -94,6 +105,7 @@ func (s *Screen) streamOf(source Source) *stream {
 		in.parser.SetHandler(ansi.Handler{
 			Print:     func(char rune) { s.print(char, in.style) },
 			Execute:   s.control,
+			HandleEsc: s.escape,
 			HandleCsi: func(code ansi.Cmd, params ansi.Params) { s.command(in, code, params) },
 		})
 		s.streams[source] = in
@@ -104,11 +116,25 @@ func (s *Screen) streamOf(source Source) *stream {
 // edit returns the cursor's line, and notes that the byte being read has changed it.
 func (s *Screen) edit() *line {
 	if s.row == len(s.lines) {
-		s.lines = append(s.lines, &line{start: s.unshown, file: s.file})
+		s.lines = append(s.lines, line{})
+	}
+	if excess := len(s.lines) - maxLines; excess > 0 && excess <= s.row {
+		s.lines = s.lines[excess:]
+		s.shift(-excess)
+	}
+	l := &s.lines[s.row]
+	if !l.isWritten() {
+		l.start, l.file = s.unshown, s.file
 	}
 	s.unshown = s.position + 1
-	s.lines[s.row].end = s.unshown
-	return s.lines[s.row]
+	l.end = s.unshown
+	return l
+}
+
+// shift keeps the cursors on their lines when lines are added or dropped at the top.
+func (s *Screen) shift(rows int) {
+	s.row += rows
+	s.saved.row = max(s.saved.row+rows, 0)
 }
 
 func (s *Screen) newLine() {
@@ -120,8 +146,16 @@ func (s *Screen) startFreshLine() { s.row, s.column = len(s.lines), 0 }
 
 func (s *Screen) print(char rune, look style) {
 	if !unicode.IsControl(char) {
-		s.edit().put(s.column, cell{char, look})
-		s.column++
+		s.column += s.edit().put(s.column, char, look)
+	}
+}
+
+func (s *Screen) escape(code ansi.Cmd) {
+	switch code {
+	case '7':
+		s.saved = s.cursor
+	case '8':
+		s.moveTo(s.saved.row, s.saved.column)
 	}
 }
 
@@ -160,6 +194,14 @@ func (s *Screen) command(in *stream, code ansi.Cmd, params ansi.Params) {
 		s.moveTo(s.row-count, 0)
 	case 'G':
 		s.moveTo(s.row, count-1)
+	case 's':
+		s.saved = s.cursor
+	case 'u':
+		s.moveTo(s.saved.row, s.saved.column)
+	case 'X':
+		if s.row < len(s.lines) {
+			s.edit().blank(s.column, s.column+count)
+		}
 	case 'H', 'f':
 		s.startFreshLine() // A log has no top to go to, and what came before is still wanted.
 	case 'K':
@@ -173,8 +215,18 @@ func (s *Screen) command(in *stream, code ansi.Cmd, params ansi.Params) {
 }
 
 func (s *Screen) moveTo(row, column int) {
+	room := min(maxJumpRows, max(maxLines-len(s.lines), 0))
+	if above := min(-row, room); above > 0 && s.IsCut {
+		s.LacksLines = true
+		s.lines = slices.Insert(s.lines, 0, make([]line, above)...)
+		s.shift(above)
+		row += above
+	}
+	if below := min(row-len(s.lines), room); below > 0 {
+		s.lines = append(s.lines, make([]line, below)...)
+	}
 	s.row = min(max(row, 0), len(s.lines))
-	furthest := maxJump
+	furthest := maxJumpColumns
 	if s.row < len(s.lines) {
 		furthest = max(furthest, len(s.lines[s.row].cells))
 	}
@@ -192,16 +244,18 @@ func (s *Screen) eraseInLine(part int) {
 	case eraseToEnd:
 		l.cells = l.cells[:min(s.column, len(l.cells))]
 	case eraseToStart:
-		clear(l.cells[:min(s.column+1, len(l.cells))])
+		l.blank(0, s.column+1)
 	default:
 		l.cells = l.cells[:0]
 	}
 }
 
-// Last returns up to so many lines from the end.
-func (s *Screen) Last(count int) (lines []*api.LogLine) {
-	for _, l := range s.lines[max(len(s.lines)-count, 0):] {
-		lines = append(lines, l.proto())
+// Lines returns those that have been written to.
+func (s *Screen) Lines() (lines []*api.LogLine) {
+	for _, l := range s.lines {
+		if l.isWritten() {
+			lines = append(lines, l.proto())
+		}
 	}
 	return lines
 }

@@ -11,7 +11,7 @@ import (
 // describe writes styled text as {styles:text}, and ends each line with a bar.
 func describe(s *Screen) string {
 	var text strings.Builder
-	for _, l := range s.Last(1 << 20) {
+	for _, l := range s.Lines() {
 		for _, part := range l.GetParts() {
 			if len(part.GetStyles()) == 0 {
 				text.WriteString(part.GetText())
@@ -32,6 +32,10 @@ var shows = map[string]string{
 	"a long line\r\x1b[Kshort\n":                     "short|",
 	"abc\x1b[2K\x1b[1Gd":                             "d|",
 	"abc\b\b\x1b[1K":                                 "  c|",
+	"\x1b7one\x1b8two\x1b[s 1\x1b[u 2":               "two 2|",
+	"abcd\r\x1b[2X":                                  "  cd|",
+	"e\u0301e\u0301e\u0301\rab":                      "abe\u0301|",
+	"世界!\rabc":                                       "abc !|",
 	"a\tb":                                           "a       b|",
 	"one 0\ntwo 0\n\x1b[2Aone 9\ntwo 9\n":            "one 9|two 9|",
 	"kept\nx\ny\n\x1b[2F\x1b[Jz":                     "kept|z|",
@@ -46,7 +50,7 @@ var shows = map[string]string{
 	"caf\xe9 \x9b31m \x9dok":                         "caf\ufffd \ufffd31m \ufffdok|",
 	"cut \xe4\xb8":                                   "cut |",
 	"cut \x1b[3":                                     "cut |",
-	"\x1b[999999999Ca\x1b[999999999B\x1b[99999999Db": strings.Repeat(" ", maxJump) + "a|b|",
+	"\x1b[999999999Ca\x1b[999999999B\x1b[99999999Db": strings.Repeat(" ", maxJumpColumns) + "a|b|",
 }
 
 func TestOutputIsShownAsATerminalWouldHoweverItIsCutIntoPieces(t *testing.T) {
@@ -78,11 +82,27 @@ func TestLinesSayWhereTheyWereWritten(t *testing.T) {
 	var s Screen
 	s.Write(Source{}, 100, []byte("\x1b[1mab\n\x1b[mc\nd"))
 	var got string
-	for _, l := range s.Last(3) {
+	for _, l := range s.Lines() {
 		got += fmt.Sprintf("%d-%d ", l.GetStart(), l.GetEnd())
 	}
 	if want := "100-107 107-112 112-113 "; got != want {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestRowsThatAreRedrawnAboveACutKeepTheirOrder(t *testing.T) {
+	s := Screen{IsCut: true}
+	s.Write(Source{}, 100, []byte("\x1b[1Athree\r\x1b[1B\x1b[3Aone\r\x1b[3B\x1b[1ATHREE\r\x1b[1Bdone"))
+	if got, want := describe(&s), "one|THREE|done|"; got != want || !s.LacksLines {
+		t.Errorf("got %q, want %q; LacksLines is %v", got, want, s.LacksLines)
+	}
+}
+
+func TestOnlyTheLastLinesAreKept(t *testing.T) {
+	var s Screen
+	s.Write(Source{}, 0, []byte(strings.Repeat("old\n", 10)+strings.Repeat("new\n", maxLines)))
+	if describe(&s) != strings.Repeat("new|", maxLines) {
+		t.Errorf("there are %d lines", len(s.Lines()))
 	}
 }
 
@@ -91,9 +111,9 @@ func FuzzScreen(f *testing.F) {
 		f.Add([]byte(output))
 	}
 	f.Fuzz(func(t *testing.T, output []byte) {
-		var s Screen
+		s := Screen{IsCut: len(output)%2 == 0}
 		s.Write(Source{}, 0, output)
-		if got := describe(&s); !utf8.ValidString(got) || strings.ContainsFunc(got, unicode.IsControl) || len(got) > maxJump*len(output) {
+		if got := describe(&s); !utf8.ValidString(got) || strings.ContainsFunc(got, unicode.IsControl) || len(got) > maxJumpColumns*len(output) {
 			t.Errorf("got %q", got)
 		}
 	})

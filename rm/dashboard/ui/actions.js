@@ -2,7 +2,7 @@
 
 import { call, codeOf, messageOf } from "./api.js";
 import { byId } from "./dom.js";
-import { report } from "./toast.js";
+import { complain, say } from "./toast.js";
 
 // How long a request keeps its key: after an answer, for the second click of a double one; after none, for the user to try again.
 const [answeredMs, unansweredMs] = [1000, 60_000];
@@ -23,41 +23,43 @@ function confirmed(question, verb) {
   });
 }
 
-/** The keys of recent requests, by what they ask for. @type {Map<string, {key: string, until: number}>} */
-const recent = new Map();
+let latest = { request: "", key: "", until: 0 };
 
 /**
- * Gives a request the key of the same one just before it, so that the manager carries out only the first.
- * @template Answer @param {object} request @param {(key: string) => Promise<Answer>} send
+ * Sends a request, and says so if it fails. A prompt repeat has the same key, so that the manager carries out only the first.
+ * @template Answer @param {object} request @param {string} failure @param {(key: string) => Promise<Answer>} send
  */
-async function once(request, send) {
-  const [what, now] = [JSON.stringify(request), Date.now()];
-  for (const [old, { until }] of recent) if (until < now) recent.delete(old);
-  const key = recent.get(what)?.key ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
-  recent.set(what, { key, until: now + unansweredMs });
+async function once(request, failure, send) {
+  if (latest.request !== JSON.stringify(request) || latest.until < Date.now()) {
+    latest = { request: JSON.stringify(request), key: crypto.getRandomValues(new Uint32Array(4)).join("-"), until: Infinity };
+  }
+  const mine = latest;
   try {
-    const answer = await send(key);
-    recent.set(what, { key, until: Date.now() + answeredMs });
+    const answer = await send(mine.key);
+    mine.until = Math.min(mine.until, Date.now() + answeredMs);
     return answer;
   } catch (error) {
-    if (codeOf(error) !== "unavailable") throw error;
-    recent.set(what, { key, until: Date.now() + unansweredMs });
-    throw new Error(`${messageOf(error)} It may have been done all the same. Trying again within a minute will not do it twice.`, { cause: error });
+    mine.until = Date.now() + unansweredMs;
+    if (codeOf(error) !== "unavailable") complain(failure, messageOf(error));
+    else complain("It may or may not have been done", `${messageOf(error)} Trying again within a minute will not do it twice.`);
+    return undefined;
   }
 }
 
 /** @param {string} id */
 async function kill(id) {
   if (!(await confirmed(`Kill ${id}, and all that runs in it?`, "Kill"))) return;
-  const answer = call("Manager/Kill", { id });
-  await report(answer.then(({ alreadyEnded }) => (alreadyEnded ? "It had already ended, so nothing was killed." : `Killed ${id}.`)), `Could not kill ${id}`);
+  const answer = await once({ id }, `Could not kill ${id}`, () => call("Manager/Kill", { id }));
+  if (answer?.alreadyEnded) say("It had already ended, so nothing was killed.", "warn");
+  else if (answer) say(`Killed ${id}.`);
 }
 
 /** @param {string} app @param {string} [copy] If unset, all that have not succeeded. */
 async function retry(app, copy) {
   const request = { app, copies: copy ? [Number(copy)] : [] };
-  const answer = once(request, (key) => call("Manager/Retry", request, { "Idempotency-Key": key }));
-  await report(answer.then(() => (copy ? `Copy ${copy} will run again.` : "The copies that had not succeeded will run again.")), "Could not retry");
+  const job = await once(request, "Could not retry", (key) => call("Manager/Retry", request, { "Idempotency-Key": key }));
+  if (job?.state === "FAILED") complain("The job has failed again", job.message ?? "");
+  else if (job) say(copy ? `Copy ${copy} will run again.` : "The job will run again.");
 }
 
 /** @param {HTMLFormElement} form @param {boolean} up */
@@ -67,8 +69,9 @@ async function flex(form, up) {
   const [name, instances, constraint] = [what.profile ?? what.service, Number(fields.get("instances")), String(fields.get("constraint")).trim()];
   if (!up && !(await confirmed(`Take away ${instances} of ${name}? What runs there will be stopped.`, "Flex down"))) return;
   const request = { ...what, instances, constraints: constraint ? [constraint] : [] };
-  const answer = once({ up, request }, (key) => call(up ? "Manager/FlexUp" : "Manager/FlexDown", { ...request, key }));
-  await report(answer.then((done) => `${up ? "Added" : "Took away"} ${done.instances?.length ?? 0} of ${name}.`), `Could not flex ${up ? "up" : "down"}`);
+  const answer = await once({ up, request }, `Could not flex ${up ? "up" : "down"}`, (key) => call(up ? "Manager/FlexUp" : "Manager/FlexDown", { ...request, key }));
+  if (answer?.instances) say(`${up ? "Added" : "Took away"} ${answer.instances.length} of ${name}.`);
+  else if (answer) say(`No instance of ${name} matches, so none was taken away.`, "warn");
 }
 
 /** @param {() => void} afterwards */

@@ -41,7 +41,8 @@ async function leasesCard(app, mayListCopies) {
 }
 
 /** @param {string} id @param {Inspection} inspection */
-async function appPage(id, { why: { app }, mayKill, mayReadLogs, mayRetry }) {
+async function appPage(id, inspection) {
+  const { why: { app }, mayKill, mayReadLogs } = inspection;
   // A copy's line can be as private as its output.
   const mayListCopies = Boolean(app.job && mayReadLogs);
   return [
@@ -51,7 +52,7 @@ async function appPage(id, { why: { app }, mayKill, mayReadLogs, mayRetry }) {
       h("div", { class: "log", tabindex: 0, role: "region", "aria-label": "Standard error" }, h("pre", {}, app.outcome.stderrTail))),
     app.waiting && card("Waiting", undefined, waitTable([app])),
     dependenciesCard(app),
-    await (mayListCopies && !isOn("tries") ? copiesCard(app, Boolean(mayRetry)) : leasesCard(app, mayListCopies)),
+    await (mayListCopies && !isOn("tries") ? copiesCard(inspection) : leasesCard(app, mayListCopies)),
   ];
 }
 

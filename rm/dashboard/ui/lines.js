@@ -4,17 +4,20 @@
 import { h } from "./dom.js";
 import { count } from "./format.js";
 
-/** @param {LogLine} [line] */
-export const startOf = (line) => Number(line?.start ?? 0);
+/** @param {LogLine} line */
+const startOf = (line) => Number(line.start ?? 0);
 /** @param {LogLine} line */
 const endOf = (line) => Number(line.end ?? 0);
+
+/** Where output redraws lines, the first need not be the earliest. @param {LogLine[]} lines */
+export const firstOffset = (lines) => (lines.length > 0 ? Math.min(...lines.map(startOf)) : 0);
 
 /** @typedef {LogLine & {missedBytes?: number}} Line missedBytes came before it, between two readings. */
 
 /** @param {Line[]} old @param {LogLine[]} read @returns {Line[]} */
 export function join(old, read) {
   if (read.length === 0) return old;
-  const start = startOf(read[0]);
+  const start = firstOffset(read);
   const readEnds = new Set(read.map(endOf));
   // The reading may begin within a line, of which the page has the whole if it has not changed since.
   const kept = old.filter((line) => endOf(line) <= start || (startOf(line) <= start && readEnds.has(endOf(line))));

@@ -5,9 +5,9 @@
 import { call, chunksOf, messageOf } from "./api.js";
 import { h, patch } from "./dom.js";
 import { count, now, span } from "./format.js";
-import { join, linesElement, startOf } from "./lines.js";
+import { firstOffset, join, linesElement } from "./lines.js";
 import { hrefWith, route } from "./route.js";
-import { report } from "./toast.js";
+import { complain, say } from "./toast.js";
 import { aside, card, empty, notice, problem } from "./widgets.js";
 
 /** How many lines are kept while the reader is at the end, and how many before the log waits for a reader who is not. */
@@ -27,6 +27,9 @@ const newLog = (lease, file) => ({
   readingSince: 0,
   wasRead: false,
   isComplete: false,
+  /** How far the log is scrolled, and whether the reader has left it at its end. */
+  top: 0,
+  isAtEnd: true,
 });
 
 let log = newLog("", "");
@@ -34,19 +37,24 @@ addEventListener("signedout", () => (log = newLog("", "")));
 
 const box = () => document.querySelector("#output .log");
 
-/** Reports whether the reader has neither scrolled up nor selected anything. */
-function isFollowing() {
+/** Only scrolling up leaves the end. A smaller window does not. */
+function notePlace() {
+  const shown = box();
+  if (!shown) return;
+  log.isAtEnd = shown.scrollHeight - shown.scrollTop - shown.clientHeight < 4 || (log.isAtEnd && shown.scrollTop >= log.top);
+  log.top = shown.scrollTop;
+}
+
+function isSelecting() {
   const [shown, selection] = [box(), getSelection()];
-  if (!shown) return true;
-  const isSelecting = selection && !selection.isCollapsed && selection.containsNode(shown, true);
-  return !isSelecting && shown.scrollHeight - shown.scrollTop - shown.clientHeight < 4;
+  return Boolean(shown && selection && !selection.isCollapsed && selection.containsNode(shown, true));
 }
 
 function content() {
   const { file, files, lines } = log;
   const waitedMs = log.readingSince && Date.now() - log.readingSince;
   const tools = [
-    startOf(lines[0]) > 0 && !file && aside(`The first ${count(startOf(lines[0]))} bytes are left out.`),
+    firstOffset(lines) > 0 && !file && aside(`The first ${count(firstOffset(lines))} bytes are left out.`),
     file && lines.length > 0 && aside("This is the end of the file."),
     h("button", { id: "download" }, "Download all"),
   ];
@@ -61,11 +69,15 @@ function content() {
 }
 
 function draw() {
-  const [live, following] = [document.getElementById("output"), isFollowing()];
+  const live = document.getElementById("output");
   if (live?.dataset.key !== `${log.lease} ${log.file}`) return;
-  if (following) log.lines = log.lines.slice(-linesKept);
+  notePlace();
+  const [follows, isNew] = [log.isAtEnd && !isSelecting(), !box()];
+  if (follows) log.lines = log.lines.slice(-linesKept);
   patch(live, h("div", {}, content()));
-  if (following) box()?.scrollTo(0, box()?.scrollHeight ?? 0);
+  const shown = box();
+  if (shown && (follows || isNew)) shown.scrollTop = follows ? shown.scrollHeight : log.top;
+  log.top = shown?.scrollTop ?? 0;
 }
 
 /** @param {typeof log} into @param {Lease} lease */
@@ -98,14 +110,16 @@ async function download({ lease, file }) {
   const parts = [];
   try {
     for await (const chunk of chunksOf("Dashboard/Download", { lease, file })) parts.push(new Blob([chunk]));
-  } finally {
-    const url = URL.createObjectURL(new Blob(parts, { type: "text/plain" }));
-    if (parts.length > 0) h("a", { href: url, download: `${lease}${file && "-"}${file}.log` }).dispatchEvent(new MouseEvent("click"));
-    URL.revokeObjectURL(url);
+    if (parts.length > 0) say(`Downloaded ${count(new Blob(parts).size)} bytes.`);
+    else say("There is no output to download.", "warn");
+  } catch (error) {
+    complain("Could not download all of the output", messageOf(error));
   }
-  return parts.length > 0 ? `Downloaded ${count(new Blob(parts).size)} bytes.` : "There is no output to download.";
+  if (parts.length === 0) return;
+  const url = URL.createObjectURL(new Blob(parts, { type: "text/plain" }));
+  h("a", { href: url, download: `${lease}${file && "-"}${file}.log` }).dispatchEvent(new MouseEvent("click"));
+  URL.revokeObjectURL(url);
 }
 
-addEventListener("click", ({ target }) => {
-  if (target instanceof Element && target.id === "download") report(download(log), "Could not download all of the output");
-});
+addEventListener("click", ({ target }) => target instanceof Element && target.id === "download" && download(log));
+addEventListener("scroll", ({ target }) => target === box() && notePlace(), { capture: true });

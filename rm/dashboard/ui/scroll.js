@@ -14,9 +14,9 @@ let pending;
 /** Follows a change of address, while the old view is still on the screen. */
 export function noteNavigation() {
   positions.set(entry, scrollY);
-  if (!history.state) history.replaceState(Math.random(), "");
-  entry = history.state;
-  const [position, before] = [positions.get(entry), pageOfList];
+  if (!history.state) history.replaceState({ entry: Math.random() }, "");
+  entry = history.state.entry;
+  const [position, before] = [positions.get(entry) ?? history.state.beforeReload, pageOfList];
   pageOfList = route().params.get("after") ?? "";
   pending = (isNewView) => {
     if (position !== undefined || isNewView) scrollTo(0, position ?? 0);
@@ -29,3 +29,5 @@ export function scrollAfterDrawing(isNewView) {
   pending?.(isNewView);
   pending = undefined;
 }
+
+addEventListener("beforeunload", () => history.replaceState({ entry, beforeReload: scrollY }, ""));

@@ -1,30 +1,26 @@
-import { messageOf } from "./api.js";
+// Says how something that the user asked for went.
+
 import { byId, h } from "./dom.js";
 
-const successMs = 10_000;
+const fadeMs = 10_000;
 
 let fading = 0;
 
-function dismiss() {
+/** @param {Element[]} content */
+function show(...content) {
   clearTimeout(fading);
-  byId("toast").replaceChildren();
+  byId("toast").replaceChildren(...content);
 }
 
-/**
- * Says how something went. A failure stays until it is dismissed.
- * @param {Promise<string>} outcome @param {string} failure Such as "Could not kill it".
- */
-export async function report(outcome, failure) {
-  try {
-    const text = await outcome;
-    dismiss();
-    byId("toast").append(h("p", { class: "notice good" }, text));
-    fading = setTimeout(dismiss, successMs);
-  } catch (error) {
-    dismiss();
-    byId("toast").append(h("p", { class: "notice bad", role: "alert" }, h("b", {}, `${failure}. `), messageOf(error), h("button", {}, "Dismiss")));
-  }
+/** @param {string} text @param {"good" | "warn"} tone The second is for a request that changed nothing. */
+export function say(text, tone = "good") {
+  show(h("p", { class: `notice ${tone}` }, text));
+  fading = setTimeout(show, fadeMs);
 }
 
-byId("toast").addEventListener("click", ({ target }) => target instanceof HTMLButtonElement && dismiss());
-addEventListener("signedout", dismiss);
+/** A failure does not fade. @param {string} headline @param {string} text */
+export const complain = (headline, text) =>
+  show(h("p", { class: "notice bad", role: "alert" }, h("b", {}, `${headline}. `), text, h("button", {}, "Dismiss")));
+
+byId("toast").addEventListener("click", ({ target }) => target instanceof HTMLButtonElement && show());
+addEventListener("signedout", () => show());

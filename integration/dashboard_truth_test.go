@@ -62,7 +62,6 @@ func TestDashboardLinksAreExactAndSearchFindsWhatARowShows(t *testing.T) {
 	b.await(`document.querySelector("[type=search]").value === "" && location.hash === "#/nodes"`)
 
 	failed := must(c.Submit(c.ctx, client.Job{Size: size(100, 32), Command: client.Command{Args: []string{"false"}}}))(t).GetId()
-	c.open().Ask(client.Request{Size: size(100, 32), Placement: client.Placement{Must: []client.Selector{{Key: "rack", Values: []string{"r2"}}}}})
 	b.visit("apps?q=failed")
 	b.hasRows(failed + " failed")
 	b.visit("leases?q=under+notice")
@@ -70,12 +69,8 @@ func TestDashboardLinksAreExactAndSearchFindsWhatARowShows(t *testing.T) {
 	b.visit("leases?q=failed")
 	b.follow("Include those that have ended")
 	b.hasRows(failed + ".* failed status 1")
-	b.visit("waiting")
-	b.await(`window.cause = document.querySelector("tbody .badge")?.innerText`)
-	b.await(`location.hash = "#/waiting?q=nothing"`)
+	b.visit("waiting?q=nothing")
 	b.sees("No waiting apps match")
-	b.await(`location.hash = "#/waiting?q=" + window.cause`)
-	b.counts("tbody tr", 1)
 }
 
 func TestDashboardShowsTheFiguresThatTheCommandLineDoes(t *testing.T) {

@@ -43,7 +43,7 @@ func (s Source) Name() string {
 type Screen struct {
 	// IsCut says that there was output before what the screen is given.
 	IsCut bool
-	// LacksLines is set once the output has gone back to redraw a line that began before the cut.
+	// LacksLines is set once the output has moved among lines that began before the cut.
 	LacksLines bool
 
 	lines []line
@@ -223,6 +223,7 @@ func (s *Screen) moveTo(row, column int) {
 		row += above
 	}
 	if below := min(row-len(s.lines), room); below > 0 {
+		s.LacksLines = s.IsCut
 		s.lines = append(s.lines, make([]line, below)...)
 	}
 	s.row = min(max(row, 0), len(s.lines))

@@ -296,7 +296,8 @@ func TestGrafanasPanelsShowTheBooksThroughAFailover(t *testing.T) {
 
 	// One Prometheus may scrape several clusters, each as a job.
 	p.variables["job"] = "another"
-	if curves, _ = p.draw(dashboard); len(curves) > 0 {
+	curves, _ = p.draw(dashboard)
+	if len(curves) > 0 {
 		t.Errorf("another cluster's dashboard shows %v", curves)
 	}
 }

@@ -97,10 +97,10 @@ func hogMemory(ctx context.Context, levelMiB, mostMiB int64) {
 
 func TestAMemoryHogEvictsTheNewestLeaseOverItsShare(t *testing.T) {
 	needOwnAgents(t)
-	// The leases use three units, and the hog up to eight more.
+	// The leases use three units, and the hog the rest. It can give that back to a compiler that starts meanwhile, and so spare the other leases.
 	available := availableMiB()
-	unit := min(available/20, 192)
-	reserve := available - 10*unit
+	unit := min(available/40, 192)
+	reserve := available - 20*unit
 	c := startClusterOn(t, startOuter(t, standalone.Agent{
 		Hostname: "agent1", Resources: fmt.Sprintf("cpus:4;mem:%d", 16*unit+96),
 	}), "--load-aware", "--memory-reserve", fmt.Sprint(reserve))
@@ -128,7 +128,7 @@ func TestAMemoryHogEvictsTheNewestLeaseOverItsShare(t *testing.T) {
 
 	ctx, stop := context.WithCancel(c.ctx)
 	var hog sync.WaitGroup
-	hog.Go(func() { hogMemory(ctx, reserve-unit/3, 14*unit) })
+	hog.Go(func() { hogMemory(ctx, reserve-unit/3, 30*unit) })
 	defer hog.Wait()
 	defer stop()
 	ending := c.awaitEnding(victim, api.Ending_PREEMPTED)

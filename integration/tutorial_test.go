@@ -22,6 +22,8 @@ var (
 	typedCommand = regexp.MustCompile(`(?m)^\$ ((?:.*\\\n)*.*)\n`)
 	// looksOnly matches commands that change nothing, and so may be repeated until the cluster has caught up with the page.
 	looksOnly = regexp.MustCompile(`^(sluice (status|nodes|apps|queues|why|copies|logs|usage|doctor|lease list)\b|cat |grep )`)
+	// waitingNotice is what a command says once it has waited a second for its lease, as it may on a slow machine.
+	waitingNotice = regexp.MustCompile(`(?m)^sluice: waiting: .*\n(sluice:   .*\n)*`)
 	// varying is what differs from run to run in printed text, most specific first.
 	varying = []string{
 		`\.\.\.`, // The page leaves something out.
@@ -104,7 +106,7 @@ func (r typist) enter(command, shown string, mayFail bool) {
 	r.t.Helper()
 	try := func() string {
 		must(io.WriteString(r.keys, command+"\x00"))(r.t)
-		output := r.next()
+		output := waitingNotice.ReplaceAllString(r.next(), "")
 		status := r.next()
 		return unless(patternOf(shown).MatchString(output) && (status == "0" || mayFail),
 			"$ %s\nexited with %s, and printed\n%s\nwhere the page has\n%s", command, status, output, shown)

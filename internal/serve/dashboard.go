@@ -24,21 +24,22 @@ import (
 
 const (
 	tailTimeout = 15 * time.Second
-	// readsAtOnce bounds the manager's share of the work. It leaves room for many pages that wait for a node that hangs.
-	readsAtOnce        = 64
-	downloadChunkBytes = 64 << 10
+	// These bound the manager's share of the work. They are apart, so that slow downloads cannot keep pages from their output.
+	// The first leaves room for many pages that wait for a node that hangs.
+	tailsAtOnce, downloadsAtOnce = 64, 16
+	downloadChunkBytes           = 64 << 10
 )
 
 // dashboardService relays logs, since a browser can neither reach a node nor check its certificate.
 type dashboardService struct {
 	*service.Dashboard
-	server  *Server
-	reading *semaphore.Weighted
+	server           *Server
+	tails, downloads *semaphore.Weighted
 }
 
 // startDashboard adds the pages to routes, and returns the service that they call.
 func (s *Server) startDashboard(ctx context.Context, manager *rm.Manager, routes *http.ServeMux) server.Route {
-	pages := dashboardService{manager.Dashboard(), s, semaphore.NewWeighted(readsAtOnce)}
+	pages := dashboardService{manager.Dashboard(), s, semaphore.NewWeighted(tailsAtOnce), semaphore.NewWeighted(downloadsAtOnce)}
 	s.running.Go(func() error { pages.Run(ctx); return nil })
 	dashboard.Mount(routes)
 	return func(options ...connect.HandlerOption) (string, http.Handler) {
@@ -47,11 +48,11 @@ func (s *Server) startDashboard(ctx context.Context, manager *rm.Manager, routes
 }
 
 // asCaller reads under the caller's own token, so the pages show what `sluice logs` would and no more.
-func (d dashboardService) asCaller(ctx context.Context, read func(*client.Client) error) error {
-	if !d.reading.TryAcquire(1) {
-		return connect.NewError(connect.CodeResourceExhausted, fmt.Errorf("%d logs are being read already; try again soon", readsAtOnce))
+func (d dashboardService) asCaller(ctx context.Context, slots *semaphore.Weighted, read func(*client.Client) error) error {
+	if !slots.TryAcquire(1) {
+		return connect.NewError(connect.CodeResourceExhausted, errors.New("the manager is reading as many logs as it will at once; try again soon"))
 	}
-	defer d.reading.Release(1)
+	defer slots.Release(1)
 	call, _ := connect.CallInfoForHandlerContext(ctx)
 	caller, err := client.New(client.Config{Addr: d.server.URL, CA: d.server.CA, Token: transport.BearerToken(call.RequestHeader())})
 	if err != nil {
@@ -74,7 +75,7 @@ func (d dashboardService) asCaller(ctx context.Context, read func(*client.Client
 func (d dashboardService) Logs(ctx context.Context, request *api.LeaseLogsRequest) (tail *api.LogTail, err error) {
 	ctx, cancel := context.WithTimeout(ctx, tailTimeout)
 	defer cancel()
-	err = d.asCaller(ctx, func(caller *client.Client) (err error) {
+	err = d.asCaller(ctx, d.tails, func(caller *client.Client) (err error) {
 		tail, err = logtail.Read(ctx, caller, request.GetLease(), request.GetFile())
 		return err
 	})
@@ -86,7 +87,7 @@ func (d dashboardService) Logs(ctx context.Context, request *api.LeaseLogsReques
 
 // Download sends all of a lease's output.
 func (d dashboardService) Download(ctx context.Context, request *api.LeaseLogsRequest, stream *connect.ServerStream[api.Chunk]) error {
-	return d.asCaller(ctx, func(caller *client.Client) error {
+	return d.asCaller(ctx, d.downloads, func(caller *client.Client) error {
 		out := bufio.NewWriterSize(chunkWriter{stream}, downloadChunkBytes)
 		err := caller.Logs(ctx, request.GetLease(), client.LogOptions{Stdout: out, Stderr: out, File: request.GetFile()})
 		return cmp.Or(out.Flush(), err)

@@ -1,6 +1,6 @@
 // Package screen turns output into the lines that a terminal would show: redrawn, coloured, and without its escape codes.
 //
-// Unlike a terminal it has no width. A long line stays one line, for the browser to wrap.
+// It is far wider than a terminal, so that a long line stays one line, for the browser to wrap.
 package screen
 
 import (
@@ -17,6 +17,8 @@ const (
 	tabColumns = 8
 	// maxLines is how many lines are kept. api/dashboard.proto states it.
 	maxLines = 2000
+	// maxColumns is the width at which a line is broken. It bounds the work of a code that erases.
+	maxColumns = 4096
 	// These bound how far a code moves the cursor beyond the text, so that a few bytes cannot make a huge screen.
 	maxJumpColumns, maxJumpRows = 256, 64
 )
@@ -145,9 +147,13 @@ func (s *Screen) newLine() {
 func (s *Screen) startFreshLine() { s.row, s.column = len(s.lines), 0 }
 
 func (s *Screen) print(char rune, look style) {
-	if !unicode.IsControl(char) {
-		s.column += s.edit().put(s.column, char, look)
+	if unicode.IsControl(char) {
+		return
 	}
+	if s.column >= maxColumns {
+		s.row, s.column = min(s.row+1, len(s.lines)), 0
+	}
+	s.column += s.edit().put(s.column, char, look)
 }
 
 func (s *Screen) escape(code ansi.Cmd) {
@@ -166,7 +172,7 @@ func (s *Screen) control(char byte) {
 	case '\b':
 		s.column = max(s.column-1, 0)
 	case '\t':
-		s.column += tabColumns - s.column%tabColumns
+		s.column = max(min(s.column+tabColumns-s.column%tabColumns, maxJumpColumns), s.column+1)
 	}
 }
 

@@ -106,6 +106,22 @@ func TestOnlyTheLastLinesAreKept(t *testing.T) {
 	}
 }
 
+func TestNoOutputMakesAHugeLine(t *testing.T) {
+	for _, output := range []string{strings.Repeat("x", 2*maxColumns+1), strings.Repeat("\t", 1000) + "x" + strings.Repeat("\t", 5000) + "x"} {
+		var s Screen
+		s.Write(Source{}, 0, []byte(output))
+		got := describe(&s)
+		if strings.Count(got, "x") != strings.Count(output, "x") || len(got) > len(output)+maxJumpColumns {
+			t.Errorf("%d bytes of output became %d", len(output), len(got))
+		}
+		for l := range strings.SplitSeq(got, "|") {
+			if len(l) > maxColumns {
+				t.Errorf("a line has %d columns", len(l))
+			}
+		}
+	}
+}
+
 func FuzzScreen(f *testing.F) {
 	for output := range shows {
 		f.Add([]byte(output))

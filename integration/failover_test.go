@@ -115,6 +115,8 @@ func (c *cluster) underWork(disturb func()) {
 	must(waiting.Next(c.ctx))(c.t).Release()
 	job.finish(api.App_FINISHED)
 	output, _ := c.sh(lease, "echo alive")
+	// The room that the node holds already can serve all of that before a new leader has connected.
+	eventually(c.t, func() string { return unless(c.status().GetSubscribed(), "the status is %v", c.status()) })
 	if nodes := c.nodes(); output != "alive" || !running(pid) || c.status().GetFrameworkId() != framework || nodes[0].GetId() != node {
 		c.t.Errorf("afterwards: output %q, process running %v, nodes %v, status %v", output, running(pid), nodes, c.status())
 	}

@@ -85,14 +85,34 @@ func (f *Family) Destroy() error {
 // Members lists the family's processes, less those that have exited.
 func (f *Family) Members() []int {
 	var members []int
-	for queue := f.heads(false); len(queue) > 0; queue = append(queue[1:], childrenOf(queue[0])...) {
-		if process, err := procfs.NewProc(queue[0]); err == nil {
-			if stat, err := process.Stat(); err == nil && stat.State != "Z" {
-				members = append(members, stat.PID)
+	seen := map[int]bool{}
+	// The children of a process that exits during the walk become heads, which only another listing shows.
+	for someExited := true; someExited; {
+		someExited = false
+		for queue := f.heads(false); len(queue) > 0; queue = queue[1:] {
+			pid := queue[0]
+			if seen[pid] {
+				continue
+			}
+			seen[pid] = true
+			queue = append(queue, childrenOf(pid)...)
+			if isRunning(pid) {
+				members = append(members, pid)
+			} else {
+				someExited = true
 			}
 		}
 	}
 	return members
+}
+
+func isRunning(pid int) bool {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return false
+	}
+	stat, err := process.Stat()
+	return err == nil && stat.State != "Z"
 }
 
 // heads lists the members that are children of this process; every other member descends from one.

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"connectrpc.com/connect"
+	"github.com/cenkalti/backoff/v4"
 
 	"github.com/sluice-scheduler/sluice/internal/pause"
 )
@@ -14,10 +15,15 @@ const maxBreaks = 8
 
 // retryBreaks repeats a call to a node whose connection broke. It also returns the errors of the tries that broke.
 func retryBreaks(ctx context.Context, try func() error) (breaks []error, err error) {
-	for waits := newBackoff(ctx); ; {
+	// Every command's start comes through here, and few break, so the pauses are made only when one does.
+	var waits backoff.BackOff
+	for {
 		err = try()
 		if !isOutage(err) || !mayHaveArrived(err) || len(breaks) == maxBreaks || ctx.Err() != nil {
 			return breaks, err
+		}
+		if waits == nil {
+			waits = newBackoff(ctx)
 		}
 		breaks = append(breaks, err)
 		pause.For(ctx, waits.NextBackOff())

@@ -3,7 +3,7 @@
 const tokenKey = "sluice-token";
 const patienceMs = 20_000;
 
-export class Refusal extends Error {
+class Refusal extends Error {
   /** @param {string} code @param {string} message */
   constructor(code, message) {
     // The manager's words for a request that it cannot parse are meant for programmers.

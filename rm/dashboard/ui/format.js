@@ -13,7 +13,7 @@
 export const count = (amount = 0, digits = 0) => Number(amount).toLocaleString("en", { maximumFractionDigits: digits });
 
 /** @type {Dimension} */
-export const cpu = {
+const cpu = {
   title: "CPU",
   of: (r) => Number(r?.milliCpu ?? 0),
   format: (milli) => count(milli / 1000, milli < 10_000 ? 3 : milli < 100_000 ? 2 : 0),

@@ -53,8 +53,9 @@ function isSelecting() {
 function content() {
   const { file, files, lines } = log;
   const waitedMs = log.readingSince && Date.now() - log.readingSince;
+  const leftOut = firstOffset(lines);
   const tools = [
-    firstOffset(lines) > 0 && !file && aside(`The first ${count(firstOffset(lines))} bytes are left out.`),
+    leftOut > 0 && !file && aside(`The first ${count(leftOut)} bytes are left out.`),
     file && lines.length > 0 && aside("This is the end of the file."),
     h("button", { id: "download" }, "Download all"),
   ];

@@ -1,11 +1,11 @@
 package serve
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"time"
 
@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-scheduler/sluice/api"
 	"github.com/sluice-scheduler/sluice/client"
 	"github.com/sluice-scheduler/sluice/internal/transport"
+	"github.com/sluice-scheduler/sluice/nm/remains"
 	"github.com/sluice-scheduler/sluice/rm"
 	"github.com/sluice-scheduler/sluice/rm/dashboard"
 	"github.com/sluice-scheduler/sluice/rm/dashboard/logtail"
@@ -27,7 +28,6 @@ const (
 	// These bound the manager's share of the work. They are apart, so that slow downloads cannot keep pages from their output.
 	// The first leaves room for many pages that wait for a node that hangs.
 	tailsAtOnce, downloadsAtOnce = 64, 16
-	downloadChunkBytes           = 64 << 10
 )
 
 // dashboardService relays logs, since a browser can neither reach a node nor check its certificate.
@@ -88,14 +88,12 @@ func (d dashboardService) Logs(ctx context.Context, request *api.LeaseLogsReques
 // Download sends all of a lease's output.
 func (d dashboardService) Download(ctx context.Context, request *api.LeaseLogsRequest, stream *connect.ServerStream[api.Chunk]) error {
 	return d.asCaller(ctx, d.downloads, func(caller *client.Client) error {
-		out := bufio.NewWriterSize(chunkWriter{stream}, downloadChunkBytes)
-		err := caller.Logs(ctx, request.GetLease(), client.LogOptions{Stdout: out, Stderr: out, File: request.GetFile()})
-		return cmp.Or(out.Flush(), err)
+		// What was read before a failure is still sent.
+		var readErr error
+		sendErr := remains.SendChunks(stream.Send, func(out io.Writer) error {
+			readErr = caller.Logs(ctx, request.GetLease(), client.LogOptions{Stdout: out, Stderr: out, File: request.GetFile()})
+			return nil
+		})
+		return cmp.Or(sendErr, readErr)
 	})
 }
-
-type chunkWriter struct {
-	stream *connect.ServerStream[api.Chunk]
-}
-
-func (w chunkWriter) Write(p []byte) (int, error) { return len(p), w.stream.Send(&api.Chunk{Data: p}) }
